@@ -31,6 +31,9 @@ class Tree:
     children_right: np.ndarray  # int64
     feature: np.ndarray  # int64
     threshold: np.ndarray  # float64
+    # (nodes, 2) float64: the largest training value sent left and the smallest sent right, which is
+    # infinity if only missing values were. NaN at leaves and subset splits.
+    gap: np.ndarray
     missing_go_to_left: np.ndarray  # uint8
     impurity: np.ndarray  # float64
     n_node_samples: np.ndarray  # int64: rows of positive weight

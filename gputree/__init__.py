@@ -1,0 +1,1 @@
+"""Exact CART decision trees and forests, the same on CPU and GPU."""

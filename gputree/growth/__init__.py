@@ -1,0 +1,1 @@
+"""Growth in array-API code, and what every engine shares."""

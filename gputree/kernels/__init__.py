@@ -1,0 +1,1 @@
+"""The fused engine: Python compiled by Numba. Importing a module of this package loads Numba."""

@@ -1,0 +1,20 @@
+import pytest
+
+from gputree.devices import cuda_problem
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := cuda_problem()):
+        pytest.skip(f"needs a GPU: {problem}")
+
+
+@pytest.fixture(
+    params=[
+        pytest.param({"engine": engine, "device": device}, id=f"{engine}-{device}", marks=marks)
+        for device, marks in [("cpu", ()), ("cuda", pytest.mark.gpu)]
+        for engine in ["array", "fused"]
+    ]
+)
+def backend(request):
+    """Estimator parameters for each engine on each device."""
+    return dict(request.param)
