@@ -1,0 +1,271 @@
+"""The forest estimators."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, RealNotInt
+
+from gputree.backend import to_host
+from gputree.data import read_table, read_weights
+from gputree.data.schema import Schema
+from gputree.engines import Grown
+from gputree.estimators import parameters
+from gputree.estimators.base import Classifier, Model, Regressor
+from gputree.estimators.cluster import dask_backend, grow_on_cluster
+from gputree.estimators.job import Job, progress_bar
+from gputree.estimators.out_of_bag import out_of_bag
+from gputree.estimators.structure import decision_paths
+from gputree.estimators.trees import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+    TreeModel,
+)
+from gputree.estimators.warm_start import recode_table, recode_target
+from gputree.estimators.weights import Bootstrap, with_class_weights
+from gputree.problem import MAX_ROWS, Array
+from gputree.threads import thread_count
+from gputree.tree import Tree
+
+_FOREST = parameters.GROWTH | parameters.constraints(
+    n_estimators=[parameters.at_least(1)],
+    bootstrap=["boolean"],
+    oob_score=["boolean", callable],
+    warm_start=["boolean"],
+    max_samples=[None, parameters.at_least(1), Interval(RealNotInt, 0.0, None, closed="neither")],
+)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ForestModel(Model):
+    """A fit also stores ``estimators_``, the ``oob_*`` attributes if asked, and ``_samplings``.
+
+    ``_samplings`` has a tuple for each fit that added trees: (trees added, rows, draws or None without a
+    bootstrap, weights or None). With a tree's ``random_state``, it gives the rows that the tree drew.
+    """
+
+    n_estimators: int = field(default=100, kw_only=False)
+    bootstrap: bool = True
+    max_samples: float | None = None
+    oob_score: bool | Callable[[np.ndarray, np.ndarray], float] = False
+    warm_start: bool = False
+
+    _tree_type: ClassVar[type[TreeModel]]
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the trees on an array, sparse matrix or DataFrame."""
+        self._validate_params()
+        if not self.bootstrap and self.max_samples is not None:
+            raise ValueError("max_samples cannot be set if bootstrap=False.")
+        if not self.bootstrap and self.oob_score:
+            raise ValueError("Out of bag estimation only available if bootstrap=True.")
+        members = list(getattr(self, "estimators_", ())) if self.warm_start else []
+        samplings = list(self._samplings) if members else []
+        if self.n_estimators < len(members):
+            raise ValueError(
+                f"n_estimators={self.n_estimators} must be at least len(estimators_)={len(members)} "
+                "with warm_start=True."
+            )
+        job, schema, classes = self._read_job(X, y, sample_weight, resume=bool(members))
+        n_rows = job.table.values.shape[0]
+        if self.oob_score and any(rows != n_rows for _, rows, _, _ in samplings):
+            raise ValueError(
+                "oob_score needs the rows that the earlier trees of this warm start were fitted on."
+            )
+
+        if len(members) == self.n_estimators:
+            warnings.warn(
+                "Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=2
+            )
+        else:
+            # A longer sequence starts with the shorter one, so a warm start continues the same forest.
+            sequence = np.random.SeedSequence(
+                parameters.resolve_seed(self.random_state, job.rules, self.bootstrap)
+            )
+            seeds = sequence.generate_state(self.n_estimators)[len(members) :].tolist()
+            members += self._as_members(self._grow(job, seeds), seeds, schema, classes)
+            drawn = job.weights if isinstance(job.weights, Bootstrap) else None
+            samplings.append((len(seeds), n_rows, drawn and drawn.n_draws, drawn and drawn.weights))
+
+        scores = {}
+        if self.oob_score:
+            trees, counts = [member.tree_ for member in members], _counts(members, samplings)
+            metric = self.oob_score if callable(self.oob_score) else None
+            options = self._prediction_options(job.table.values)
+            scores = out_of_bag(trees, counts, job.table, job.target, metric, options)
+        device, engine = members[-1].device_, members[-1].engine_
+        self._set_fitted(schema, classes, device, engine, estimators_=members, _samplings=samplings, **scores)
+        return self
+
+    def _read_job(
+        self, X: Any, y: Any, sample_weight: Any, resume: bool
+    ) -> tuple[Job, Schema, list[np.ndarray]]:
+        table, schema = read_table(X, self.categorical_features)
+        n_rows = table.values.shape[0]
+        target, classes = self._read_target(y, n_rows)
+        weights = read_weights(sample_weight, n_rows)
+        class_weight = self.class_weight if classes else None
+        balance_draws = bool(self.bootstrap) and class_weight == "balanced_subsample"
+        if not balance_draws:
+            weights = with_class_weights(class_weight, classes, target, weights, by_weight=True)
+        if resume:
+            known = self._classes if classes else []
+            table, schema = recode_table(X, table, schema, self.schema_), self.schema_
+            target, classes = recode_target(target, classes, known, self.n_outputs_), known
+        if self.oob_score and len(classes) > 1 and max(target.n_classes) > 2:
+            raise ValueError(
+                "The type of target cannot be used to compute OOB estimates: multiclass-multioutput."
+            )
+        rules = parameters.resolve_rules(self, schema, target)
+        if self.bootstrap:
+            weights = self._bootstrap(n_rows, None if weights is None else to_host(weights))
+        job = Job(
+            table, target, rules, weights, float(self.ccp_alpha), self.engine, self.device, balance_draws
+        )
+        return job, schema, classes
+
+    def _bootstrap(self, n_rows: int, weights: np.ndarray | None) -> Bootstrap:
+        n_draws = self.max_samples or n_rows
+        if not isinstance(n_draws, Integral):
+            n_draws = max(1.0, n_draws * (n_rows if weights is None else float(weights.sum())))
+            if n_draws < max(10, n_rows ** (1 / 3)):
+                warnings.warn(
+                    f"max_samples={self.max_samples} of the total weight is a low number ({int(n_draws)}) "
+                    "of bootstrap samples. Pass an integer to set the number.",
+                    stacklevel=4,
+                )
+        if n_draws > MAX_ROWS:
+            raise ValueError(f"max_samples asks for {n_draws} draws per tree, and the limit is {MAX_ROWS}.")
+        # Copied because the forest keeps the weights, and the caller may reuse the array.
+        uneven = weights.copy() if weights is not None and weights.min() < weights.max() else None
+        return Bootstrap(n_rows, int(n_draws), uneven)
+
+    def _grow(self, job: Job, seeds: list[int]) -> Grown:
+        with progress_bar(type(self).__name__, self.verbose) as progress:
+            if self.n_jobs != 1 and (backend := dask_backend()):
+                return grow_on_cluster(backend, job, seeds, progress)
+            return job.grow(seeds, thread_count(self.n_jobs), progress)
+
+    def _as_members(
+        self, grown: Grown, seeds: list[int], schema: Schema, classes: list[np.ndarray]
+    ) -> Iterator[TreeModel]:
+        settings = vars(self._new_tree())
+        n_drawn = parameters.count_features(self.max_features, len(schema.columns))
+        for tree, seed in zip(grown.trees, seeds, strict=True):
+            member = self._tree_type(**settings | {"random_state": seed})
+            member._set_fitted(schema, classes, grown.device, grown.engine, tree_=tree, max_features_=n_drawn)
+            yield member
+
+    @property
+    def estimator_(self) -> TreeModel:
+        """An unfitted tree with the forest's settings."""
+        self._check_fitted()
+        return self._new_tree()
+
+    def _new_tree(self) -> TreeModel:
+        own = ("splitter", "class_weight", "random_state", "verbose")
+        names = [name for name in self._tree_type._get_param_names() if name not in own]
+        return self._tree_type(**{name: getattr(self, name) for name in names})
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """The rows that each tree drew, ascending and with repeats."""
+        self._check_fitted()
+        drawn = _counts(self.estimators_, self._samplings)
+        return [np.repeat(np.arange(len(counts), dtype=np.int32), counts) for counts in drawn]
+
+    @property
+    def _trees(self) -> list[Tree]:
+        self._check_fitted()
+        return [member.tree_ for member in self.estimators_]
+
+    @property
+    def _random_splits(self) -> bool:
+        return self._tree_type.splitter == "random"
+
+    def apply(self, X: Any) -> Array:
+        """(rows, trees): the number of the leaf that each row reaches in each tree."""
+        return self._ask("apply", X)
+
+    def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
+        """A sparse (rows, nodes) indicator of the nodes that each row passes, and where each tree's start."""
+        return decision_paths(self._trees, to_host(self.apply(X)))
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[TreeModel]:
+        return iter(self.estimators_)
+
+
+def _counts(members: list[TreeModel], samplings: list[tuple]) -> Iterator[np.ndarray]:
+    """How often each tree drew each row, one tree at a time."""
+    bootstraps = [each for n_trees, *sampling in samplings for each in [Bootstrap(*sampling)] * n_trees]
+    for position, member in enumerate(members):
+        bootstrap = bootstraps[min(position, len(bootstraps) - 1)]  # users append trees of other forests
+        yield (
+            bootstrap.counts(member.random_state)
+            if bootstrap.n_draws
+            else np.ones(bootstrap.n_rows, np.int64)
+        )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ForestClassifier(ForestModel, Classifier):
+    criterion: str = "gini"
+    max_features: float | str | None = "sqrt"
+    class_weight: Any = None
+
+    _parameter_constraints: ClassVar = (
+        _FOREST
+        | parameters.CLASSIFICATION
+        | parameters.constraints(class_weight=[None, dict, list, {"balanced", "balanced_subsample"}])
+    )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ForestRegressor(ForestModel, Regressor):
+    criterion: str = "squared_error"
+    max_features: float | str | None = 1.0
+
+    _parameter_constraints: ClassVar = _FOREST | parameters.REGRESSION
+
+
+class RandomForestClassifier(ForestClassifier):
+    """A forest of ``DecisionTreeClassifier``, each grown on a bootstrap by default."""
+
+    _tree_type = DecisionTreeClassifier
+
+
+class RandomForestRegressor(ForestRegressor):
+    """A forest of ``DecisionTreeRegressor``, each grown on a bootstrap by default."""
+
+    _tree_type = DecisionTreeRegressor
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExtraTreesClassifier(ForestClassifier):
+    """A forest of ``ExtraTreeClassifier``, each grown on all rows by default."""
+
+    bootstrap: bool = False
+
+    _tree_type = ExtraTreeClassifier
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExtraTreesRegressor(ForestRegressor):
+    """A forest of ``ExtraTreeRegressor``, each grown on all rows by default."""
+
+    bootstrap: bool = False
+
+    _tree_type = ExtraTreeRegressor

@@ -1,0 +1,70 @@
+"""One fit's validated input, which grows the same trees in whichever process it is sent to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gputree import engines
+from gputree.backend import to_host
+from gputree.estimators.weights import Bootstrap, balancing_factors
+from gputree.growth.pruning import prune
+from gputree.problem import Array, Rules, Table, Target
+
+Progress: TypeAlias = Callable[[float], None] | None  # is told the finished fraction
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    table: Table
+    target: Target
+    rules: Rules
+    weights: Array | Bootstrap | None
+    ccp_alpha: float
+    engine: str
+    device: str
+    balance_draws: bool = False  # even out the classes within each bootstrap
+
+    def grow(self, seeds: Sequence[int], n_threads: int, progress: Progress = None) -> engines.Grown:
+        """One pruned tree per seed."""
+        codes = to_host(self.target.values) if self.balance_draws else None
+
+        def weights(tree: int) -> Array | None:
+            if not isinstance(self.weights, Bootstrap):
+                return self.weights
+            counts = self.weights.counts(seeds[tree])
+            return counts if codes is None else counts * balancing_factors(codes, counts)
+
+        grown = engines.grow(
+            self.table,
+            self.target,
+            self.rules,
+            seeds,
+            weights,
+            engine=self.engine,
+            device=self.device,
+            n_threads=n_threads,
+            progress=progress,
+        )
+        return engines.Grown(
+            [prune(tree, self.ccp_alpha) for tree in grown.trees], grown.engine, grown.device
+        )
+
+
+@contextmanager
+def progress_bar(title: str, verbose: int) -> Iterator[Progress]:
+    if not verbose:
+        yield None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(desc=title, total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
+
+        def advance(fraction: float) -> None:
+            with bar.get_lock():  # threads report out of order
+                bar.update(max(0, int(100 * fraction) - bar.n))
+
+        yield advance
+        advance(1.0)

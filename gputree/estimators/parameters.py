@@ -1,0 +1,146 @@
+"""What each parameter may be, and what it comes to on a given table."""
+
+from __future__ import annotations
+
+import math
+import re
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import (
+    Interval,
+    InvalidParameterError,
+    RealNotInt,
+    StrOptions,
+    make_constraint,
+)
+
+from gputree.data.schema import Schema
+from gputree.problem import MAX_ROWS, Criterion, Rules, Target
+
+if TYPE_CHECKING:
+    from gputree.estimators.base import Model
+
+
+def constraints(**allowed: list[Any]) -> dict[str, list[Any]]:
+    """scikit-learn's constraints, built once rather than in every fit."""
+    return {name: [_built(option) for option in options] for name, options in allowed.items()}
+
+
+def _built(option: Any) -> Any:
+    return StrOptions(option) if isinstance(option, set) else make_constraint(option)
+
+
+def at_least(low: int) -> Interval:
+    return Interval(Integral, low, None, closed="left")
+
+
+GROWTH = constraints(
+    max_depth=[None, at_least(1)],
+    min_samples_split=[at_least(2), Interval(RealNotInt, 0.0, 1.0, closed="right")],
+    min_samples_leaf=[at_least(1), Interval(RealNotInt, 0.0, 1.0, closed="neither")],
+    min_weight_fraction_leaf=[Interval(Real, 0.0, 0.5, closed="both")],
+    max_features=[None, {"sqrt", "log2"}, at_least(1), Interval(RealNotInt, 0.0, 1.0, closed="right")],
+    max_leaf_nodes=[None, at_least(2)],
+    min_impurity_decrease=[Interval(Real, 0.0, None, closed="left")],
+    ccp_alpha=[Interval(Real, 0.0, None, closed="left")],
+    monotonic_cst=[None, "array-like"],
+    random_state=[None, Interval(Integral, 0, 2**32 - 1, closed="both"), np.random.RandomState],
+    device=[str],
+    engine=[{"auto", "array", "fused"}],
+    n_jobs=[None, at_least(1), Interval(Integral, None, -1, closed="right")],
+    verbose=[at_least(0), "boolean"],
+)
+CLASSIFICATION = constraints(
+    criterion=[{"gini", "entropy", "log_loss"}], class_weight=[None, dict, list, {"balanced"}]
+)
+REGRESSION = constraints(criterion=[{"squared_error", "friedman_mse", "absolute_error", "poisson"}])
+
+_SYNONYMS: dict[str, Criterion] = {"log_loss": "entropy", "friedman_mse": "squared_error"}
+
+
+def check_parameters(model: Model) -> None:
+    """Raise for any parameter that is wrong whatever the data."""
+    for name, options in model._parameter_constraints.items():
+        value = getattr(model, name)
+        for option in options:
+            if option.is_satisfied_by(value):
+                break
+        else:
+            raise _invalid(model, name, " or ".join(map(str, options)))
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", model.device):
+        raise _invalid(model, "device", "'auto', 'cpu', 'cuda' or 'cuda:N'")
+
+
+def _invalid(model: Model, name: str, allowed: str) -> Exception:
+    return InvalidParameterError(
+        f"The {name!r} parameter of {type(model).__name__} must be {allowed}. "
+        f"Got {getattr(model, name)!r} instead."
+    )
+
+
+def resolve_rules(model: Model, schema: Schema, target: Target) -> Rules:
+    n_rows, n_features = target.values.shape[0], len(schema.columns)
+
+    def rows(size: float) -> int:
+        """A count or a fraction. Counts are capped where they stop mattering, so that they fit any type."""
+        return min(int(size) if isinstance(size, Integral) else math.ceil(size * n_rows), MAX_ROWS + 1)
+
+    n_drawn = count_features(model.max_features, n_features)
+    return Rules(
+        criterion=_SYNONYMS.get(model.criterion, model.criterion),
+        max_depth=None if model.max_depth is None else rows(model.max_depth),
+        min_samples_split=max(2, rows(model.min_samples_split)),
+        min_samples_leaf=rows(model.min_samples_leaf),
+        min_weight_fraction_leaf=float(model.min_weight_fraction_leaf),
+        min_impurity_decrease=float(model.min_impurity_decrease),
+        max_features=n_drawn if n_drawn < n_features else None,
+        max_leaf_nodes=None if model.max_leaf_nodes is None else rows(model.max_leaf_nodes),
+        random_splits=model._random_splits,
+        monotonic=None if model.monotonic_cst is None else _directions(model.monotonic_cst, schema, target),
+    )
+
+
+def count_features(max_features: float | str | None, n_features: int) -> int:
+    if max_features is None:
+        return n_features
+    if isinstance(max_features, str):
+        return max(1, math.isqrt(n_features) if max_features == "sqrt" else n_features.bit_length() - 1)
+    return int(max_features) if isinstance(max_features, Integral) else max(1, int(max_features * n_features))
+
+
+def _directions(monotonic_cst: Any, schema: Schema, target: Target) -> tuple[int, ...] | None:
+    if target.values.shape[1] > 1:
+        raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
+    if max(target.n_classes, default=0) > 2:
+        raise ValueError("Monotonicity constraints are not supported with multiclass classification.")
+    directions = np.asarray(monotonic_cst)
+    if directions.shape != (len(schema.columns),):
+        raise ValueError(
+            f"monotonic_cst has shape {directions.shape}, but X has {len(schema.columns)} features. "
+            "Give a list with one entry per feature."
+        )
+    if wrong := [entry for entry in directions.tolist() if entry not in (-1, 0, 1)]:
+        raise ValueError(f"monotonic_cst must be None or an array-like of -1, 0 or 1, but has {wrong[0]!r}.")
+    for feature in np.flatnonzero(directions):
+        if schema.columns[feature].kind == "category":
+            raise ValueError(
+                f"monotonic_cst constrains column {column_name(schema, int(feature))}, whose categories have "
+                "no order. Give it 0, or make it an ordered categorical."
+            )
+    return tuple(map(int, directions)) if directions.any() else None
+
+
+def column_name(schema: Schema, feature: int) -> str:
+    return repr(schema.names[feature] if schema.names else feature)
+
+
+def resolve_seed(random_state: Any, rules: Rules, bootstrap: bool = False) -> int:
+    """Where only ties are random, None means a fixed seed, so that refits agree."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    if random_state is None and not (bootstrap or rules.random_splits or rules.max_features):
+        return 0
+    return int(check_random_state(random_state).randint(2**32, dtype=np.uint32))

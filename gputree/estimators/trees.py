@@ -1,0 +1,146 @@
+"""The single-tree estimators.
+
+``check_input`` is accepted because scikit-learn's meta-estimators pass it. Input is checked regardless, since
+the kernels trust what they are given.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from sklearn.base import clone
+from sklearn.utils import Bunch
+from sklearn.utils.metadata_routing import UNUSED
+
+from gputree.backend import to_host
+from gputree.data import read_table, read_weights
+from gputree.estimators import parameters
+from gputree.estimators.base import Classifier, Model, Regressor
+from gputree.estimators.job import Job, progress_bar
+from gputree.estimators.structure import decision_paths
+from gputree.estimators.weights import with_class_weights
+from gputree.growth.pruning import pruning_path
+from gputree.problem import Array
+from gputree.threads import thread_count
+from gputree.tree import Tree
+
+_TREE = parameters.GROWTH | parameters.constraints(splitter=[{"best", "random"}])
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TreeModel(Model):
+    """A fit also stores ``tree_`` and ``max_features_``."""
+
+    splitter: str = "best"
+
+    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
+    __metadata_request__predict: ClassVar = {"check_input": UNUSED}
+    __metadata_request__predict_proba: ClassVar = {"check_input": UNUSED}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """Grow the tree on an array, sparse matrix or DataFrame."""
+        self._validate_params()
+        table, schema = read_table(X, self.categorical_features)
+        n_rows, n_features = table.values.shape
+        target, classes = self._read_target(y, n_rows)
+        rules = parameters.resolve_rules(self, schema, target)
+        weights = read_weights(sample_weight, n_rows)
+        if classes:
+            weights = with_class_weights(self.class_weight, classes, target, weights, by_weight=False)
+        job = Job(table, target, rules, weights, float(self.ccp_alpha), self.engine, self.device)
+        seed = parameters.resolve_seed(self.random_state, rules)
+        with progress_bar(type(self).__name__, self.verbose) as progress:
+            grown = job.grow([seed], thread_count(self.n_jobs), progress)
+        n_drawn = parameters.count_features(self.max_features, n_features)
+        self._set_fitted(
+            schema, classes, grown.device, grown.engine, tree_=grown.trees[0], max_features_=n_drawn
+        )
+        return self
+
+    @property
+    def _trees(self) -> list[Tree]:
+        self._check_fitted()
+        return [self.tree_]
+
+    @property
+    def _random_splits(self) -> bool:
+        return self.splitter == "random"
+
+    def apply(self, X: Any, check_input: bool = True) -> Array:
+        """(rows,): the number of the leaf that each row reaches."""
+        return self._ask("apply", X)[:, 0]
+
+    def decision_path(self, X: Any, check_input: bool = True) -> Any:
+        """A sparse (rows, nodes) indicator of the nodes that each row passes."""
+        return decision_paths(self._trees, to_host(self._ask("apply", X)))[0]
+
+    def get_depth(self) -> int:
+        """The most splits between the root and a leaf."""
+        return self._trees[0].max_depth
+
+    def get_n_leaves(self) -> int:
+        """The number of leaves."""
+        return self._trees[0].n_leaves
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """The ``ccp_alphas`` at which an unpruned copy shrinks, and its leaves' total ``impurities``."""
+        alphas, impurities = pruning_path(
+            clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight).tree_
+        )
+        return Bunch(ccp_alphas=alphas, impurities=impurities)
+
+    def explain(self, row: Any) -> Any:
+        """The conditions that one row meets, merged per feature, and the counts of its leaf."""
+        from gputree.export.explain import explain
+
+        self._check_fitted()
+        return explain(self, row)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DecisionTreeClassifier(TreeModel, Classifier):
+    """An exact CART classifier, with scikit-learn's parameters.
+
+    It adds ``categorical_features`` (the columns that split by subset), ``device`` ("auto", "cpu", "cuda" or
+    "cuda:N"), ``engine`` ("auto", "array" or "fused"), ``n_jobs`` (threads) and ``verbose`` (a progress bar).
+    """
+
+    criterion: str = "gini"
+    class_weight: Any = None
+
+    _parameter_constraints: ClassVar = _TREE | parameters.CLASSIFICATION
+
+    def predict(self, X: Any, check_input: bool = True) -> Array:
+        return super().predict(X)
+
+    def predict_proba(self, X: Any, check_input: bool = True) -> Array | list[Array]:
+        return super().predict_proba(X)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DecisionTreeRegressor(TreeModel, Regressor):
+    """An exact CART regressor, with scikit-learn's parameters and ``DecisionTreeClassifier``'s additions."""
+
+    criterion: str = "squared_error"
+
+    _parameter_constraints: ClassVar = _TREE | parameters.REGRESSION
+
+    def predict(self, X: Any, check_input: bool = True) -> Array:
+        return super().predict(X)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExtraTreeClassifier(DecisionTreeClassifier):
+    """A classifier whose nodes take the best of one random split per drawn feature."""
+
+    splitter: str = "random"
+    max_features: float | str | None = "sqrt"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExtraTreeRegressor(DecisionTreeRegressor):
+    """A regressor whose nodes take the best of one random split per drawn feature."""
+
+    splitter: str = "random"
+    max_features: float | str | None = 1.0

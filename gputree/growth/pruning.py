@@ -1,0 +1,113 @@
+"""Minimal cost-complexity pruning: the smallest subtree that minimises risk + alpha * leaves.
+
+A node's risk is its impurity times its share of the weight, and a split's gain is the risk that it removes.
+Everything here sums gains, never differences of whole subtrees, so a large risk in one part of the tree does
+not erase a small one in another.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from heapq import heappop, heappush
+
+import numpy as np
+
+from gputree.tree import LEAF, UNDEFINED, Tree
+
+# Mean gains within this factor are equal. The path and the pruning add the same gains in different orders,
+# and an alpha taken from the path must still remove its own branch.
+_TIE = 1 + 1e-12
+
+
+def _risks(tree: Tree) -> np.ndarray:
+    return tree.impurity * (tree.weighted_n_node_samples / tree.weighted_n_node_samples[0])
+
+
+def node_gains(tree: Tree) -> np.ndarray:
+    """(nodes,): the risk that each node's split removes. Zero for a leaf, and where it is only rounding."""
+    risks = _risks(tree)
+    gains = risks - risks[tree.children_left] - risks[tree.children_right]
+    return np.where((tree.children_left != LEAF) & (gains > 1e-14 * risks), gains, 0.0)
+
+
+def prune(tree: Tree, alpha: float) -> Tree:
+    """Collapse, from the leaves up, every branch whose mean gain per split is at most ``alpha``."""
+    if alpha == 0:
+        return tree
+    left, right = tree.children_left, tree.children_right
+    levels = []  # the splits at each depth
+    nodes = np.zeros(1, np.int64)
+    while len(nodes := nodes[left[nodes] != LEAF]):
+        levels.append(nodes)
+        nodes = np.concatenate([left[nodes], right[nodes]])
+
+    # The total gain and the number of the splits that survive in each node's branch.
+    gain, count = node_gains(tree), np.zeros(tree.node_count, np.int64)
+    for nodes in reversed(levels):
+        branch_gain = gain[nodes] + gain[left[nodes]] + gain[right[nodes]]
+        branch_count = 1 + count[left[nodes]] + count[right[nodes]]
+        survives = branch_gain / branch_count > alpha * _TIE
+        gain[nodes], count[nodes] = branch_gain * survives, branch_count * survives
+
+    kept = np.zeros(tree.node_count, bool)
+    kept[0] = True
+    depth = 0
+    for nodes in levels:
+        parents = nodes[kept[nodes] & (count[nodes] > 0)]
+        if not len(parents):
+            break
+        kept[left[parents]] = kept[right[parents]] = True
+        depth += 1
+    return _subtree(tree, kept, kept & (count > 0), depth)
+
+
+def _subtree(tree: Tree, kept: np.ndarray, splits: np.ndarray, depth: int) -> Tree:
+    """The tree of the ``kept`` nodes, of which only ``splits`` keep their children."""
+    nodes = np.flatnonzero(kept)
+    is_split = splits[nodes]
+    number = np.cumsum(kept) - 1  # dropping whole branches keeps the depth-first order
+    n_codes = np.diff(tree.category_offsets)
+    return replace(
+        tree,
+        max_depth=depth,
+        children_left=np.where(is_split, number[tree.children_left[nodes]], LEAF),
+        children_right=np.where(is_split, number[tree.children_right[nodes]], LEAF),
+        feature=np.where(is_split, tree.feature[nodes], UNDEFINED),
+        threshold=np.where(is_split, tree.threshold[nodes], UNDEFINED),
+        gap=np.where(is_split[:, None], tree.gap[nodes], np.nan),
+        missing_go_to_left=tree.missing_go_to_left[nodes] * is_split,
+        impurity=tree.impurity[nodes],
+        n_node_samples=tree.n_node_samples[nodes],
+        weighted_n_node_samples=tree.weighted_n_node_samples[nodes],
+        value=tree.value[nodes],
+        category_offsets=np.concatenate([[0], np.cumsum(n_codes[nodes] * is_split)]),
+        category_codes=tree.category_codes[np.repeat(splits, n_codes)],
+    )
+
+
+def pruning_path(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
+    """The alphas at which branches collapse, ascending from 0, and the leaves' total risk after each.
+
+    Splits that vanish together form a group, whose alpha is their mean gain. A split cannot outlive its
+    parent, so a node absorbs the strongest groups below it until none is stronger than its own. With gains
+    1 at the root and 5 and 2 in its children, the root absorbs 5 for a mean of 3, and 2 collapses earlier.
+    """
+    splits = np.flatnonzero(tree.children_left != LEAF)[::-1]  # children before parents
+    columns = splits, tree.children_left[splits], tree.children_right[splits], node_gains(tree)[splits]
+    groups: dict[int, list[tuple[float, float, int]]] = {}  # per branch, a heap of (-alpha, gain, count)
+    for node, left, right, gain in zip(*(column.tolist() for column in columns), strict=True):
+        heap, smaller = groups.pop(left, []), groups.pop(right, [])
+        if len(heap) < len(smaller):  # so that a group moves at most log(nodes) times
+            heap, smaller = smaller, heap
+        for group in smaller:
+            heappush(heap, group)
+        count = 1
+        while heap and -heap[0][0] * _TIE >= gain / count:
+            _, more_gain, more_count = heappop(heap)
+            gain, count = gain + more_gain, count + more_count
+        heappush(heap, (-gain / count, gain, count))
+        groups[node] = heap
+
+    leaf_risk = _risks(tree)[tree.children_left == LEAF].sum()
+    steps = np.array([(0.0, leaf_risk, 0), *sorted(groups.get(0, []), reverse=True)])
+    return np.abs(steps[:, 0]), np.cumsum(steps[:, 1])
