@@ -38,7 +38,10 @@ def location(array: Array) -> str:
 
 
 def resolve(device: str, values: Array) -> str:
-    """Turn a ``device`` parameter into "cpu" or "cuda:N". "auto" is where ``values`` lives."""
+    """Turn a ``device`` parameter into "cpu" or "cuda:N". "auto" is where ``values`` lives.
+
+    Raises ValueError for a name that is no device's, and RuntimeError for one that this machine lacks.
+    """
     if device == "auto":
         return location(values)
     if device == "cpu":
@@ -54,7 +57,7 @@ def resolve(device: str, values: Array) -> str:
         return home if home != "cpu" else f"cuda:{cupy.cuda.Device().id}"
     device = f"cuda:{_number(device)}"
     if device not in usable_devices():
-        raise ValueError(f'device="{device}" does not exist. The devices are {", ".join(usable_devices())}.')
+        raise RuntimeError(f'device="{device}" does not exist. Choose from {", ".join(usable_devices())}.')
     return device
 
 
@@ -79,6 +82,12 @@ def cuda_problem() -> str | None:
 
 if hasattr(os, "register_at_fork"):  # CUDA stops working in the child of a process that has used it
     os.register_at_fork(after_in_child=cuda_problem.cache_clear)
+
+
+@cache
+def cuda_compiler_problem() -> str | None:
+    """Why the fused engine cannot run on a GPU that the array engine can use, or None if it can."""
+    return None if find_spec("numba_cuda") else f"numba-cuda is not installed. Run {INSTALL}."
 
 
 def usable_devices() -> list[str]:
