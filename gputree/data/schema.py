@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "datetime", "duration", "ordered", "category"]
@@ -14,15 +15,28 @@ class Column:
 
     A boolean is 0 or 1. Dates and datetimes count microseconds since 1970-01-01, in UTC if they have a
     zone, and durations count microseconds. The other two kinds are positions in ``categories``: an
-    ordered column splits at a threshold, and a category column by subset.
+    ordered column splits at a threshold, and a category column by subset. A category column without
+    categories was missing in every training row, so no split uses it.
     """
 
     kind: Kind = "number"
     categories: tuple[Any, ...] = ()  # plain Python values; sorted unless the kind is "ordered"
-    time_zone: str | None = None
+    time_zone: str | None = None  # an IANA name
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        return {label: position for position, label in enumerate(self.categories)}
 
 
 @dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
     names: tuple[str, ...] | None = None  # None unless the table named every column with a string
+    # The column labels, as text, of a frame that has others than strings. They reveal a change of order.
+    keys: tuple[str, ...] | None = None
+
+    @cached_property
+    def encoded(self) -> tuple[int, ...]:
+        """The features whose numbers are not the user's own values."""
+        timed = ("date", "datetime", "duration")
+        return tuple(i for i, column in enumerate(self.columns) if column.categories or column.kind in timed)

@@ -1,0 +1,82 @@
+"""Single values as object columns hold them: Python's, NumPy's and pandas'."""
+
+from __future__ import annotations
+
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from numbers import Real
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+Content: TypeAlias = Literal["number", "boolean", "date", "datetime", "duration", "text", "other"]
+
+_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+_MICROSECONDS = {"W": 604_800 * 10**6, "D": 86_400 * 10**6, "h": 3_600 * 10**6, "m": 60 * 10**6} | {
+    unit: Fraction(10**6, 1000**power) for power, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])
+}
+# In order of precedence: a bool is also a number, a datetime a date, and a timedelta64 an integer.
+_CONTENTS: tuple[tuple[Any, Content], ...] = (
+    (str | bytes, "text"),
+    (bool | np.bool_, "boolean"),
+    (timedelta | np.timedelta64 | time, "duration"),
+    (Real | Decimal, "number"),
+    (datetime | np.datetime64, "datetime"),
+    (date, "date"),
+)
+
+
+def content_of(value_type: type) -> Content:
+    return next((content for types, content in _CONTENTS if issubclass(value_type, types)), "other")
+
+
+def is_missing(value: Any) -> bool:
+    """Whether this is None, pandas.NA, or a NaN or NaT of any type."""
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def zone_name(zone: Any) -> str | None:
+    """The IANA name of a zone given as text or a tzinfo; UTC for a bare offset."""
+    if zone is None:
+        return None
+    name = zone if isinstance(zone, str) else getattr(zone, "key", None) or getattr(zone, "zone", None)
+    return name if name and name[0].isalpha() else "UTC"
+
+
+def ticks(times: Any) -> tuple[Any, Fraction]:
+    """NumPy times as int64, and the microseconds in one tick."""
+    unit, count = np.datetime_data(times.dtype)
+    if unit not in _MICROSECONDS:  # months and years vary in length
+        return ticks(times.astype(f"{times.dtype.kind}8[s]"))
+    return times.view(np.int64), count * Fraction(_MICROSECONDS[unit])
+
+
+def exact_number(value: Any) -> Any:
+    """A number or time as a Python number that compares without rounding. Times are in microseconds."""
+    if isinstance(value, datetime | timedelta):
+        value = getattr(value, "asm8", value)  # pandas keeps its nanoseconds there
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        count, tick = ticks(value)
+        return int(count) * tick
+    if isinstance(value, datetime):
+        return (value.replace(tzinfo=None) - _EPOCH - (value.utcoffset() or timedelta())) // _MICROSECOND
+    if isinstance(value, date):
+        return (value - _EPOCH.date()) // _MICROSECOND
+    if isinstance(value, time):
+        return exact_number(datetime.combine(_EPOCH, value))
+    if isinstance(value, timedelta):
+        return value // _MICROSECOND
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def time_label(microseconds: int, content: Content, zoned: bool) -> date | timedelta:
+    """The one Python value that stands for a time as a category, whatever type held it."""
+    elapsed = timedelta(microseconds=microseconds)
+    if content == "duration":
+        return elapsed
+    moment = _EPOCH + elapsed
+    if zoned:
+        return moment.replace(tzinfo=UTC)
+    return moment.date() if moment.time() == time() else moment
