@@ -1,0 +1,1 @@
+"""Times gputree beside its peers and checks its speed and memory targets. Run ``python -m bench``."""

@@ -1,0 +1,386 @@
+"""What is measured, and the targets that it is held to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bench import results, tables
+from bench.contenders import (
+    CUML,
+    FIRST_RISES,
+    INTELEX,
+    LIGHTGBM,
+    OURS,
+    PEERS,
+    SKLEARN,
+    XGBOOST_HIST,
+    YDF_PRESORTED,
+    Contender,
+    Gputree,
+)
+from bench.fresh import ColdStart, GpuTests
+from bench.race import Case, Settings
+from bench.results import Target, fact, seconds, share_of_fit, speedup
+from bench.tables import Source, continuous, generated
+
+EVERYONE = (OURS, *PEERS)
+PAIR = (OURS, SKLEARN)
+ARRAY = Contender("gputree array", Gputree, {"engine": "array"})
+ARRAY_ENGINE_GIGABYTES = 1.0  # above the table, at 2M x 28
+
+
+@dataclass(frozen=True)
+class Suite:
+    about: str
+    cases: Callable[[Settings], Iterable[Case | ColdStart | GpuTests]]
+    targets: Sequence[Target]
+    seconds: float = float("inf")  # no case starts after this long
+
+
+SUITES: dict[str, Suite] = {}
+
+
+def suite(*targets: Target, seconds: float = float("inf")) -> Callable[[Any], None]:
+    """Register a generator of cases under its own name, described by its docstring."""
+
+    def register(cases: Any) -> None:
+        SUITES[cases.__name__] = Suite(cases.__doc__, cases, targets, seconds)
+
+    return register
+
+
+def large_files(settings: Settings, frames: bool = False) -> list[Source]:
+    return [source for source in tables.folder(settings.data, frames) if source.n_rows >= 9_000]
+
+
+def large_tables(settings: Settings, n_rows: int = 200_000) -> list[Source]:
+    return [
+        continuous(n_rows),
+        generated("regression", n_rows // 4, 16, n_classes=0),
+        *large_files(settings),
+        generated("heavy tails", 60_000, 12, n_classes=4, columns=tables.heavy_tails, held_out=True),
+        generated(
+            "few values, regression", 100_000, 10, n_classes=0, columns=tables.few_values, held_out=True
+        ),
+        generated("wide, half missing", 10_000, 100, n_classes=3, columns=tables.half_missing, held_out=True),
+    ]
+
+
+def at_depths(
+    sources: Iterable[Source],
+    contenders: Sequence[Contender],
+    depths: Sequence[int | None] = (8, None),
+    **fields: Any,
+) -> Iterator[Case]:
+    for source in sources:
+        for depth in depths:
+            tag = f"depth {depth}" if depth else "unlimited"
+            yield Case(
+                f"{source.name}, {tag}", source, contenders, {"max_depth": depth}, tags=(tag,), **fields
+            )
+
+
+def over_sklearn(step: str = "fit", of: str = OURS.name) -> results.Figure:
+    return speedup([SKLEARN.name], step, of)
+
+
+ONE_TREE = (
+    Target("Fit, against the fastest peer", speedup(), "at least", 3, mean=True),
+    Target("Fit, against the fastest peer", speedup(), "at least", 2),
+    Target("Fit, against scikit-learn", over_sklearn(), "at least", 15, mean=True),
+)
+
+
+@suite(
+    *ONE_TREE,
+    Target("Real tables, against scikit-learn", over_sklearn(), "at least", 6, mean=True, tags=("real",)),
+    Target(
+        "Continuous at depth 8, against scikit-learn",
+        over_sklearn(),
+        "at least",
+        40,
+        tags=("continuous", "depth 8"),
+    ),
+    Target(
+        "Continuous, unlimited, against scikit-learn",
+        over_sklearn(),
+        "at least",
+        20,
+        tags=("continuous", "unlimited"),
+    ),
+)
+def trees(settings: Settings) -> Iterator[Case]:
+    """One tree on large tables, against every peer"""
+    return at_depths(large_tables(settings), EVERYONE)
+
+
+@suite(*ONE_TREE)
+def shapes(settings: Settings) -> Iterator[Case]:
+    """One tree on each kind of column, row and target"""
+    size = (20_000, 20)
+    sources = [
+        generated("few values", *size, columns=tables.few_values),
+        generated("one-hot", 20_000, 100, columns=tables.one_hot),
+        generated("half missing", *size, columns=tables.half_missing),
+        generated("float64", *size, columns=tables.doubles),
+        generated("frame of numbers", *size, columns=tables.number_frame),
+        generated("frame of strings", *size, columns=tables.string_frame),
+        generated("sorted rows", *size).changed(tables.sorted_rows),
+        generated("duplicated rows", *size).changed(tables.duplicated_rows),
+        generated("weights", *size).changed(tables.weighted),
+        generated("30 classes", *size, n_classes=30),
+        generated("narrow", 100_000, 4),
+        tables.sparse_text(10_000, 2_000),
+    ]
+    return at_depths(sources, EVERYONE)
+
+
+@suite(*ONE_TREE)
+def extremes(settings: Settings) -> Iterator[Case]:
+    """One tree with the most rows, features, classes and levels"""
+    yield from at_depths([generated("long", 5_000_000, 4), generated("wide", 10_000, 5_000)], EVERYONE, [4])
+    yield from at_depths([generated("1,000 classes", 10_000, 20, n_classes=1_000)], EVERYONE)
+    yield from at_depths([generated("stump", 200_000, 28)], EVERYONE, [1])
+    yield from at_depths([tables.alternating(10_000)], PAIR, [None])  # binning would end the tree at once
+
+
+@suite(
+    Target("Fit, against scikit-learn", over_sklearn(of=ARRAY.name), "at least", 1.5, mean=True),
+    Target(
+        "Continuous, against scikit-learn", over_sklearn(of=ARRAY.name), "at least", 2, tags=("continuous",)
+    ),
+)
+def array(settings: Settings) -> Iterator[Case]:
+    """The array engine on NumPy"""
+    return at_depths(large_tables(settings), (ARRAY, SKLEARN))
+
+
+CLASSIFIER_OPTIONS: list[dict[str, Any]] = [
+    {"criterion": "entropy"},
+    {"class_weight": "balanced"},
+    {"min_samples_split": 0.01},
+    {"min_samples_leaf": 20},
+    {"min_weight_fraction_leaf": 0.001},
+    {"min_impurity_decrease": 1e-4},
+    {"max_features": "sqrt"},
+    {"max_leaf_nodes": 200},
+    {"ccp_alpha": 1e-4},
+    {"monotonic_cst": FIRST_RISES},
+    {"splitter": "random"},
+    {"model": "ExtraTree"},
+]
+REGRESSOR_OPTIONS: list[dict[str, Any]] = [
+    {"criterion": "squared_error"},
+    {"criterion": "absolute_error"},
+    {"criterion": "poisson"},
+    {"max_leaf_nodes": 200},
+    {"monotonic_cst": FIRST_RISES},
+    {"splitter": "random"},
+]
+
+
+@suite(
+    Target("Each option, against scikit-learn's", over_sklearn(), "at least", 4, tags=("option",)),
+    Target("Sparse text, against scikit-learn", over_sklearn(), "at least", 1, tags=("sparse",)),
+)
+def options(settings: Settings) -> Iterator[Case]:
+    """Each criterion and option, against the same in scikit-learn"""
+    files = ("adult", "california_housing", "bank_marketing", "bike_sharing")
+    sources = [generated("classes", 20_000, 20), generated("regression", 20_000, 12, n_classes=0)]
+    for source in sources + [source for source in large_files(settings) if source.name in files]:
+        regression = "regression" in source.tags
+        variants = [
+            (", ".join(f"{name}={value}" for name, value in option.items()), source, option)
+            for option in (REGRESSOR_OPTIONS if regression else CLASSIFIER_OPTIONS)
+        ]
+        variants.append(("sample_weight", source.changed(tables.weighted), {}))
+        variants.append(("two outputs", source.changed(tables.two_outputs), {}))
+        for label, variant, option in variants:
+            if option.get("criterion") == "poisson":
+                variant = variant.changed(tables.counts)
+            yield Case(f"{source.name}, {label}", variant, PAIR, option, tags=("option",))
+    yield from at_depths([tables.sparse_text(10_000, 20_000)], PAIR)
+
+
+@suite(Target("Fit, against LightGBM", speedup([LIGHTGBM.name]), "at least", 1))
+def frames(settings: Settings) -> Iterator[Case]:
+    """One tree from a DataFrame with strings"""
+    strings = generated("frame of strings", 100_000, 12, columns=tables.string_frame)
+    return at_depths([strings, *large_files(settings, frames=True)], (OURS, LIGHTGBM))
+
+
+@suite(Target("Fit, against scikit-learn", over_sklearn(), "at least", 1))
+def small(settings: Settings) -> Iterator[Case]:
+    """Small tables fitted again and again, as in a grid search"""
+    sources = [
+        tables.iris(),
+        generated("classes", 500, 10),
+        generated("regression", 500, 10, n_classes=0),
+        generated("frame of numbers", 500, 10, columns=tables.number_frame),
+        generated("few values", 2_000, 4, columns=tables.few_values),
+        generated("classes", 5_000, 20, n_classes=5),
+        *(source for source in tables.folder(settings.data) if source.n_rows <= 5_000),
+    ]
+    return at_depths(sources, PAIR, (3, None))
+
+
+@suite(
+    Target("Batch, against scikit-learn", over_sklearn("predict"), "at least", 3, mean=True),
+    Target("Batch, against scikit-learn", over_sklearn("predict"), "at least", 3),
+    Target("One row, against scikit-learn", over_sklearn("predict_one"), "at least", 1),
+)
+def predict(settings: Settings) -> Iterator[Case]:
+    """One tree's predictions, for the whole table and for one row"""
+    return at_depths(large_tables(settings, 100_000), PAIR, steps=("predict", "predict_one"))
+
+
+@suite(
+    Target("find_best_split, against a scikit-learn stump", over_sklearn("find_best_split"), "at least", 1)
+)
+def splits(settings: Settings) -> Iterator[Case]:
+    """The public split functions"""
+    for source in [tables.iris(), *large_tables(settings)]:
+        yield Case(source.name, source, PAIR, steps=("impurity", "find_best_split", "split_gains"))
+
+
+@suite(
+    Target("Fit, against the fastest peer", speedup(), "at least", 2, mean=True, tags=("speed",)),
+    Target("Fit, against the fastest peer", speedup(), "at least", 1, tags=("speed",)),
+    Target("Batch prediction, against the fastest peer", speedup(step="predict"), "at least", 1.5, mean=True),
+    Target("Batch prediction, against the fastest peer", speedup(step="predict"), "at least", 1.5),
+    Target("One row, against scikit-learn", over_sklearn("predict_one"), "at least", 10),
+    Target("Peak memory, over scikit-learn's", results.peak_over_sklearn, "at most", 1, tags=("speed",)),
+    Target(
+        "Score below scikit-learn's, over its range across seeds",
+        results.score_shortfall,
+        "at most",
+        1,
+        tags=("score",),
+    ),
+)
+def forests(settings: Settings) -> Iterator[Case]:
+    """Forests of 12 trees: fit, predict, memory, and scores over seeds"""
+    contenders = (OURS, CUML, INTELEX, SKLEARN, YDF_PRESORTED)
+    steps = ("fit", "predict", "predict_one")
+    forest = {"model": "RandomForest", "n_estimators": 12}
+    sources = large_tables(settings, 80_000)
+    for source in sources:
+        yield Case(source.name, source, contenders, forest, steps, ("speed",))
+    extra = forest | {"model": "ExtraTrees"}
+    yield Case(f"{sources[0].name}, extra trees", sources[0], contenders, extra, steps, ("speed",))
+    for source in sources:
+        fewer = source.changed(lambda data: data.head(4_000))
+        yield Case(f"{source.name}, seeds on 4,000 rows", fewer, PAIR, forest, tags=("score",), min_runs=4)
+
+
+@suite(
+    *(
+        Target(f"{step}, over the fit's time", share_of_fit(step), "at most", 1)
+        for step in ("save", "load", "to_sklearn")
+    ),
+    Target("export_text, against scikit-learn", over_sklearn("export_text"), "at least", 1),
+)
+def export(settings: Settings) -> Iterator[Case]:
+    """Storing and exporting a tree of 100,000 nodes"""
+    source = generated("regression", 50_001, 28, n_classes=0)  # a leaf for each row
+    yield Case(
+        source.name, source, PAIR, steps=("fit", "save", "load", "to_sklearn", "pickle", "export_text")
+    )
+
+
+TENTH = Contender("a tenth of the rows", Gputree, row_share=0.1)
+ONE_THREAD = Contender("one thread", Gputree, {"n_jobs": 1})
+TWO_THREADS = Contender("two threads", Gputree, {"n_jobs": 2})
+
+
+@suite(
+    Target("Time for ten times the rows", speedup([OURS.name], of=TENTH.name), "at most", 14),
+    Target("Two threads, against one", speedup([ONE_THREAD.name], of=TWO_THREADS.name), "at least", 1.7),
+)
+def scaling(settings: Settings) -> Iterator[Case]:
+    """More rows, and more threads"""
+    long = [continuous(1_000_000), generated("few values", 1_000_000, 28, columns=tables.few_values)]
+    for case in at_depths(long, (OURS, TENTH), [8]):
+        yield replace(case, name=f"rows: {case.name}")
+    heavy = [source for source in large_files(settings) if source.name in ("flights", "fashion_mnist_20k")]
+    sources = [continuous(), generated("regression", 200_000, 28, n_classes=0), *heavy]
+    for case in at_depths(sources, (TWO_THREADS, ONE_THREAD)):
+        yield replace(case, name=f"threads: {case.name}")
+
+
+@suite(
+    Target(
+        "Extra memory of a fused fit, over the table's",
+        results.peak_over_table,
+        "at most",
+        3,
+        tags=("fused",),
+    ),
+    Target(
+        "Extra memory of the array engine",
+        results.peak_gigabytes,
+        "at most",
+        ARRAY_ENGINE_GIGABYTES,
+        " GB",
+        tags=("array",),
+    ),
+)
+def memory(settings: Settings) -> Iterator[Case]:
+    """Peak memory above the table"""
+    for engine, n_rows, depths in [("fused", 1_000_000, (8, None)), ("array", 2_000_000, (4,))]:
+        contender = replace(OURS, params={"engine": engine})
+        for case in at_depths([continuous(n_rows)], [contender], depths):
+            yield replace(case, name=f"{engine}: {case.name}", tags=(engine,))
+
+
+@suite(
+    Target("Kernels compiled to fit iris", fact("kernels compiled"), "at most", 0, "", tags=("iris",)),
+    Target(
+        "Compiling, in the first large fit",
+        fact("empty cache: start-up"),
+        "at most",
+        15,
+        " s",
+        tags=("fused",),
+    ),
+    Target("Loading, in a later process", fact("full cache: start-up"), "at most", 1, " s", tags=("fused",)),
+)
+def cold(settings: Settings) -> Iterator[ColdStart]:
+    """The first fit of a new process, with an empty kernel cache and then a full one"""
+    yield ColdStart("iris", "iris", "auto", ("empty cache",), ("iris",))
+    yield ColdStart(
+        f"{continuous().name}, fused", "continuous", "fused", ("empty cache", "full cache"), ("fused",)
+    )
+    yield ColdStart(f"{continuous().name}, auto", "continuous", "auto", ("empty cache",))
+
+
+@suite(
+    Target("Exit status of pytest -m gpu", fact("exit status"), "at most", 0, ""),
+    Target("1M x 50, depth 6", seconds(), "at most", 0.025, " s", tags=("1M",)),
+    Target("10M x 28, depth 16", seconds(), "at most", 0.25, " s", tags=("10M",)),
+    Target("The same on the array engine", seconds(of=ARRAY.name), "at most", 3, " s", tags=("10M",)),
+    Target("Predicting 10M x 28", seconds("predict"), "at most", 0.01, " s", tags=("10M",)),
+    Target(
+        "Memory for 100M x 28, depth 16", results.gigabytes_with_table, "at most", 80, " GB", tags=("100M",)
+    ),
+    Target("Forest of 100 trees on 465k x 54", seconds(), "at most", 0.55, " s", tags=("forest",)),
+    seconds=400,
+)
+def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
+    """The tests and the targets on a GPU"""
+    from_host = Contender("gputree from host", Gputree, from_host=True)
+    rivals = (OURS, from_host, CUML, XGBOOST_HIST)
+    deep = {"max_depth": 16}
+    yield GpuTests("pytest -m gpu", seconds=220)
+    yield Case(
+        "1M x 50, depth 6", generated("continuous", 1_000_000, 50), rivals, {"max_depth": 6}, tags=("1M",)
+    )
+    source = generated("continuous", 10_000_000, 28)
+    yield Case("10M x 28, depth 16", source, (OURS, ARRAY, *rivals[1:]), deep, ("fit", "predict"), ("10M",))
+    source = generated("terrain", 465_000, 54, n_classes=7, columns=tables.terrain)
+    forest = {"model": "RandomForest", "n_estimators": 100, "max_depth": 30}
+    yield Case("forest, 465k x 54, depth 30", source, rivals[:3], forest, tags=("forest",))
+    yield Case("100M x 28, depth 16", generated("continuous", 100_000_000, 28), [OURS], deep, tags=("100M",))
+    yield from at_depths(large_files(settings), (OURS, CUML, XGBOOST_HIST), [16])
