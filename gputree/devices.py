@@ -34,7 +34,8 @@ _CGROUP_FILES = {
 def location(array: Array) -> str:
     """The device that holds ``array``."""
     cupy = sys.modules.get("cupy")  # nobody can have a CuPy array before CuPy is imported
-    return f"cuda:{array.device.id}" if isinstance(array, getattr(cupy, "ndarray", ())) else "cpu"
+    on_gpu = isinstance(array, getattr(cupy, "ndarray", ()))
+    return f"cuda:{array.device.id}" if on_gpu else "cpu"
 
 
 def resolve(device: str, values: Array) -> str:
