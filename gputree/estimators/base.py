@@ -110,7 +110,7 @@ class Model(MultiOutputMixin, BaseEstimator):
         cached = _predictors.get(self)
         if cached is None or cached[0] != trees:  # users trim and merge estimators_
             cached = _predictors[self] = trees, Predictor(trees)
-        values = read_rows(X, self.schema_)
+        values = read_rows(X, self.schema_, type(self).__name__)
         return getattr(cached[1], question)(values, **self._prediction_options(values))
 
     def _prediction_options(self, values: Array) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from sklearn.utils._param_validation import (
     make_constraint,
 )
 
+from gputree.data.names import subject
 from gputree.data.schema import Schema
 from gputree.problem import MAX_ROWS, Criterion, Rules, Target
 
@@ -127,14 +128,10 @@ def _directions(monotonic_cst: Any, schema: Schema, target: Target) -> tuple[int
     for feature in np.flatnonzero(directions):
         if schema.columns[feature].kind == "category":
             raise ValueError(
-                f"monotonic_cst constrains column {column_name(schema, int(feature))}, whose categories have "
-                "no order. Give it 0, or make it an ordered categorical."
+                f"{subject(schema.names, int(feature))} has categories without an order, so its entry in "
+                "monotonic_cst must be 0. Or make it an ordered categorical."
             )
     return tuple(map(int, directions)) if directions.any() else None
-
-
-def column_name(schema: Schema, feature: int) -> str:
-    return repr(schema.names[feature] if schema.names else feature)
 
 
 def resolve_seed(random_state: Any, rules: Rules, bootstrap: bool = False) -> int:

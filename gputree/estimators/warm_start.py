@@ -9,8 +9,8 @@ from scipy import sparse
 
 from gputree.backend import to_host
 from gputree.data import read_rows
+from gputree.data.names import subject
 from gputree.data.schema import Schema
-from gputree.estimators.parameters import column_name
 from gputree.problem import Table, Target
 
 _ADVICE = "Fit afresh with warm_start=False."
@@ -21,12 +21,10 @@ def recode_table(X: Any, table: Table, schema: Schema, fitted: Schema) -> Table:
     if schema == fitted:
         return table
     values = read_rows(X, fitted)  # refuses columns that are missing or of another kind
-    positions = {name: position for position, name in enumerate(schema.names or ())}
-    for feature, column in enumerate(fitted.columns):
-        position = positions[fitted.names[feature]] if positions and fitted.names else feature
-        if column.categories and (new := set(schema.columns[position].categories) - set(column.categories)):
+    for feature, (column, found) in enumerate(zip(fitted.columns, schema.columns, strict=True)):
+        if column.categories and (new := set(found.categories) - set(column.categories)):
             raise ValueError(
-                f"Column {column_name(fitted, feature)} has categories that the earlier trees have not seen, "
+                f"{subject(fitted.names, feature)} has categories that the earlier trees have not seen, "
                 f"such as {min(new, key=str)!r}. {_ADVICE}"
             )
     n_categories = [len(column.categories) * (column.kind == "category") for column in fitted.columns]
