@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from gputree.criteria import CODES
+from gputree.criteria import ABSOLUTE_ERROR, CODES, score_to_gain
 from gputree.elementwise import formula, times, to_float, to_int, where
 from gputree.problem import Array, Rules, Table, Target
 
@@ -85,8 +85,24 @@ def may_split(plan: Plan, depth: Array, n_rows: Array, weight: Array, least_weig
 
 
 @formula
+def decrease(
+    plan: Plan, score: Array, weight: Array, unit: Array, weight_unit: Array, root_weight: Array
+) -> Array:
+    """A split's gain, times its node's share of the tree's weight."""
+    gain = score_to_gain(plan.criterion, score, to_float(weight), unit) * plan.gain_factor
+    return gain * (to_float(weight) * weight_unit / root_weight)
+
+
+@formula
 def is_enough(plan: Plan, decrease: Array) -> Array:
     return decrease >= plan.min_decrease * (1.0 - 1e-12)
+
+
+@formula
+def tries_all_subsets(plan: Plan, n_categories: Array) -> Array:
+    """Whether to try every subset of a node's categories, rather than to cut them in sorted order."""
+    useful = not plan.one_order and plan.criterion != ABSOLUTE_ERROR
+    return n_categories <= (EXHAUSTIVE_CATEGORIES if useful else 0)
 
 
 # Monotonic constraints
@@ -129,10 +145,26 @@ def mix(key: Array, number: Array) -> Array:
     return bits ^ (bits >> 15)
 
 
+def root_key(seed: int) -> int:
+    return mix(seed & LOW_32, CHILD)
+
+
 @formula
-def priority(node_key: Array, feature: Array) -> Array:
-    """Of features with equal scores, the one with the highest priority wins."""
-    return mix(node_key, feature)
+def child_key(node_key: Array, side: int) -> Array:
+    return mix(node_key, CHILD + side)
+
+
+@formula
+def precedence(node_key: Array, feature: Array, variant: Array) -> Array:
+    """Of equal scores the highest precedence wins: a random feature, and its first variant."""
+    return mix(node_key, feature) * (CATEGORY_ORDERS + 1) - variant
+
+
+def shuffled(node_key: Array, places: Array, n_features: int, backwards: bool = False) -> Array:
+    """The feature of each draw, or backwards, the draw of each feature."""
+    for step in range(SHUFFLE_ROUNDS)[:: -1 if backwards else 1]:
+        places = shuffle_step(places, *shuffle_pivot(node_key, step, n_features), step, n_features)
+    return places
 
 
 @formula
@@ -159,7 +191,7 @@ def shuffle_step(place: Array, pivot: Array, coins: Array, step: int, n_features
 @formula
 def random_threshold(node_key: Array, feature: Array, low: Array, high: Array) -> Array:
     """Uniform in [low, high); ``low`` if they are equal."""
-    share = (to_float(mix(priority(node_key, feature), THRESHOLD)) + 0.5) / 2.0**32
+    share = (to_float(mix(mix(node_key, feature), THRESHOLD)) + 0.5) / 2.0**32
     threshold = times(low, 1.0 - share) + times(high, share)
     return where((threshold >= low) & (threshold < high), threshold, low)
 
@@ -167,10 +199,10 @@ def random_threshold(node_key: Array, feature: Array, low: Array, high: Array) -
 @formula
 def random_missing_left(node_key: Array, feature: Array, low: Array, high: Array) -> Array:
     """A coin toss, unless all the values go left and only the missing ones can go right."""
-    return (mix(priority(node_key, feature), MISSING_SIDE) & 1 == 1) & (low < high)
+    return (mix(mix(node_key, feature), MISSING_SIDE) & 1 == 1) & (low < high)
 
 
 @formula
 def random_category_value(node_key: Array, feature: Array, code: Array) -> Array:
     """A distinct random number for each code, so that a random threshold picks a random subset."""
-    return to_float(mix(priority(node_key, feature), to_int(where(code == code, code + 1.0, 0.0))))
+    return to_float(mix(mix(node_key, feature), to_int(where(code == code, code + 1.0, 0.0))))

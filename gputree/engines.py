@@ -1,0 +1,204 @@
+"""Choosing an engine and a device, and running it. The choice never changes the trees."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gputree import devices
+from gputree.backend import beside, to_host
+from gputree.growth import grower
+from gputree.growth.columns import SparseColumns, make_columns
+from gputree.growth.finder import Finder
+from gputree.growth.sample import make_sample
+from gputree.growth.sparse import SparseFinder
+from gputree.memory import bytes_needed, require_memory
+from gputree.policy import Plan, make_plan
+from gputree.problem import Array, Rules, Table, Target
+from gputree.threads import run_items
+from gputree.tree import Tree
+from gputree.warmup import Warmup
+
+ENGINES = ("auto", "array", "fused")
+COMPILE_SECONDS = 15.0
+# The array engine on NumPy, roughly.
+SECONDS_PER_LEVEL, SECONDS_PER_CELL = 6e-4, 2.5e-8
+# An estimate, not a measurement: cells x levels from which a GPU repays its start-up and the transfer.
+GPU_WORK = 2e9
+HOST_BATCH_ROWS, DEVICE_BATCH_ROWS = 1 << 17, 1 << 25  # of the trees that share a level
+
+
+class Grown(NamedTuple):
+    trees: list[Tree]
+    engine: str
+    device: str
+
+
+class Job(NamedTuple):
+    table: Table
+    target: Target
+    rules: Rules
+    plan: Plan
+    seeds: Sequence[int]
+    weights: Callable[[int], Array | None]
+    n_threads: int
+    progress: Callable[[float], None]
+
+
+def grow(
+    table: Table,
+    target: Target,
+    rules: Rules,
+    seeds: Sequence[int],
+    weights: Callable[[int], Array | None],
+    *,
+    engine: str = "auto",
+    device: str = "auto",
+    n_threads: int = 1,
+    progress: Callable[[float], None] | None = None,
+) -> Grown:
+    """Grow a tree for each seed. ``weights(i)`` gives tree i's row weights, or None."""
+    if engine not in ENGINES:
+        raise ValueError(f'engine must be "auto", "array" or "fused", not {engine!r}.')
+    plan = make_plan(table, target, rules)
+    job = Job(table, target, rules, plan, seeds, weights, n_threads, progress or (lambda _: None))
+    device = _choose_device(job, device)
+    engine = _choose_engine(job, engine, device)
+    require_memory(bytes_needed(table, plan, engine, device, min(n_threads, len(seeds))), device)
+    with devices.using(device):
+        job = job._replace(
+            table=replace(
+                table,
+                values=table.values if sparse.issparse(table.values) else devices.move(table.values, device),
+            ),
+            target=replace(target, values=devices.move(target.values, device)),
+        )
+        if engine == "array":
+            trees = grow_by_level(job, array_finder(job))
+        elif device == "cpu":
+            trees = _grow_on_threads(job)
+        else:
+            from gputree.kernels import cuda, tiles
+
+            trees = grow_by_level(job, tiles.tile_finder(array_finder(job), plan, cuda.launch))
+    if engine == "fused":
+        _warmup(*_variant(job), device != "cpu").ready = True
+    job.progress(1.0)
+    return Grown(trees, engine, device)
+
+
+def _work(job: Job) -> tuple[float, float]:
+    """Roughly the levels of a tree, and the cells that all the trees visit in them."""
+    values, plan = job.table.values, job.plan
+    levels = min(plan.max_depth + 1, 1.3 * math.log2(values.shape[0] + 1))
+    cells = 4 * values.nnz if sparse.issparse(values) else values.shape[0] * (plan.n_drawn + 4)
+    return levels, levels * cells * len(job.seeds)
+
+
+def _choose_device(job: Job, device: str) -> str:
+    chosen = devices.resolve(device, job.table.values)
+    if device != "auto" or chosen != "cpu" or sparse.issparse(job.table.values):
+        return chosen
+    if _work(job)[1] < GPU_WORK or devices.cuda_problem():
+        return chosen
+    gpu = devices.resolve("cuda", job.table.values)
+    return gpu if bytes_needed(job.table, job.plan, "fused", gpu, 1) <= devices.free_memory(gpu) else chosen
+
+
+def _variant(job: Job) -> tuple[bool, bool, bool]:
+    return (
+        sparse.issparse(job.table.values),
+        bool(job.table.n_categories.any()),
+        job.rules.criterion == "absolute_error",
+    )
+
+
+@cache
+def _warmup(is_sparse: bool, categorical: bool, medians: bool, on_gpu: bool) -> Warmup:
+    def is_stored() -> bool:
+        from gputree.kernels.cpu import kernel_for
+
+        return not on_gpu and kernel_for(is_sparse, categorical, medians).is_stored()
+
+    return Warmup(COMPILE_SECONDS / (3 if on_gpu else 1), is_stored)
+
+
+def _choose_engine(job: Job, engine: str, device: str) -> str:
+    on_gpu = device != "cpu"
+    problem = devices.cuda_compiler_problem() if on_gpu else None
+    if engine == "fused" and problem:
+        raise RuntimeError(f'engine="fused" cannot run on {device}: {problem}')
+    if engine != "auto" or problem:
+        return "array" if problem else engine
+    levels, cells = _work(job)
+    passes = (
+        20 * job.plan.n_outputs if job.rules.criterion == "absolute_error" else 1 + job.plan.n_channels / 8
+    )
+    seconds = levels * SECONDS_PER_LEVEL + cells * passes * SECONDS_PER_CELL / (50 if on_gpu else 1)
+    return "fused" if _warmup(*_variant(job), on_gpu).pays(seconds) else "array"
+
+
+def array_finder(job: Job) -> Finder:
+    like, plan = job.target.values, job.plan
+    n_threads = (
+        job.n_threads if isinstance(like, np.ndarray) and like.shape[0] * plan.n_features > 1 << 16 else 1
+    )
+    columns = make_columns(job.table, like, n_threads)
+    directions = (
+        None if job.rules.monotonic is None else beside(np.array(job.rules.monotonic, np.int64), like)
+    )
+    by_entry = (
+        isinstance(columns, SparseColumns)
+        and not plan.random_splits
+        and job.rules.criterion != "absolute_error"
+    )
+    return (SparseFinder if by_entry else Finder)(columns, directions, n_threads)
+
+
+def grow_by_level(job: Job, finder: Finder) -> list[Tree]:
+    """Run the level loop on batches of trees."""
+    like, n_trees, trees = job.target.values, len(job.seeds), list[Tree]()
+    row_size = job.table.values.nnz // like.shape[0] + 1 if sparse.issparse(job.table.values) else 1
+    batch_rows = HOST_BATCH_ROWS if isinstance(like, np.ndarray) else DEVICE_BATCH_ROWS
+    batch = max(1, batch_rows // (like.shape[0] * row_size * (1 + job.plan.n_channels // 8)))
+    for first in range(0, n_trees, batch):
+        samples = [
+            make_sample(job.seeds[index], job.weights(index), like.shape[0], like)
+            for index in range(first, min(first + batch, n_trees))
+        ]
+        for _, members in groupby(samples, lambda sample: sample.whole):
+            alike = list(members)
+
+            def progress(share: float, count: int = len(alike)) -> None:
+                job.progress((len(trees) + share * count) / n_trees)
+
+            trees += grower.grow(finder, job.plan, job.target, alike, job.rules.max_leaf_nodes, progress)
+    return trees
+
+
+def _grow_on_threads(job: Job) -> list[Tree]:
+    from gputree.kernels.cpu import CpuEngine
+
+    engine, stop, n_trees = (
+        CpuEngine(job.table, job.target, job.rules, job.plan, job.n_threads),
+        Event(),
+        len(job.seeds),
+    )
+
+    def grow_tree(index: int, worker: int) -> Tree:
+        weights = job.weights(index)
+        sample = make_sample(
+            job.seeds[index], None if weights is None else to_host(weights), engine.n_rows, job.target.values
+        )
+        report = (lambda share: job.progress((index + share) / n_trees)) if worker == 0 else (lambda _: None)
+        return engine.grow(sample, max(1, job.n_threads // n_trees), stop, report)
+
+    return run_items(grow_tree, n_trees, job.n_threads, stop)

@@ -1,0 +1,51 @@
+"""One tree's rows and weights, in the form that makes sums exact."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from gputree.backend import arange, beside, namespace, where_true
+from gputree.criteria import fixed_weight, weight_unit
+from gputree.problem import Array
+
+# Whole weights share 62 bits with the target, so very large ones are treated as fractional.
+WHOLE_TOTAL, WHOLE_PER_ROW = 2**20, 64
+
+
+class Sample(NamedTuple):
+    seed: int
+    rows: Array  # int64, ascending: the rows of positive weight
+    weights: Array | None  # float64, one for each of ``rows``; None if all are 1
+    whole: bool  # the weights are whole numbers, and act exactly as repeated rows
+    total: float  # their sum
+    scale: float  # the caller's weight for a weight of 1 here
+
+
+def make_sample(seed: int, weights: Array | None, n_rows: int, like: Array) -> Sample:
+    """``weights`` has one entry per row. The sample lives on the device of ``like``."""
+    if weights is None:
+        return Sample(seed, arange(n_rows, like), None, True, float(n_rows), 1.0)
+    xp = namespace(like)
+    weights = beside(weights, like)
+    counted = xp.isdtype(weights.dtype, "integral")
+    rows = xp.astype(where_true(weights > 0), xp.int64, copy=False)
+    if not rows.shape[0]:
+        raise ValueError("Every row has a weight of zero; check sample_weight and class_weight.")
+    weights = xp.astype(weights[rows], xp.float64, copy=False)
+    heaviest = float(xp.max(weights))
+    limit = max(WHOLE_TOTAL, WHOLE_PER_ROW * n_rows)
+    # Multiples of the lightest weight are as good as whole numbers, so 0.01 everywhere changes nothing.
+    for scale in (1.0, float(xp.min(weights))):
+        if heaviest > limit * scale:
+            continue
+        counts = weights if counted else xp.round(weights / scale)
+        if counted or xp.all(xp.abs(weights / scale - counts) <= 1e-15 * counts):
+            total = float(xp.sum(counts))
+            if total <= limit:
+                return Sample(seed, rows, None if total == rows.shape[0] else counts, True, total, scale)
+        counted = False
+    scale = 2.0 ** (math.frexp(heaviest)[1] - 1)
+    weights = weights / scale
+    unit = weight_unit(xp.max(weights), beside(rows.shape[0], like))
+    return Sample(seed, rows, weights, False, float(xp.sum(fixed_weight(weights, unit))) * float(unit), scale)

@@ -1,0 +1,165 @@
+"""Coding each value as one of 255 buckets, in order. This takes the place of sorting the table.
+
+The buckets come from a sample, and their quality affects only speed: the search looks inside any bucket
+that could hold the best threshold.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gputree.kernels.launch import CpuKernel, helper, inline
+from gputree.kernels.state import Buckets, Matrix, value_at
+from gputree.threads import run_items
+
+MAX_EDGES = 254  # one more bucket takes values above the sample's, and code 0 is for missing ones
+GRID = 2048  # a value's place on an even grid gives its bucket, or a few to choose from
+STRIP = 32  # features coded together
+BLOCK = 256  # rows coded together
+PART_CELLS = 1 << 26  # per call, so that Ctrl-C is heard
+
+
+def as_matrix(values: np.ndarray) -> Matrix:
+    if not (values.flags.c_contiguous or values.flags.f_contiguous):
+        values = np.ascontiguousarray(values)
+    n_rows, n_features = values.shape
+    steps = (n_features, 1) if values.flags.c_contiguous else (1, n_rows)
+    flat = np.asarray(values).ravel(order="K")
+    singles, doubles = (read_only(flat if flat.dtype == kind else np.empty(0, kind)) for kind in "fd")
+    return Matrix(singles, doubles, np.uint64(steps[0]), np.uint64(steps[1]))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba would compile once for writable input, and again for read-only."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def no_buckets(n_features: int) -> Buckets:
+    none = np.empty((0, 0))
+    return Buckets(
+        none.astype(np.uint8), none, none, np.zeros(n_features, np.int64), np.zeros(n_features, bool)
+    )
+
+
+def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
+    n_rows, n_features = values.shape
+    n_codes = min(n_rows, MAX_EDGES) + 2
+    n_strips = -(-n_features // STRIP)
+    n_parts = max(n_threads if n_strips < 4 * n_threads else 1, n_rows * STRIP // PART_CELLS)
+    codes = np.empty(values.shape, np.uint8)
+    low, high = (np.full((n_parts, n_features, n_codes), end) for end in (np.inf, -np.inf))
+    stride = max(1, n_rows // min(4096, max(1024, n_rows // 16))) | 1
+
+    def sample_strip(strip: int, _: int) -> np.ndarray:
+        sample = np.array(values[::stride, strip * STRIP : (strip + 1) * STRIP].T, order="C")
+        sample.sort(axis=1)
+        return sample
+
+    def code_strip(item: int, _: int) -> None:
+        strip, part = divmod(item, n_parts)
+        sample = samples[strip].astype(np.float64, copy=False)
+        count = len(sample)
+        _code_strip.run(
+            matrix, sample, strip * STRIP, n_rows * part // n_parts, n_rows * (part + 1) // n_parts,
+            codes, low[part], high[part],
+            np.empty((count, 2 * 256)), np.empty((count, GRID), np.uint8), np.empty((count, 3)),
+        )  # fmt: skip
+
+    samples = run_items(sample_strip, n_strips, n_threads)
+    run_items(code_strip, n_strips * n_parts, n_threads)
+    buckets = Buckets(codes, low[0], high[0], np.zeros(n_features, np.int64), np.ones(n_features, bool))
+    _finish.run(buckets, low, high)
+    return buckets
+
+
+@inline
+def _grid_cell(value: float, start: float, scale: float) -> np.uint64:
+    position = (value - start) * scale
+    return np.uint64(np.int64(min(position, GRID - 1.0) if position > 0.0 else 0.0))
+
+
+@helper
+def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recipe: np.ndarray) -> None:
+    """Choose each bucket's upper edge from a sorted sample. ``recipe`` gets the grid's start and scale,
+    and the first step of the binary search that tells apart the edges in one grid cell."""
+    size, n_distinct = 0, 0
+    while size < len(sample) and sample[size] == sample[size]:
+        n_distinct += size == 0 or sample[size] != sample[size - 1]
+        size += 1
+    edges[:] = np.inf
+    n_edges, bucket_start, share = 0, 0, max(1, size // MAX_EDGES)
+    for at in range(size):
+        if at + 1 < size and sample[at] == sample[at + 1]:
+            continue
+        n_distinct -= 1
+        room = MAX_EDGES - n_edges
+        full = (at + 1 - bucket_start) * room >= size - bucket_start
+        frequent_next = at + 2 * share < size and sample[at + 1] == sample[at + 2 * share]
+        if n_distinct < room or (room > 1 and (full or frequent_next)):
+            edges[n_edges], bucket_start = sample[at], at + 1
+            n_edges += 1
+
+    start = edges[0] if n_edges else 0.0
+    span = edges[n_edges - 1] - start if n_edges > 1 else abs(start) + 1.0
+    scale = min((GRID - 1.5) / span, 1e300)
+    n_below, crowd = 0, 0
+    for cell in range(GRID):
+        grid[cell] = first = n_below
+        while n_below < n_edges and _grid_cell(edges[n_below], start, scale) == cell:
+            n_below += 1
+        crowd = max(crowd, n_below - first)
+    step = 0
+    while max(1, 2 * step) < (crowd if n_edges < MAX_EDGES else crowd // 2):
+        step = max(1, 2 * step)
+    recipe[0], recipe[1], recipe[2] = start, scale, step
+
+
+@CpuKernel
+def _code_strip(
+    matrix: Matrix, samples: np.ndarray, first_feature: int, first_row: int, last_row: int,
+    codes: np.ndarray, low: np.ndarray, high: np.ndarray, edges: np.ndarray, grid: np.ndarray, recipes: np.ndarray,
+) -> None:  # fmt: skip
+    for column in range(len(samples)):
+        _plan_buckets(samples[column], edges[column], grid[column], recipes[column])
+    one = np.uint64(1)
+    for block in range(first_row, last_row, BLOCK):
+        for column in range(len(samples)):
+            feature = np.uint64(first_feature + column)
+            start, scale, first_step = recipes[column, 0], recipes[column, 1], np.uint64(recipes[column, 2])
+            for row in range(np.uint64(block), np.uint64(min(block + BLOCK, last_row))):
+                value = value_at(matrix, row, feature)
+                below, step = np.uint64(grid[column, _grid_cell(value, start, scale)]), first_step
+                while step:
+                    below += step * np.uint64(edges[column, below + step - one] < value)
+                    step >>= one
+                code = below + np.uint64(value == value)  # NaN falls in cell 0, and is below no edge
+                codes[row, feature] = code
+                if value < low[feature, code]:
+                    low[feature, code] = value
+                if value > high[feature, code]:
+                    high[feature, code] = value
+
+
+@CpuKernel
+def _finish(buckets: Buckets, low: np.ndarray, high: np.ndarray) -> None:
+    """Merge each part's ranges into the first's, and let empty buckets borrow their neighbours'."""
+    n_parts, n_features, n_codes = low.shape
+    for feature in range(n_features):
+        for code in range(1, n_codes):
+            least, greatest = np.inf, -np.inf
+            for part in range(n_parts):
+                least, greatest = (
+                    min(least, low[part, feature, code]),
+                    max(greatest, high[part, feature, code]),
+                )
+            if least <= greatest:
+                buckets.count[feature] = code
+            if least < greatest:
+                buckets.exact[feature] = False
+            buckets.low[feature, code] = least
+            buckets.high[feature, code] = max(greatest, buckets.high[feature, code - 1])
+        for code in range(n_codes - 2, 0, -1):
+            buckets.low[feature, code] = min(buckets.low[feature, code], buckets.low[feature, code + 1])
+        buckets.low[feature, 0] = np.nan

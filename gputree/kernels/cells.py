@@ -1,0 +1,65 @@
+"""Reading one feature for the rows of one node."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.kernels.launch import helper, inline
+from gputree.kernels.state import Data, Rows, Scratch, Stored, value_at
+
+ROWS_PER_SEARCH = 12  # stored entries that can be passed over in the time of one binary search
+
+
+@inline
+def read_values(
+    data: Data, stored: Stored | None, rows: Rows, scratch: Scratch, node: Any, feature: int
+) -> None:
+    """Fill ``scratch.keys`` with the node's values, infinity for missing, and ``places`` with their places."""
+    keys, places, order = scratch.keys, scratch.places, rows.order[node.start : node.start + node.size]
+    for cell in range(len(order)):
+        places[cell] = node.start + cell
+    if stored is not None:
+        keys[: len(order)] = 0.0
+        for cell in range(
+            read_stored(stored, order, node.start, feature, scratch.other_keys, scratch.other_places)
+        ):
+            keys[scratch.other_places[cell] - node.start] = scratch.other_keys[cell]
+    elif data.buckets.exact[feature]:  # the codes are more often in the cache
+        column = np.uint64(feature)
+        for cell in range(len(order)):
+            keys[cell] = as_key(data.buckets.low[column, data.buckets.codes[order[cell], column]])
+    else:
+        for cell in range(len(order)):
+            keys[cell] = as_key(value_at(data.matrix, order[cell], feature))
+
+
+@inline
+def as_key(value: float) -> float:
+    return value if value < np.inf else np.inf
+
+
+@helper
+def read_stored(
+    stored: Stored, order: np.ndarray, start: int, feature: int, keys: np.ndarray, places: np.ndarray
+) -> int:
+    """The same for a sparse column's nonzero values in the node's rows ``order``. Returns their number."""
+    first, last, count = stored.bounds[feature], stored.bounds[feature + 1], 0
+    if last - first <= ROWS_PER_SEARCH * len(order):
+        for entry in range(np.uint64(first), np.uint64(last)):
+            place = stored.place_of[stored.rows[entry]]
+            if np.uint64(place - start) < np.uint64(len(order)) and stored.values[entry] != 0.0:
+                keys[count], places[count] = as_key(stored.values[entry]), place
+                count += 1
+        return count
+    for cell in range(len(order)):
+        width = last - first
+        while width > 1:
+            half = width >> 1
+            first += half * (stored.rows[np.uint64(first + half)] <= order[cell])
+            width -= half
+        if stored.rows[first] == order[cell] and stored.values[first] != 0.0:
+            keys[count], places[count] = as_key(stored.values[first]), start + cell
+            count += 1
+    return count

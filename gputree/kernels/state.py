@@ -1,0 +1,130 @@
+"""The arrays that the CPU kernels work on.
+
+A *place* is an index into ``Rows.order``. A node is a range of places, so threads that work on different
+nodes share the arrays of ``Rows`` without meeting.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, get_type_hints
+
+import numpy as np
+
+from gputree.kernels.launch import inline
+from gputree.kernels.scan import Scoring
+
+# One node while it is being split.
+STATE = np.dtype(
+    [(name, np.int64 if kind is int else np.float64) for name, kind in get_type_hints(Scoring).items()]
+    + [("start", np.int64), ("is_open", np.int64), ("weight_unit", np.float64), ("largest", np.float64)]
+)
+
+
+class Matrix(NamedTuple):
+    """A dense table in either order. One array is empty, so that one kernel serves both precisions."""
+
+    singles: np.ndarray
+    doubles: np.ndarray
+    row_step: np.uint64
+    column_step: np.uint64
+
+
+class Buckets(NamedTuple):
+    """A byte for each value that says roughly where it ranks. See ``buckets.py``."""
+
+    codes: np.ndarray  # (rows, features) uint8: 0 if missing, and otherwise ascending with the value
+    low: np.ndarray  # (features, codes): the least value with this code or a higher one; NaN for code 0
+    high: np.ndarray  # (features, codes): the greatest value with this code or a lower one
+    count: np.ndarray  # (features,): the highest code
+    exact: np.ndarray  # (features,) bool: each code stands for one value
+
+
+class Stored(NamedTuple):
+    """A sparse table by column, and where one tree has put its rows."""
+
+    bounds: np.ndarray
+    rows: np.ndarray
+    values: np.ndarray
+    place_of: np.ndarray  # per row of the table; -1 for a row without weight
+
+
+class Data(NamedTuple):
+    """What all the trees of a fit read."""
+
+    matrix: Matrix
+    buckets: Buckets
+    n_categories: np.ndarray
+    directions: np.ndarray
+    labels: np.ndarray  # (rows, outputs) uint32, or empty
+    first_class: np.ndarray  # (outputs,) the channel of each output's class 0
+    targets: np.ndarray  # (rows, outputs) float64, or empty
+
+
+class Rows(NamedTuple):
+    """One tree's rows."""
+
+    order: np.ndarray  # uint32 rows of the table, ascending within each node
+    spare: np.ndarray
+    slots: np.ndarray  # (entries, places): see scan.py
+    amounts: np.ndarray
+    weights: np.ndarray  # per row of the table; empty if all are 1
+    whole: bool
+    counted: int
+    total_weight: float
+
+
+class Scratch(NamedTuple):
+    """One thread's working space. Nothing in it outlives a node, except ``constant_until``."""
+
+    keys: np.ndarray  # float64 per cell
+    places: np.ndarray  # uint32 per cell
+    other_keys: np.ndarray
+    other_places: np.ndarray
+    histogram: np.ndarray  # int64: bins x slots for each feature of a batch
+    batch: np.ndarray  # (features of a batch, 4): see histograms.py
+    bounds: np.ndarray  # float64 per bin: the best score that a threshold inside it could have
+    tally: np.ndarray  # int64 per bin
+    left: np.ndarray  # int64 per slot
+    carried: np.ndarray
+    features: np.ndarray  # those to search
+    constant_until: np.ndarray  # per feature: it is constant in the nodes still to come that start below
+
+
+class Categories(NamedTuple):
+    """One thread's working space for subset splits."""
+
+    number_of: np.ndarray  # per code + 1, with 0 for missing: its number in the node, and otherwise -1
+    cell_number: np.ndarray  # per cell
+    codes: np.ndarray  # per number
+    sums: np.ndarray  # numbers x slots
+    by_code: np.ndarray  # the numbers in order of code, missing last
+    position: np.ndarray  # per number: where the order being cut puts it
+
+
+class Medians(NamedTuple):
+    """For absolute error. The first two arrays are one tree's, and the rest one thread's."""
+
+    position: np.ndarray  # (outputs, places): the row's position when its node is sorted by target
+    value: np.ndarray  # (outputs, places): each node's distances from its origin, sorted
+    blocks: np.ndarray  # (blocks, 2): see medians.py
+    deviation: np.ndarray  # int64 per cell
+    score: np.ndarray  # float64 per cell
+    sides: np.ndarray  # (2, cells): each side's median
+
+
+class Pool(NamedTuple):
+    """Nodes that are done or under way, and nodes that wait."""
+
+    nodes: np.ndarray  # records.NODE
+    values: np.ndarray  # (nodes, channels)
+    waiting: np.ndarray  # records.NODE, a stack
+    counts: np.ndarray  # of nodes, and of waiting ones
+    states: np.ndarray  # STATE, for each node under way
+    totals: np.ndarray  # (nodes under way, slots)
+    best: np.ndarray  # (nodes under way, parts of the search, BEST_FIELDS)
+
+
+@inline
+def value_at(matrix: Matrix, row: int, feature: int) -> float:
+    at = np.uint64(row) * matrix.row_step + np.uint64(feature) * matrix.column_step
+    return matrix.doubles[at] if len(matrix.doubles) else np.float64(matrix.singles[at])

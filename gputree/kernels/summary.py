@@ -1,0 +1,203 @@
+"""Opening a node on the CPU: its fixed point, sums, value and impurity, as ``growth/level.py`` defines."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree import criteria, policy
+from gputree.kernels.launch import inline
+from gputree.kernels.scan import rounding_slack
+from gputree.kernels.sorting import sort_cells
+from gputree.kernels.state import Data, Medians, Rows, Scratch, Stored
+from gputree.policy import Plan
+from gputree.tree import UNDEFINED
+
+
+@inline
+def summarise(
+    plan: Plan, data: Data, stored: Stored | None, medians: Medians | None, rows: Rows, scratch: Scratch,
+    record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
+) -> None:  # fmt: skip
+    """Fill in the record's statistics, ``values``, the state ``node``, ``totals`` and the rows' amounts."""
+    node.start, node.size, node.key = record.start, record["size"], record.key
+    node.lower, node.upper, node.least_size = record.lower, record.upper, plan.min_leaf
+    node.criterion, node.classify, node.counted = plan.criterion, plan.classify, rows.counted
+    order = rows.order[node.start : node.start + node.size]
+    if stored is not None:
+        for cell in range(len(order)):
+            stored.place_of[order[cell]] = node.start + cell
+    _sum_weights(rows, order, node)
+    totals[0] = node.size
+    if plan.classify:
+        pure = _sum_classes(plan, data, rows, scratch, order, values, node, totals)
+    else:
+        pure = _sum_values(plan, data, medians, rows, scratch, order, record, values, node, totals)
+    record.weight, record.feature = float(node.weight) * node.weight_unit, UNDEFINED
+    node.least_weight = policy.least_side_weight(plan, rows.total_weight, node.weight_unit)
+    node.is_open = not pure and policy.may_split(
+        plan, record.depth, node.size, node.weight, node.least_weight
+    )
+    if not len(rows.weights):
+        node.least_weight = max(node.least_weight, plan.min_leaf)
+    node.slack = 0.0
+    for slot in range(node.first_channel, node.width):
+        node.slack += rounding_slack(plan.criterion, float(node.weight), node.largest, float(totals[slot]))
+
+
+@inline
+def _sum_weights(rows: Rows, order: np.ndarray, node: Any) -> None:
+    node.weight, node.weight_unit = node.size, 1.0
+    if not len(rows.weights):
+        return
+    unit, total, weights = 1.0, 0, rows.amounts[0, node.start :]
+    if not rows.whole:
+        heaviest = 0.0
+        for row in order:
+            heaviest = max(heaviest, rows.weights[row])
+        unit = criteria.weight_unit(heaviest, node.size)
+    for cell in range(len(order)):
+        weight = rows.weights[order[cell]]
+        weights[cell] = np.int64(weight) if rows.whole else criteria.fixed_weight(weight, unit)
+        total += weights[cell]
+    node.weight, node.weight_unit = total, unit
+
+
+@inline
+def _sum_classes(
+    plan: Plan,
+    data: Data,
+    rows: Rows,
+    scratch: Scratch,
+    order: np.ndarray,
+    values: np.ndarray,
+    node: Any,
+    totals: np.ndarray,
+) -> bool:
+    """Only the classes present get slots. Returns whether the node is pure."""
+    sums, slot_of, weights = scratch.left, scratch.carried, rows.amounts[0, node.start :]
+    sums[: plan.n_channels] = 0
+    slot = node.counted
+    for output in range(plan.n_outputs):
+        slots, first, last = (
+            rows.slots[output, node.start :],
+            data.first_class[output],
+            data.first_class[output + 1],
+        )
+        own_sums = sums[first:]
+        for cell in range(len(order)):
+            label = slots[cell] = data.labels[order[cell], output]
+            own_sums[label] += weights[cell]
+        renumbered = False
+        for channel in range(first, last):
+            values[channel], slot_of[channel - first] = sums[channel], slot
+            if sums[channel]:
+                renumbered |= slot != channel - first
+                totals[slot] = sums[channel]
+                slot += 1
+        if renumbered:
+            for cell in range(len(order)):
+                slots[cell] = slot_of[slots[cell]]
+        if output == 0:
+            node.weights_end = slot
+        else:
+            for cell in range(len(order)):
+                rows.amounts[output, node.start + cell] = weights[cell]
+    node.first_channel, node.width = node.counted + (plan.binary and plan.criterion == criteria.GINI), slot
+    node.origin, node.unit, node.largest = 0.0, criteria.FINER, 1.0
+    return slot - node.counted == plan.n_outputs
+
+
+@inline
+def _value_range(
+    targets: np.ndarray, order: np.ndarray, output: int, copy: np.ndarray
+) -> tuple[float, float]:
+    low, high = np.inf, -np.inf
+    for cell in range(len(order)):
+        value = copy[cell] = targets[order[cell], output]
+        low, high = min(low, value), max(high, value)
+    return low, high
+
+
+@inline
+def _sum_values(
+    plan: Plan, data: Data, medians: Medians | None, rows: Rows, scratch: Scratch, order: np.ndarray,
+    record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
+) -> bool:  # fmt: skip
+    """Returns whether the node is pure."""
+    criterion, whole, targets, weights = (
+        plan.criterion,
+        rows.whole,
+        scratch.keys,
+        rows.amounts[0, node.start :],
+    )
+    node.weights_end = node.first_channel = node.counted + 1
+    node.width, totals[node.counted] = node.first_channel + plan.n_outputs, node.weight
+    spread, pure, low, high = 0.0, True, 0.0, 0.0
+    for output in range(plan.n_outputs - 1, -1, -1):
+        low, high = _value_range(data.targets, order, output, targets)
+        spread, pure = (
+            max(spread, high - (0.0 if criterion == criteria.POISSON else low)),
+            pure and low == high,
+        )
+        values[output] = low
+    record.impurity = 0.0
+    if pure:
+        return True
+    unit = node.unit = criteria.value_unit(spread, node.weight)
+    node.largest = spread / unit * criteria.FINER + 1.0  # rounding can add a step
+
+    for output in range(plan.n_outputs):
+        if output:
+            low, high = _value_range(data.targets, order, output, targets)
+        origin = node.origin = 0.0 if criterion == criteria.POISSON else low
+        total, amounts = 0, rows.amounts[1 + output, node.start :]
+        for cell in range(len(order)):
+            amounts[cell] = criteria.target_amount(
+                criterion, targets[cell] - origin, unit, weights[cell], whole
+            )
+            total += amounts[cell]
+        totals[node.first_channel + output] = total
+        if medians is not None:
+            value, loss = _find_median(medians, rows, scratch, node, output, total)
+            loss_unit = unit
+        else:
+            value = min(max(criteria.mean_value(total, node.weight, origin, unit), low), high)
+            worst = max(criteria.row_loss(criterion, low, value), criteria.row_loss(criterion, high, value))
+            loss, loss_unit = 0, criteria.value_unit(worst, node.weight)
+            for cell in range(len(order)):
+                loss += criteria.weighted_steps(
+                    criteria.row_loss(criterion, targets[cell], value), loss_unit, weights[cell], whole
+                )
+        values[output] = value
+        record.impurity = criteria.mean_value(loss, node.weight, record.impurity, loss_unit)
+    record.impurity /= plan.n_outputs
+    return False
+
+
+@inline
+def _find_median(
+    medians: Medians, rows: Rows, scratch: Scratch, node: Any, output: int, total: int
+) -> tuple[float, int]:
+    """Sort the targets in ``scratch.keys`` into ``medians``; return their median and deviation from it."""
+    ordered, places = scratch.keys, scratch.places
+    for cell in range(node.size):
+        places[cell] = node.start + cell
+    sort_cells(ordered, places, scratch.other_keys, scratch.other_places, 0, node.size)
+    for cell in range(node.size):
+        medians.position[output, places[cell]] = cell
+        medians.value[output, node.start + cell] = ordered[cell] - node.origin
+    middle = below = amount_below = 0
+    while 2 * (below + rows.amounts[0, places[middle]]) < node.weight:
+        below += rows.amounts[0, places[middle]]
+        amount_below += rows.amounts[1 + output, places[middle]]
+        middle += 1
+    low, high = (
+        ordered[middle],
+        ordered[middle + (2 * (below + rows.amounts[0, places[middle]]) == node.weight)],
+    )
+    deviation = criteria.absolute_deviation(
+        total - 2 * amount_below, node.weight - 2 * below, low - node.origin, node.unit, rows.whole
+    )
+    return low if low == high else policy.halfway(low, high), deviation
