@@ -123,15 +123,19 @@ class Case:
                     timings[name].note = run.note
 
 
+def compiles(library: Library) -> bool:
+    return isinstance(library, Gputree) and library.params.get("engine") != "array"
+
+
 class Worker:
     """The parent's handle on one contender's process."""
 
     def __init__(self, contender: Contender, library: Library, steps: Sequence[str]) -> None:
-        self.compiles = isinstance(library, Gputree) and library.params.get("engine") != "array"
+        self.compiles = compiles(library)
         if library.device == "cpu":  # once in the parent, rather than once in every case's process
             import_module(library.module)
             if self.compiles:
-                warm_up(replace(library, params=library.params | {"engine": "fused"}), steps)
+                warm_up(library, steps)
         context = multiprocessing.get_context("fork")
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=serve, args=(far_end, contender, library, steps), daemon=True)
@@ -170,7 +174,7 @@ class Worker:
         self.process.join()
 
 
-# The rest runs in the contender's process.
+# What a contender's process runs.
 
 
 def serve(pipe: Connection, contender: Contender, library: Library, steps: Sequence[str]) -> None:
@@ -206,7 +210,9 @@ def warm_up(library: Library, steps: Sequence[str]) -> None:
     small = replace(
         library, data=library.data.head(WARM_UP_ROWS), params=library.params | few_trees, leaves=8
     )
-    if not isinstance(library, Gputree):  # whose deep levels have code of their own to load
+    if compiles(library):
+        small.params["engine"] = "fused"  # "auto" would not load a kernel for so few rows
+    else:
         small.params["max_depth"] = 2
     for step in dict.fromkeys(["fit", *steps]):
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
