@@ -1,190 +1,33 @@
-"""Sending rows down trees. ``tree.py`` defines the routing.
-
-Three walkers give the same bits: plain Python for a handful of rows, array-API code for NumPy and CuPy,
-and the compiled one in ``kernels/predict.py``. ``Predictor`` picks one and feeds it blocks of rows.
-"""
+"""Prediction: choosing a device and a walker, and feeding it blocks of rows on several threads."""
 
 from __future__ import annotations
 
 import sys
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from threading import Lock
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from gputree import devices
-from gputree.backend import arange, beside, namespace, scatter, where_true, widen
+from gputree.backend import beside, namespace
 from gputree.problem import Array
 from gputree.threads import run_items
-from gputree.tree import LEAF, Tree
+from gputree.tree import Tree
+from gputree.walkers import ArrayWalker, PythonWalker, SparseBlocks, Walker, most_steps
 from gputree.warmup import Warmup
 
 # Rough costs in seconds, for engine="auto". A step is one row passing one node.
 PYTHON_STEP = 1.5e-7
-ARRAY_LEVEL, ARRAY_STEP, ARRAY_NODE = 2e-5, 1.5e-8, 4e-8
+ARRAY_LEVEL, ARRAY_STEP, ARRAY_NODE = 2e-5, 1e-8, 4e-8
 GPU_ARRAY_LEVEL, GPU_ARRAY_STEP = 3e-4, 2e-10
 KERNEL_CALL = 2e-5
 
 # The most features, or class shares, that all the rows of a block may have.
 BLOCK_CELLS, GPU_BLOCK_CELLS = 2**22, 2**27
-
-
-class Walker(Protocol):
-    """Routes blocks of dense rows on one device. Several threads may share one."""
-
-    block_rows: int  # enough to be efficient, and few enough for Ctrl-C to be heard between blocks
-
-    def leaves(self, rows: Array) -> Array:
-        """(rows, trees) int64."""
-
-    def totals(self, rows: Array) -> Array:
-        """(rows, outputs, max classes): zero plus the leaves' values, added in tree order."""
-
-
-class PythonWalker:
-    """One row at a time. It needs no preparation, so nothing is quicker for a handful of rows."""
-
-    block_rows = 2**10
-
-    def __init__(self, trees: Sequence[Tree]) -> None:
-        self.trees = trees
-
-    def leaves(self, rows: np.ndarray) -> np.ndarray:
-        return np.array([[_find_leaf(tree, row) for tree in self.trees] for row in rows], dtype=np.int64)
-
-    def totals(self, rows: np.ndarray) -> np.ndarray:
-        totals = np.zeros((len(rows), *self.trees[0].value.shape[1:]))
-        for row, total in zip(rows, totals, strict=True):
-            for tree in self.trees:
-                total += tree.value[_find_leaf(tree, row)]
-        return totals
-
-
-def _find_leaf(tree: Tree, row: np.ndarray) -> int:
-    node = 0
-    while (right := tree.children_right.item(node)) != LEAF:
-        value, threshold = row.item(tree.feature.item(node)), tree.threshold.item(node)
-        if value <= threshold:
-            node += 1
-        elif value > threshold:
-            node = right
-        else:  # a missing value or a subset split
-            codes = tree.categories(node)
-            place = bisect_left(codes, value)
-            listed = place < len(codes) and codes.item(place) == value
-            node = node + 1 if tree.missing_go_to_left.item(node) != listed else right
-    return node
-
-
-class ArrayWalker:
-    """Every pair of a row and a tree steps down together, in the same lines on NumPy and CuPy.
-
-    The trees' nodes are laid end to end on the device of ``like``. A leaf is its own child.
-    """
-
-    def __init__(self, trees: Sequence[Tree], like: Array) -> None:
-        def joined(name: str) -> np.ndarray:
-            return np.concatenate([getattr(tree, name) for tree in trees])
-
-        sizes = [tree.node_count for tree in trees]
-        roots, nodes = np.cumsum([0, *sizes[:-1]]), np.arange(sum(sizes))
-        right = joined("children_right")
-        children = np.stack([nodes + 1, right + np.repeat(roots, sizes)], axis=1)
-        children[right == LEAF] = nodes[right == LEAF, None]
-        owners = np.repeat(nodes, np.concatenate([np.diff(tree.category_offsets) for tree in trees]))
-        self.listed = beside(owners << 32 | joined("category_codes"), like)  # ascending
-        self.roots = beside(roots, like)
-        self.children = beside(children.reshape(-1), like)  # left, right, left, ..
-        self.is_leaf = beside(right == LEAF, like)
-        self.feature = beside(joined("feature").clip(min=0), like)
-        self.threshold = beside(joined("threshold"), like)
-        self.missing_right = beside(joined("missing_go_to_left") == 0, like)
-        self.values = [beside(tree.value, like) for tree in trees]
-        pairs = 2**16 if devices.location(like) == "cpu" else 2**23
-        self.block_rows = max(1, min(pairs // len(trees), 2**8 * pairs // _most_steps(trees)))
-
-    def leaves(self, rows: Array) -> Array:
-        xp = namespace(rows)
-        n_trees = self.roots.shape[0]
-        n_pairs = rows.shape[0] * n_trees
-        pair = arange(n_pairs, rows)
-        row, node = pair // n_trees, self.roots[pair % n_trees]
-        finished_pairs, leaves = [], []
-        while pair.shape[0]:
-            for _ in range(4):  # dropping finished pairs costs a few steps, and a wait for the GPU
-                value = widen(rows[row, self.feature[node]])
-                node = self.children[2 * node + xp.astype(self._goes_right(node, value), xp.int64)]
-            at_leaf = self.is_leaf[node]
-            finished, walking = where_true(at_leaf), where_true(~at_leaf)
-            finished_pairs.append(pair[finished])
-            leaves.append(node[finished])
-            pair, row, node = pair[walking], row[walking], node[walking]
-        in_order = scatter(xp.concat(finished_pairs), xp.concat(leaves), n_pairs, 0)
-        return xp.reshape(in_order, (-1, n_trees)) - self.roots
-
-    def _goes_right(self, node: Array, value: Array) -> Array:
-        xp = namespace(value)
-        threshold = self.threshold[node]
-        above = value > threshold
-        with_missing = self.missing_right[node]
-        if n_listed := self.listed.shape[0]:
-            is_code = (value >= 0) & (value < 2.0**31) & (value == xp.floor(value))
-            key = node << 32 | xp.astype(xp.where(is_code, value, 2.0**31), xp.int64)
-            nearest = xp.astype(xp.searchsorted(self.listed, key), xp.int64, copy=False) % n_listed
-            with_missing ^= self.listed[nearest] == key
-        return above | (with_missing & ~(value <= threshold))
-
-    def totals(self, rows: Array) -> Array:
-        xp = namespace(rows)
-        leaves = self.leaves(rows)
-        totals = xp.zeros((rows.shape[0], *self.values[0].shape[1:]), dtype=xp.float64, device=rows.device)
-        for tree, value in enumerate(self.values):
-            totals += xp.take(value, leaves[:, tree], axis=0)
-        return totals
-
-
-def _most_steps(trees: Sequence[Tree]) -> int:
-    """The most nodes that one row can visit."""
-    return sum(tree.max_depth + 1 for tree in trees)
-
-
-class SparseBlocks:
-    """Expands blocks of a CSR table into one buffer per thread, at a cost that follows the stored entries."""
-
-    def __init__(self, table: Any, column_of: np.ndarray, width: int) -> None:
-        self.table, self.column_of, self.width = table, column_of, width
-        self.buffers: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # zeros, and the cells last written
-
-    def __call__(self, start: int, stop: int, worker: int) -> np.ndarray:
-        size, bounds = (stop - start) * self.width, self.table.indptr[start : stop + 1]
-        if worker in self.buffers:  # a thread's later blocks are no larger than its first
-            buffer, cells = self.buffers[worker]
-            buffer[cells] = 0
-        else:
-            buffer = np.zeros(size, dtype=self.table.dtype)
-        entries = slice(bounds[0], bounds[-1])
-        cells = np.repeat(np.arange(0, size, self.width), bounds[1:] - bounds[:-1])
-        cells += self.column_of.take(self.table.indices[entries])
-        buffer[cells] = self.table.data[entries]
-        self.buffers[worker] = buffer, cells
-        return buffer[:size].reshape(-1, self.width)
-
-
-@cache
-def _warmup(on_gpu: bool, dtype: Any) -> Warmup:
-    """Each type of row has a kernel of its own. Those for a GPU are compiled in every process."""
-
-    def is_stored() -> bool:
-        from gputree.kernels import predict
-
-        return not on_gpu and predict.walk_tile.kernel.is_stored()
-
-    return Warmup(compile_seconds=2.0, is_stored=is_stored)
 
 
 class Predictor:
@@ -196,7 +39,7 @@ class Predictor:
 
     def __init__(self, trees: Sequence[Tree]) -> None:
         self.trees = tuple(trees)
-        self._steps = _most_steps(self.trees)
+        self._steps = most_steps(self.trees)
         self._depth = max(tree.max_depth for tree in self.trees)
         self._n_nodes = sum(tree.node_count for tree in self.trees)
         self._prepared: dict[tuple[str, str], Any] = {}  # by name and device
@@ -257,33 +100,31 @@ class Predictor:
         except RuntimeError:  # a model fitted on a GPU also predicts on a machine without it
             device = home
 
-        model = self
         read_block: Callable[[int, int, int], Array]
         if issparse(values):
-            model, column_of = self._narrowed
-            read_block = SparseBlocks(values, column_of, model.trees[0].n_features)
-            device, like = "cpu", values.data
+            (model, column_of), device = self._narrowed, "cpu"
+            walker, width = model._walker(engine, values.data, n_rows), model.trees[0].n_features
+            read_block = SparseBlocks(values, column_of, width, walker)
+            size = min(model._block_rows(walker, device), max(2**8, 2**19 // width))  # to stay in the cache
         else:
-            read_block = lambda start, stop, _: values[start:stop, ...]  # noqa: E731
-            like = values if device == home else devices.move(values[:0, :], device)
-        with devices.using(device):
-            walker = model._walker(engine, like, n_rows)
-
-        def answer_block(start: int, worker: int) -> Array:
+            model, like = self, values if device == home else devices.move(values[:0, :], device)
             with devices.using(device):
-                rows = devices.move(read_block(start, min(n_rows, start + size), worker), device)
+                walker = self._walker(engine, like, n_rows)
+            read_block = lambda start, stop, _: values[start:stop, ...]  # noqa: E731
+            size = self._block_rows(walker, device)
+
+        def answer_block(start: int, stop: int, worker: int) -> Array:
+            with devices.using(device):
+                rows = devices.move(read_block(start, stop, worker), device)
                 return devices.move(answer(model, walker, rows), home)
 
-        if not device == home == "cpu" or n_rows * self._steps < 2**18:
-            n_threads = 1
-        width = max(model.trees[0].n_features, self.trees[0].value[0, ...].size)
-        size = min(walker.block_rows, (BLOCK_CELLS if device == "cpu" else GPU_BLOCK_CELLS) // width)
-        if n_rows <= size and n_threads == 1:
-            return answer_block(0, 0)
-        n_blocks = n_threads * -(-n_rows // (n_threads * max(1, size)))  # an equal number for each thread
-        size = -(-n_rows // n_blocks)
+        threads_pay = device == home == "cpu" and n_rows * self._steps >= 2**18
         with devices.using(home):
-            return _join_blocks(answer_block, n_rows, size, n_threads)
+            return _in_blocks(answer_block, n_rows, size, n_threads if threads_pay else 1)
+
+    def _block_rows(self, walker: Walker, device: str) -> int:
+        width = max(self.trees[0].n_features, self.trees[0].value[0].size)
+        return max(1, min(walker.block_rows, (BLOCK_CELLS if device == "cpu" else GPU_BLOCK_CELLS) // width))
 
     def _walker(self, engine: str, like: Array, n_rows: int) -> Walker:
         if engine == "auto":
@@ -303,6 +144,7 @@ class Predictor:
         return self._once(engine, like, lambda: FusedWalker(self.trees, devices.location(like)))
 
     def _quickest(self, like: Array, n_rows: int) -> str:
+        """Name the walker that would finish first, counting what each has yet to prepare."""
         steps, on_gpu = n_rows * self._steps, devices.location(like) != "cpu"
         if on_gpu:
             if devices.cuda_compiler_problem():
@@ -336,19 +178,38 @@ class Predictor:
         return Predictor(trees), column_of
 
 
-def _join_blocks(answer_block: Callable[[int, int], Array], n_rows: int, size: int, n_threads: int) -> Array:
-    """Write the answers for blocks of ``size`` rows into one array, which the first to finish allocates."""
-    result: list[Array] = []
-    lock = Lock()
+@cache
+def _warmup(on_gpu: bool, dtype: Any) -> Warmup:
+    """Each type of row has a kernel of its own. Those for a GPU are compiled in every process."""
+
+    def is_stored() -> bool:
+        from gputree.kernels import predict
+
+        return not on_gpu and predict.walk_tile.kernel.is_stored()
+
+    return Warmup(compile_seconds=2.0, is_stored=is_stored)
+
+
+def _in_blocks(
+    answer_block: Callable[[int, int, int], Array], n_rows: int, size: int, n_threads: int
+) -> Array:
+    """Join ``answer_block(start, stop, worker)`` over blocks of at most ``size`` rows."""
+    n_blocks = n_threads * -(-n_rows // (n_threads * size))  # as many for each thread
+    if n_blocks == 1:
+        return answer_block(0, n_rows, 0)
+    size = -(-n_rows // n_blocks)
+    result, lock = None, Lock()
 
     def fill(block: int, worker: int) -> None:
-        start = block * size
-        part = answer_block(start, worker)
+        nonlocal result
+        start, stop = block * size, min(n_rows, (block + 1) * size)
+        part = answer_block(start, stop, worker)
         with lock:
-            if not result:
-                shape = (n_rows, *part.shape[1:])
-                result.append(namespace(part).empty(shape, dtype=part.dtype, device=part.device))
-        result[0][start : start + part.shape[0], ...] = part
+            if result is None:  # the first block to finish tells the shape and the type
+                result = namespace(part).empty(
+                    (n_rows, *part.shape[1:]), dtype=part.dtype, device=part.device
+                )
+        result[start:stop, ...] = part
 
     run_items(fill, -(-n_rows // size), n_threads)
-    return result[0]
+    return result

@@ -213,6 +213,15 @@ def test_a_lone_leaf_and_a_chain_of_thousands(engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("density", [0.02, 0.5])  # a buffer is erased entry by entry, or as a whole
+def test_a_sparse_block_keeps_nothing_of_the_last(monkeypatch, engine, density):
+    monkeypatch.setattr(prediction, "BLOCK_CELLS", 500)
+    trees, rows, _ = case()
+    rows = np.where(np.random.default_rng(0).random(rows.shape) < density, rows, 0)
+    check(trees, sparse.csr_array(rows), plain_answers(trees, rows), engine=engine)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
 def test_a_wide_sparse_table_is_not_expanded(engine):
     n_rows, n_features = 2000, 10**6
     leaves = [(LEAF, UNDEFINED, UNDEFINED, 0, [], [[value]]) for value in (3.0, 5.0)]
@@ -241,6 +250,14 @@ def test_a_wide_sparse_table_is_not_expanded(engine):
 def test_bad_arguments_are_refused(values, options, message):
     with pytest.raises(ValueError, match=message):
         Predictor(case()[0]).apply(values, **{"engine": "fused"} | options)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_sparse_entry_outside_the_table_is_refused(engine):
+    values = sparse.csr_array(np.ones((2, N_FEATURES)))
+    values.indices[-1] = 2**30
+    with pytest.raises(IndexError):
+        Predictor(case()[0]).apply(values, engine=engine)
 
 
 def test_a_model_from_a_gpu_that_is_not_here_still_predicts():
@@ -327,7 +344,9 @@ def _walk_in_shuffled_order():
 
     for dtype in FLOATS:
         _check_walker(600, dtype, launch)
-        check(*case(dtype=dtype), engine="fused")
+        trees, rows, expected = case(dtype=dtype)
+        for layout in LAYOUTS.values():
+            check(trees, layout(rows), expected, engine="fused")
     with pytest.raises(IndexError):  # the checks are on
         _check_walker(600, np.float32, lambda n_tiles, *args: launch(n_tiles, *args[:-1], args[-1][:-1]))
 

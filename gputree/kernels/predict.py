@@ -41,6 +41,7 @@ class Forest(NamedTuple):
     words: Array
     codes: Array  # int32
     mixed: Array  # (leaves * columns,) float64
+    depths: Array  # (trees,) int64
     n_trees: index
     n_columns: index  # outputs * max classes
     has_subsets: bool
@@ -117,8 +118,11 @@ def _descend(forest: Forest, rows: Rows, lanes: Lanes, root: index, start: index
     """Fill ``lanes.leaf[start:stop]`` for one tree."""
     for lane in range(start, stop):
         lanes.row[lane], lanes.node[lane] = lane, root
+    levels_left = forest.depths[root]
     while stop > start + index(1):
-        for _ in range(SWEEPS):
+        sweeps = levels_left if 0 < levels_left < 2 * SWEEPS else SWEEPS  # none is spent below the tree
+        levels_left -= sweeps
+        for _ in range(sweeps):
             if forest.has_subsets:  # a loop of its own, so that other models do not pay for it
                 _sweep(forest, rows, lanes, start, stop, True)
             else:
@@ -144,8 +148,8 @@ def _add_leaf(forest: Forest, leaf: index, totals: Array, row_start: index) -> N
         totals[row_start + column] += forest.doubles[index(4) * leaf]
     else:
         leaf_start = (column - forest.n_columns) * forest.n_columns
-        for column in range(forest.n_columns):
-            totals[row_start + column] += forest.mixed[leaf_start + column]
+        for offset in range(forest.n_columns):
+            totals[row_start + index(offset)] += forest.mixed[leaf_start + index(offset)]
 
 
 @Body
@@ -207,6 +211,20 @@ def _pack_tree(
     return n_mixed
 
 
+@CpuKernel
+def _write_entries(
+    buffer: Array, bounds: Array, column_of: Array, indices: Array, data: Array, erase: bool
+) -> None:
+    """The twin of ``Walker.write_entries``. SciPy does not check a table's indices, so this does."""
+    for row in range(len(bounds) - 1):
+        features, values = indices[bounds[row] : bounds[row + 1]], data[bounds[row] : bounds[row + 1]]
+        for entry in range(min(len(features), len(values))):
+            feature = index(features[entry])
+            if feature >= index(len(column_of)):
+                raise IndexError("The sparse X has an entry outside its columns.")
+            buffer[index(column_of[feature]), row] = 0 if erase else values[entry]
+
+
 def pack(trees: Sequence[Tree], device: str) -> Forest:
     n_columns = trees[0].value[0].size
     free = len(trees) + len(trees) % 2
@@ -222,7 +240,9 @@ def pack(trees: Sequence[Tree], device: str) -> Forest:
         value = tree.value.reshape(tree.node_count, n_columns)
         splits = tree.children_right, tree.feature, tree.threshold, tree.missing_go_to_left
         parts = *splits, value, tree.category_offsets, tree.category_codes
-        arrays = tuple(np.require(part, requirements="CAWE") for part in parts)  # one type, one compilation
+        arrays = tuple(
+            np.require(np.asarray(part), requirements=["C", "A", "W"]) for part in parts
+        )  # one type, one compilation
         count = _pack_tree.run(memory.view(NODE), root, free, n_codes, n_mixed, arrays, place, listed)
         mixed.append(value[listed[:count]].reshape(-1))
         free += tree.node_count - 1
@@ -235,6 +255,7 @@ def pack(trees: Sequence[Tree], device: str) -> Forest:
         words=memory.view(np.uint32),
         codes=devices.move(codes, device),
         mixed=devices.move(np.concatenate([*mixed, [0.0]]), device),
+        depths=devices.move(np.array([tree.max_depth for tree in trees], dtype=np.int64), device),
         n_trees=index(len(trees)),
         n_columns=index(n_columns),
         has_subsets=n_codes > 0,
@@ -257,7 +278,9 @@ def flat_rows(rows: Array, per_tile: int) -> Rows:
 
 
 class FusedWalker:
-    """The ``prediction.Walker`` that runs ``walk_tile`` on a device."""
+    """The ``walkers.Walker`` that runs ``walk_tile`` on a device."""
+
+    write_entries = staticmethod(_write_entries.run)
 
     def __init__(self, trees: Sequence[Tree], device: str) -> None:
         self.forest = pack(trees, device)
