@@ -10,6 +10,7 @@ from gputree.estimators import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gputree.export import export_graphviz, export_sql, export_text, load, plot_split_gains, plot_tree, save
 
 __all__ = [
     "DecisionTreeClassifier",
@@ -20,4 +21,11 @@ __all__ = [
     "ExtraTreesRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "export_graphviz",
+    "export_sql",
+    "export_text",
+    "load",
+    "plot_split_gains",
+    "plot_tree",
+    "save",
 ]

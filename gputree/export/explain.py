@@ -1,0 +1,123 @@
+"""Why one row gets its prediction."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from gputree.backend import to_host
+from gputree.data import read_rows
+from gputree.data.frames import is_series
+from gputree.data.schema import Schema
+from gputree.export.conditions import Condition, Wording, printable, short_thresholds, sides
+from gputree.export.names import (
+    classes_by_output,
+    figure,
+    raw_feature_names,
+    shown_feature_names,
+    single_tree,
+)
+from gputree.prediction import Predictor
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A row's way through a tree. With several outputs, ``prediction`` and ``counts`` are lists."""
+
+    conditions: dict[str, str]  # by feature name, in the order that the features are first tested
+    leaf: int
+    n_samples: int  # training rows in the leaf
+    counts: Any  # the leaf's weight by class label; None for regression
+    prediction: Any
+
+    def __str__(self) -> str:
+        lines = [
+            f"{'and' if index else 'if':>4} {text}" for index, text in enumerate(self.conditions.values())
+        ]
+        predictions = self.prediction if isinstance(self.prediction, list) else [self.prediction]
+        outcome = "; ".join(printable(each) if self.counts else f"{each:.6g}" for each in predictions)
+        support = f"leaf {self.leaf}, {self.n_samples:,} training row{'s' * (self.n_samples != 1)}"
+        for counts in self.counts if isinstance(self.counts, list) else filter(None, [self.counts]):
+            present = (f"{printable(label)}: {figure(count, 3)}" for label, count in counts.items() if count)
+            support += f"; {', '.join(present)}"
+        return "\n".join([*lines, f"{'then' if lines else 'always'} {outcome} ({support})"])
+
+    __repr__ = __str__
+
+
+def explain(model: Any, row: Any) -> Explanation:
+    """Explain one row: a sequence, a dict, a pandas Series, or a table of one row."""
+    tree, schema = single_tree(model), model.schema_
+    values = _read_row(row, schema)
+    leaf = int(Predictor([tree]).apply(values, engine="array", device="cpu", n_threads=1)[0, 0])
+    nodes = [0]
+    while nodes[-1] != leaf:  # a subtree is a range of numbers
+        right = int(tree.children_right[nodes[-1]])
+        nodes.append(right if leaf >= right else nodes[-1] + 1)
+    path, went_right = np.array(nodes[:-1], np.int64), np.diff(nodes) > 1
+
+    # Rounding a threshold must not cross this row's value either.
+    gap, own = tree.gap[path], values[0, tree.feature[path]]
+    gap[:, 0] = np.fmax(gap[:, 0], np.where(went_right, np.nan, own))
+    gap[:, 1] = np.fmin(gap[:, 1], np.where(went_right, own, np.nan))
+    met: dict[int, Condition] = {}
+    for pair, side in zip(
+        sides(tree, path, short_thresholds(tree, schema, path, 3, gap)), went_right, strict=True
+    ):
+        condition = pair[int(side)]
+        met[condition.feature] = condition.merged(met.get(condition.feature, condition))
+
+    names, wording = raw_feature_names(model, None), Wording(schema.columns, shown_feature_names(model, None))
+    conditions = {
+        names[
+            feature
+        ]: f"{wording.names[feature]} is missing{' or unseen' * bool(schema.columns[feature].categories)}"
+        if np.isnan(values[0, feature])
+        else wording.of_values(condition)
+        for feature, condition in met.items()
+    }
+    outputs, weight = tree.value[leaf], tree.weighted_n_node_samples[leaf]
+    predictions: list[Any] = outputs[:, 0].tolist()
+    counts: list[Any] = []
+    for output, labels in enumerate(classes_by_output(model)):
+        plain = list(labels) if labels.dtype.kind in "Mm" else labels.tolist()
+        predictions[output] = plain[outputs[output].argmax()]
+        weights = outputs[output] * weight  # a share times the total may be an ulp off a whole count
+        weights = np.where(np.isclose(weights, weights.round(), rtol=1e-12, atol=0), weights.round(), weights)
+        counts.append(dict(zip(plain, weights.tolist(), strict=False)))
+    n_samples = int(tree.n_node_samples[leaf])
+    if tree.n_outputs == 1:
+        return Explanation(conditions, leaf, n_samples, counts[0] if counts else None, predictions[0])
+    return Explanation(conditions, leaf, n_samples, counts or None, predictions)
+
+
+def _read_row(row: Any, schema: Schema) -> np.ndarray:
+    """(1, features), dense and on the host."""
+    if schema.names and nw.dependencies.is_pandas_series(row) and row.index.inferred_type == "string":
+        row = dict(row.items())
+    if isinstance(row, Mapping):
+        names = schema.names or schema.keys
+        cells = {str(key): value for key, value in row.items()}
+        if names is None:
+            raise ValueError("The model was fitted without feature names. Pass the row as a sequence.")
+        if absent := [name for name in names if name not in cells]:
+            raise ValueError(f"The row has no value for column {absent[0]!r}. Use None for a missing value.")
+        row = [cells[name] for name in names]
+    elif is_series(row):
+        row = list(row)
+    if isinstance(row, list | tuple):
+        row = row if row and isinstance(row[0], list | tuple | np.ndarray) else [row]
+    elif getattr(row, "ndim", 2) == 1 and not getattr(row.dtype, "names", None):
+        row = row.reshape(1, -1)
+    with warnings.catch_warnings():  # a row is not expected to carry column names
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        values = read_rows(row, schema)
+    if values.shape[0] != 1:
+        raise ValueError(f"explain takes one row, but got {values.shape[0]}.")
+    return (values.toarray() if sparse.issparse(values) else to_host(values)).astype(np.float64)

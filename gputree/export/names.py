@@ -1,0 +1,73 @@
+"""What every output first asks of a model: its tree, its names and its figures as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from gputree.export.conditions import printable
+from gputree.tree import Tree
+
+
+def single_tree(model: Any) -> Tree:
+    """The tree of a fitted single-tree estimator."""
+    check_is_fitted(model)
+    tree = getattr(model, "tree_", None)
+    if not isinstance(tree, Tree):
+        hint = " Pass one of its trees, such as model.estimators_[0]." * hasattr(model, "estimators_")
+        raise TypeError(f"Expected one of gputree's trees, but got a {type(model).__name__}.{hint}")
+    return tree
+
+
+def check_count(name: str, value: Any, least: int = 0, below: float = np.inf) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) < below:
+        span = f"of at least {least}" if below == np.inf else f"from {least} to {below - 1}"
+        raise ValueError(f"{name} must be an integer {span}, but is {value!r}.")
+
+
+def _given(name: str, names: Iterable[Any], count: int) -> list[str]:
+    if isinstance(names, str):
+        raise TypeError(f"{name} must be a list of names, not one string.")
+    texts = [str(item) for item in names]
+    if len(texts) != count:
+        raise ValueError(f"{name} must contain {count} names, but has {len(texts)}.")
+    return texts
+
+
+def raw_feature_names(model: Any, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:
+    count = len(model.schema_.columns)
+    if given is not None:
+        return _given("feature_names", given, count)
+    return list(model.schema_.names or map(unnamed.format, range(count)))
+
+
+def shown_feature_names(model: Any, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:
+    return [printable(name) for name in raw_feature_names(model, given, unnamed)]
+
+
+def classes_by_output(model: Any) -> list[np.ndarray]:
+    """Each output's labels; empty for a regressor."""
+    classes = getattr(model, "classes_", [])
+    return classes if isinstance(classes, list) else [classes]
+
+
+def shown_class_names(model: Any, given: Iterable[Any] | bool | None) -> list[list[str]]:
+    """Each output's class names. As in scikit-learn, given names apply to a single output only."""
+    classes: list[Any] = classes_by_output(model)
+    if given is True:
+        classes = [[f"y[{code}]" for code in range(len(labels))] for labels in classes]
+    elif given is not None and given is not False and len(classes) == 1:
+        classes = [_given("class_names", given, len(classes[0]))]
+    return [[printable(label) for label in labels] for labels in classes]
+
+
+def figure(number: float, decimals: int, *, padded: bool = False) -> str:
+    """A statistic, rounded, but never to zero."""
+    if number and not 10.0**-decimals <= abs(number) < 1e16:
+        return f"{number:.{max(decimals, 1)}g}"
+    text = f"{number:.{decimals}f}"
+    return text if padded or not decimals else text.rstrip("0").rstrip(".")
