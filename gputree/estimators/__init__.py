@@ -23,3 +23,6 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]
+
+for _name in __all__:  # pickles then name the public path, and survive a class moving to another file
+    globals()[_name].__module__ = "gputree"

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
@@ -35,55 +34,57 @@ def dask_backend() -> Any | None:
 
 
 def grow_on_cluster(backend: Any, job: Job, seeds: Sequence[int], progress: Progress) -> Grown:
-    """Hand each worker one batch at a time, which it grows with all its threads.
-
-    This uses the backend's client rather than ``joblib.Parallel``, which sends data to one worker only and
-    cannot send it again if that worker dies.
-    """
-    from distributed import wait
-
-    client = backend.client
-    backend.effective_n_jobs(-1)  # waits for a first worker
+    """This uses the backend's client, since ``joblib.Parallel`` cannot resend data that a worker loses."""
     job = replace(
         job,
         table=replace(job.table, values=devices.move(job.table.values, "cpu")),
         target=replace(job.target, values=devices.move(job.target.values, "cpu")),
         weights=devices.move(job.weights, "cpu"),
     )
-    threads = client.nthreads()
-    size = max(math.ceil(len(seeds) / (_BATCHES_PER_WORKER * len(threads))), min(threads.values()))
-    starts = range(0, len(seeds), size)
-    done: dict[int, Grown] = {}
-
-    def grow_the_rest() -> None:
-        waiting = deque(start for start in starts if start not in done)
-        running: dict[Any, tuple[int, str]] = {}
-        shared = client.scatter(job, broadcast=True, hash=False)
+    done: dict[int, Grown] = {}  # by the position of the batch's first tree
+    n_threads = backend.effective_n_jobs(-1)  # waits for a first worker
+    n_workers = max(1, len(backend.client.nthreads()))
+    size = math.ceil(max(len(seeds) / _BATCHES_PER_WORKER, n_threads) / n_workers)
+    batches = {start: seeds[start : start + size] for start in range(0, len(seeds), size)}
+    for sends_left in reversed(range(_SENDS)):
+        waiting = {start: batch for start, batch in batches.items() if start not in done}
         try:
-            while waiting or running:
-                busy = {worker for _, worker in running.values()}
-                for worker in client.nthreads().keys() - busy or ([] if running else [None]):
-                    if waiting:
-                        start = waiting.popleft()
-                        options = {"workers": worker, "allow_other_workers": bool(worker), "pure": False}
-                        batch = seeds[start : start + size]
-                        future = client.submit(_grow_batch, shared, batch, **options | backend.submit_kwargs)
-                        running[future] = start, worker
-                for future in wait(list(running), return_when="FIRST_COMPLETED").done:
-                    done[running[future][0]] = future.result()
-                    del running[future]
-                    if progress:
-                        progress(len(done) / len(starts))
-        finally:
-            client.cancel([*running, shared])
-
-    for _ in range(_SENDS - 1):
-        with suppress(CancelledError):
-            grow_the_rest()
+            for start, grown in _run_batches(backend, job, waiting):
+                done[start] = grown
+                if progress:
+                    progress(len(done) / len(batches))
             break
-    else:
-        grow_the_rest()
-    return Grown([tree for start in starts for tree in done[start].trees], done[0].engine, done[0].device)
+        except CancelledError:
+            if not sends_left:
+                raise
+            backend.effective_n_jobs(-1)
+    return done[0]._replace(trees=[tree for start in batches for tree in done[start].trees])
+
+
+def _run_batches(backend: Any, job: Job, waiting: dict[int, Sequence[int]]) -> Iterator[tuple[int, Grown]]:
+    """Hand each worker one batch at a time, which it grows with all its threads."""
+    from distributed import as_completed
+
+    client, finishing = backend.client, as_completed(loop=backend.client.loop)
+    shared = client.scatter(job, broadcast=True, hash=False)
+    running: dict[Any, tuple[int, str]] = {}
+    try:
+        while waiting or running:
+            idle = client.nthreads().keys() - {worker for _, worker in running.values()}
+            for worker, start in zip(idle, list(waiting), strict=False):
+                # If the worker dies, Dask moves the batch to another.
+                options = {"workers": worker, "allow_other_workers": True, "pure": False}
+                future = client.submit(
+                    _grow_batch, shared, waiting.pop(start), **options | backend.submit_kwargs
+                )
+                running[future] = start, worker
+                finishing.add(future)
+            if not running:
+                raise CancelledError("The Dask cluster has lost all its workers.")
+            future = next(finishing)
+            yield running.pop(future)[0], future.result()
+    finally:
+        client.cancel([*running, shared])
 
 
 def _grow_batch(job: Job, seeds: Sequence[int]) -> Grown:

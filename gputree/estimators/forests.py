@@ -159,7 +159,8 @@ class ForestModel(Model):
         settings = vars(self._new_tree())
         n_drawn = parameters.count_features(self.max_features, len(schema.columns))
         for tree, seed in zip(grown.trees, seeds, strict=True):
-            member = self._tree_type(**settings | {"random_state": seed})
+            member = self._tree_type(**settings)
+            member.random_state = seed
             member._set_fitted(schema, classes, grown.device, grown.engine, tree_=tree, max_features_=n_drawn)
             yield member
 
@@ -208,7 +209,7 @@ class ForestModel(Model):
         return iter(self.estimators_)
 
 
-def _counts(members: list[TreeModel], samplings: list[tuple]) -> Iterator[np.ndarray]:
+def _counts(members: list[Any], samplings: list[tuple]) -> Iterator[np.ndarray]:
     """How often each tree drew each row, one tree at a time."""
     bootstraps = [each for n_trees, *sampling in samplings for each in [Bootstrap(*sampling)] * n_trees]
     for position, member in enumerate(members):

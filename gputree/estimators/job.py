@@ -48,9 +48,7 @@ class Job:
             n_threads=n_threads,
             progress=progress,
         )
-        return engines.Grown(
-            [prune(tree, self.ccp_alpha) for tree in grown.trees], grown.engine, grown.device
-        )
+        return grown._replace(trees=[prune(tree, self.ccp_alpha) for tree in grown.trees])
 
 
 @contextmanager
