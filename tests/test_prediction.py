@@ -200,6 +200,34 @@ def test_threads_and_concurrent_callers_change_nothing(engine, layout):
             np.testing.assert_array_equal(found, expected["mean_value"][order])
 
 
+def _subset_stump(codes):
+    leaves = [(LEAF, UNDEFINED, UNDEFINED, 0, [], [[value]]) for value in (0.0, 1.0)]
+    return make_tree([(2, 0, np.nan, 1, sorted(codes), [[0.0]]), *leaves], 1)
+
+
+def _check_large_subsets(engine="fused"):
+    """Regular spacings are what a hash table likes least."""
+    rng = np.random.default_rng(0)
+    subsets = [np.arange(count) * step for count in (3, 250) for step in (1, 3, 2**8, 2**12, 2**16)]
+    subsets += [rng.choice(2**24, count, replace=False) for count in (1, 2, 4, 64, 4096, 30_000)]
+    values = np.unique(np.concatenate([*subsets, np.arange(5000)]))
+    found = Predictor([_subset_stump(codes) for codes in subsets]).apply(values[:, None] * 1.0, engine=engine)
+    np.testing.assert_array_equal(found.T == 2, [np.isin(values, codes) for codes in subsets])
+
+
+@pytest.mark.parametrize("engine", ["array", "fused"])
+def test_large_subsets(engine):
+    _check_large_subsets(engine)
+
+
+def test_packed_subsets_take_room_by_their_count_of_codes():
+    from gputree.kernels.packing import pack
+
+    rng = np.random.default_rng(0)
+    trees = [_subset_stump(rng.choice(2**24, count, replace=False)) for count in rng.integers(1, 200, 300)]
+    assert len(pack(trees, "cpu").codes) < 8 * sum(len(tree.category_codes) for tree in trees)
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_lone_leaf_and_a_chain_of_thousands(engine):
     leaf = (LEAF, UNDEFINED, UNDEFINED, 0, [], [[1.0]])
@@ -347,6 +375,7 @@ def _walk_in_shuffled_order():
         trees, rows, expected = case(dtype=dtype)
         for layout in LAYOUTS.values():
             check(trees, layout(rows), expected, engine="fused")
+    _check_large_subsets()
     with pytest.raises(IndexError):  # the checks are on
         _check_walker(600, np.float32, lambda n_tiles, *args: launch(n_tiles, *args[:-1], args[-1][:-1]))
 

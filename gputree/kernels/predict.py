@@ -12,39 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64 as index  # Numba would test a signed index for being negative
 
-from gputree import devices
 from gputree.backend import namespace
 from gputree.kernels.launch import Body, CpuKernel, inline
+from gputree.kernels.packing import CHILD, FEATURE, FIRST, LAST, NUMBER, SIGN, Forest, pack, slots
 from gputree.problem import Array
-from gputree.tree import LEAF, Tree
+from gputree.tree import Tree
 
 SWEEPS = 4  # the steps that each row of a tile takes before the finished rows are dropped
-MASK_CODES = 31
-
-# A packed node. Tree t's root is node t, and two siblings fill one cache line, starting with the one that
-# missing values go to. A row goes to the second if `sign * value > threshold`, which NaN never is. So
-# `value <= 5` becomes `value > 5` if missing values go left, and else `-value > -5.000000000000001`.
-#
-# A subset split sends its codes to the second child. They are the bits of `mask` if all are below
-# MASK_CODES. Otherwise `sign` is 0, and there are `threshold` of them in `codes`, starting at `extra`.
-#
-# A leaf is its own child, and its sign is NaN. Most have one nonzero value, kept in `threshold`, with its
-# column in `extra`. For the others, `extra` is the number of columns plus their row of `mixed`.
-_WORDS = ["feature", "child", "mask", "extra", "number"]  # the last is the node's number in its Tree
-NODE = np.dtype([("threshold", "f8"), ("sign", "f4"), *((name, "u4") for name in _WORDS)])
-SIGN, FEATURE, CHILD, MASK, EXTRA, NUMBER = (index(word) for word in range(2, 8))
-
-
-class Forest(NamedTuple):
-    doubles: Array  # the nodes seen as float64, float32 and uint32, since CuPy has no records
-    floats: Array
-    words: Array
-    codes: Array  # int32
-    mixed: Array  # (leaves * columns,) float64
-    depths: Array  # (trees,) int64
-    n_trees: index
-    n_columns: index  # outputs * max classes
-    has_subsets: bool
 
 
 class Rows(NamedTuple):
@@ -64,47 +38,25 @@ class Lanes(NamedTuple):
 
 
 @inline
-def _word(node: index, field: index) -> index:
-    return index(8) * node + field
+def _word(forest: Forest, node: index, field: index) -> index:
+    return index(forest.words[index(8) * node + field])
 
 
 @inline
 def _step(forest: Forest, rows: Rows, row: index, node: index, has_subsets: bool) -> index:
-    feature = index(forest.words[_word(node, FEATURE)])
+    feature = _word(forest, node, FEATURE)
     value = rows.cells[row * rows.row_stride + feature * rows.feature_stride]
-    sign, threshold = forest.floats[_word(node, SIGN)], forest.doubles[index(4) * node]
+    sign, threshold = forest.floats[index(8) * node + SIGN], forest.doubles[index(4) * node]
     second = index(sign * value > threshold)
     if has_subsets:
-        if sign == 0:
-            second = _is_listed(
-                forest.codes, index(forest.words[_word(node, EXTRA)]), index(threshold), value
-            )
-        else:
-            second |= _is_in_mask(index(forest.words[_word(node, MASK)]), np.float64(value))
-    return index(forest.words[_word(node, CHILD)]) + second
-
-
-@inline
-def _is_in_mask(mask: index, value: Any) -> index:
-    """Whatever is out of range, NaN included, lands on bit 31, which is never set."""
-    value = value if value < 31.0 else 31.0
-    value = value if value > -1.0 else -1.0
-    code = np.int64(value)
-    return mask >> index(code & 31) & index(code == value)
-
-
-@inline
-def _is_listed(codes: Array, start: index, count: index, value: Any) -> index:
-    while count > index(1):
-        half = count >> index(1)
-        start += half * index(codes[start + half] <= value)
-        count -= half
-    return index(codes[start] == value)
+        one, other = slots(value, _word(forest, node, FIRST), _word(forest, node, LAST))
+        second |= index(forest.codes[one] == value) | index(forest.codes[other] == value)
+    return _word(forest, node, CHILD) + second
 
 
 @inline
 def _is_inner(forest: Forest, node: index) -> bool:
-    return index(forest.words[_word(node, CHILD)]) != node
+    return _word(forest, node, CHILD) != node
 
 
 @inline
@@ -143,7 +95,7 @@ def _descend(forest: Forest, rows: Rows, lanes: Lanes, root: index, start: index
 @inline
 def _add_leaf(forest: Forest, leaf: index, totals: Array, row_start: index) -> None:
     """Skipping the zeros of a leaf changes no bit of a total."""
-    column = index(forest.words[_word(leaf, EXTRA)])
+    column = _word(forest, leaf, FIRST)
     if column < forest.n_columns:
         totals[row_start + column] += forest.doubles[index(4) * leaf]
     else:
@@ -166,49 +118,7 @@ def walk_tile(
             if adds:
                 _add_leaf(forest, leaf, totals, index(row) * forest.n_columns)
             else:
-                leaves[index(row) * forest.n_trees + index(tree)] = forest.words[_word(leaf, NUMBER)]
-
-
-@CpuKernel
-def _pack_tree(
-    nodes: Array,
-    root: int,
-    free: int,
-    first_code: int,
-    first_mixed: int,
-    tree: Any,
-    place: Array,
-    mixed: Array,
-) -> int:
-    """Pack a tree, but for its root, into ``nodes[free:]``. List its mixed leaves, and return how many."""
-    right, feature, threshold, missing_left, value, offsets, codes = tree
-    place[0], n_mixed = root, 0
-    for number in range(len(right)):
-        node = nodes[place[number]]
-        node.number = number
-        if right[number] == LEAF:
-            node.child, node.sign, nonzeros = place[number], np.nan, 0
-            for column in range(value.shape[1]):
-                if value[number, column] != 0:
-                    node.threshold, node.extra = value[number, column], column
-                    nonzeros += 1
-            if nonzeros > 1:
-                node.extra, mixed[n_mixed] = value.shape[1] + first_mixed + n_mixed, number
-                n_mixed += 1
-            continue
-        swap = missing_left[number] == 0
-        node.feature, node.child = feature[number], free
-        place[number + 1], place[right[number]] = free + swap, free + 1 - swap
-        free += 2
-        node.sign = -1 if swap else 1
-        node.threshold = np.nextafter(-threshold[number], -np.inf) if swap else threshold[number]
-        start, stop = offsets[number], offsets[number + 1]
-        if start < stop and codes[stop - 1] >= MASK_CODES:
-            node.sign, node.threshold, node.extra = 0, stop - start, first_code + start
-        else:
-            for code in codes[start:stop]:
-                node.mask |= 1 << code
-    return n_mixed
+                leaves[index(row) * forest.n_trees + index(tree)] = _word(forest, leaf, NUMBER)
 
 
 @CpuKernel
@@ -223,43 +133,6 @@ def _write_entries(
             if feature >= index(len(column_of)):
                 raise IndexError("The sparse X has an entry outside its columns.")
             buffer[index(column_of[feature]), row] = 0 if erase else values[entry]
-
-
-def pack(trees: Sequence[Tree], device: str) -> Forest:
-    n_columns = trees[0].value[0].size
-    free = len(trees) + len(trees) % 2
-    n_nodes = free + sum(tree.node_count - 1 for tree in trees)
-    codes = np.concatenate([*(tree.category_codes for tree in trees), [0]], dtype=np.int32)
-    if max(n_nodes + n_columns, len(codes)) >= 2**32:
-        raise ValueError('This model has over 2**32 nodes or listed categories. Use engine="array".')
-    spare = np.zeros(n_nodes * NODE.itemsize + 64, dtype=np.uint8)
-    memory = spare[-spare.ctypes.data % 64 :][: n_nodes * NODE.itemsize]  # starts on a cache line
-    place, listed = np.empty((2, max(tree.node_count for tree in trees)), dtype=np.int64)
-    mixed, n_mixed, n_codes = [], 0, 0
-    for root, tree in enumerate(trees):
-        value = tree.value.reshape(tree.node_count, n_columns)
-        splits = tree.children_right, tree.feature, tree.threshold, tree.missing_go_to_left
-        parts = *splits, value, tree.category_offsets, tree.category_codes
-        arrays = tuple(
-            np.require(np.asarray(part), requirements=["C", "A", "W"]) for part in parts
-        )  # one type, one compilation
-        count = _pack_tree.run(memory.view(NODE), root, free, n_codes, n_mixed, arrays, place, listed)
-        mixed.append(value[listed[:count]].reshape(-1))
-        free += tree.node_count - 1
-        n_codes += len(tree.category_codes)
-        n_mixed += count
-    memory = devices.move(memory, device)
-    return Forest(
-        doubles=memory.view(np.float64),
-        floats=memory.view(np.float32),
-        words=memory.view(np.uint32),
-        codes=devices.move(codes, device),
-        mixed=devices.move(np.concatenate([*mixed, [0.0]]), device),
-        depths=devices.move(np.array([tree.max_depth for tree in trees], dtype=np.int64), device),
-        n_trees=index(len(trees)),
-        n_columns=index(n_columns),
-        has_subsets=n_codes > 0,
-    )
 
 
 def flat_rows(rows: Array, per_tile: int) -> Rows:
