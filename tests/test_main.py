@@ -1,0 +1,51 @@
+"""The self-check reports what works, and fails when an engine does."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from gputree import DecisionTreeClassifier, devices
+from gputree.__main__ import main
+
+
+def test_the_command_passes_and_reports_each_engine_on_each_device():
+    done = subprocess.run([sys.executable, "-m", "gputree"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = [line.split() for line in done.stdout.splitlines() if line.startswith(("array ", "fused "))]
+    assert [row[:2] for row in rows[:2]] == [["array", "cpu"], ["fused", "cpu"]]
+    assert {row[1] for row in rows} == set(devices.usable_devices())
+    assert all(float(row[-1]) > 0.8 for row in rows)
+    assert (devices.cuda_problem() or "cuda:0") in done.stdout
+    assert "All grow the same tree" in done.stdout
+
+
+def _move_a_threshold(model):
+    threshold = model.tree_.threshold.copy()
+    threshold[0] += 1e-9
+    model.tree_ = replace(model.tree_, threshold=threshold)
+
+
+def _crash(model):
+    raise OSError("no compiler")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "report"),
+    [(_move_a_threshold, "differs from the first in threshold."), (_crash, "failed: OSError: no compiler")],
+)
+def test_a_faulty_engine_fails_the_check(monkeypatch, capsys, spoil, report):
+    fit = DecisionTreeClassifier.fit
+
+    def faulty_fit(model, X, y):
+        fit(model, X, y)
+        if model.engine == "fused":
+            spoil(model)
+        return model
+
+    monkeypatch.setattr(DecisionTreeClassifier, "fit", faulty_fit)
+    assert main([]) == 1
+    output = capsys.readouterr().out
+    assert f"The fused engine on cpu {report}" in output
+    assert "All grow" not in output
