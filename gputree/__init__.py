@@ -11,6 +11,7 @@ from gputree.estimators import (
     RandomForestRegressor,
 )
 from gputree.export import export_graphviz, export_sql, export_text, load, plot_split_gains, plot_tree, save
+from gputree.splits import find_best_split, impurity, split_gains
 
 __all__ = [
     "DecisionTreeClassifier",
@@ -24,8 +25,11 @@ __all__ = [
     "export_graphviz",
     "export_sql",
     "export_text",
+    "find_best_split",
+    "impurity",
     "load",
     "plot_split_gains",
     "plot_tree",
     "save",
+    "split_gains",
 ]

@@ -29,9 +29,9 @@ FINER = 512.0  # fixed point has this many steps per ulp, so that its sums reach
 
 
 @formula
-def fixed_weight(weight: Array, unit: Array) -> Array:
-    """A fractional weight in steps of ``unit``. A positive weight never rounds to zero."""
-    return to_int(where(weight > unit, weight / unit, 1.0))
+def fixed_weight(steps: Array) -> Array:
+    """Round a fractional weight that has been divided by its unit, but never to zero."""
+    return to_int(where(steps > 1.0, steps, 1.0))
 
 
 @formula
@@ -63,9 +63,14 @@ def target_amount(criterion: int, value: Array, unit: Array, weight: Array, whol
 
 
 @formula
+def from_steps(steps: Array, unit: Array) -> Array:
+    return times(times(steps, 1.0 / FINER), unit)
+
+
+@formula
 def mean_value(total: Array, weight: Array, origin: Array, unit: Array) -> Array:
-    """Undo the fixed point."""
-    return origin + times(to_float(total) / to_float(weight) / FINER, unit)
+    """The prediction for a channel's sum."""
+    return origin + from_steps(to_float(total) / to_float(weight), unit)
 
 
 # Scores
@@ -138,9 +143,22 @@ def absolute_deviation(excess: Array, excess_weight: Array, median: Array, unit:
 
 
 @formula
-def row_loss(criterion: int, value: Array, mean: Array) -> Array:
-    """What a row adds to the impurity, for squared error and Poisson."""
-    return divergence(value, mean) if criterion == POISSON else (value - mean) * (value - mean)
+def summary_origin(criterion: int, low: Array, high: Array) -> Array:
+    """What to measure values from for their mean and impurity: the point of their range nearest zero."""
+    nearest = where(low > 0.0, low, where(high < 0.0, high, 0.0))
+    return nearest * 0.0 if criterion == POISSON else nearest
+
+
+@formula
+def row_loss(criterion: int, value: Array, prediction: Array) -> Array:
+    """What a row adds to the impurity of a regression."""
+    if criterion == POISSON:
+        return divergence(value, prediction)
+    return (
+        abs(value - prediction)
+        if criterion == ABSOLUTE_ERROR
+        else (value - prediction) * (value - prediction)
+    )
 
 
 @formula

@@ -16,7 +16,7 @@ from scipy import sparse
 from gputree import devices
 from gputree.backend import beside, to_host
 from gputree.growth import grower
-from gputree.growth.columns import SparseColumns, make_columns
+from gputree.growth.columns import make_columns
 from gputree.growth.finder import Finder
 from gputree.growth.sample import make_sample
 from gputree.growth.sparse import SparseFinder
@@ -81,14 +81,15 @@ def grow(
             ),
             target=replace(target, values=devices.move(target.values, device)),
         )
-        if engine == "array":
-            trees = grow_by_level(job, array_finder(job))
-        elif device == "cpu":
+        if engine == "fused" and device == "cpu":
             trees = _grow_on_threads(job)
         else:
-            from gputree.kernels import cuda, tiles
+            finder = array_finder(job.table, job.target, rules, plan, n_threads)
+            if engine == "fused":
+                from gputree.kernels import cuda, tiles
 
-            trees = grow_by_level(job, tiles.tile_finder(array_finder(job), plan, cuda.launch))
+                finder = tiles.tile_finder(finder, plan, cuda.launch)
+            trees = grow_by_level(job, finder)
     if engine == "fused":
         _warmup(*_variant(job), device != "cpu").ready = True
     job.progress(1.0)
@@ -146,19 +147,14 @@ def _choose_engine(job: Job, engine: str, device: str) -> str:
     return "fused" if _warmup(*_variant(job), on_gpu).pays(seconds) else "array"
 
 
-def array_finder(job: Job) -> Finder:
-    like, plan = job.target.values, job.plan
-    n_threads = (
-        job.n_threads if isinstance(like, np.ndarray) and like.shape[0] * plan.n_features > 1 << 16 else 1
-    )
-    columns = make_columns(job.table, like, n_threads)
-    directions = (
-        None if job.rules.monotonic is None else beside(np.array(job.rules.monotonic, np.int64), like)
-    )
+def array_finder(table: Table, target: Target, rules: Rules, plan: Plan, n_threads: int) -> Finder:
+    like = target.values
+    if not isinstance(like, np.ndarray) or like.shape[0] * plan.n_features < 1 << 16:
+        n_threads = 1
+    columns = make_columns(table, like, n_threads)
+    directions = None if rules.monotonic is None else beside(np.array(rules.monotonic, np.int64), like)
     by_entry = (
-        isinstance(columns, SparseColumns)
-        and not plan.random_splits
-        and job.rules.criterion != "absolute_error"
+        sparse.issparse(table.values) and not plan.random_splits and rules.criterion != "absolute_error"
     )
     return (SparseFinder if by_entry else Finder)(columns, directions, n_threads)
 
@@ -177,8 +173,8 @@ def grow_by_level(job: Job, finder: Finder) -> list[Tree]:
         for _, members in groupby(samples, lambda sample: sample.whole):
             alike = list(members)
 
-            def progress(share: float, count: int = len(alike)) -> None:
-                job.progress((len(trees) + share * count) / n_trees)
+            def progress(share: float, done: int = len(trees), count: int = len(alike)) -> None:
+                job.progress((done + share * count) / n_trees)
 
             trees += grower.grow(finder, job.plan, job.target, alike, job.rules.max_leaf_nodes, progress)
     return trees

@@ -111,8 +111,8 @@ def tries_all_subsets(plan: Plan, n_categories: Array) -> Array:
 @formula
 def keeps_order(direction: Array, left: Array, right: Array, lower: Array, upper: Array) -> Array:
     """Whether the children's predictions follow the feature's direction, within the node's bounds."""
-    ordered = (direction == 0) | where(direction > 0, left <= right, left >= right)
-    return ordered & (left >= lower) & (left <= upper) & (right >= lower) & (right <= upper)
+    within = (left >= lower) & (left <= upper) & (right >= lower) & (right <= upper)
+    return (direction == 0) | (within & where(direction > 0, left <= right, left >= right))
 
 
 @formula

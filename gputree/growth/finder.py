@@ -37,7 +37,7 @@ class Finder:
         self.block_cells = HOST_BLOCK_CELLS if self.xp is np else DEVICE_BLOCK_CELLS
 
     def find(self, level: Level, nodes: Array) -> Splits:
-        """The best split of each of these nodes that has one. More features are drawn while none can split."""
+        """The best split of each of these nodes that has one, drawing more features while none can."""
         n_features, found = level.plan.n_features, []
         first, last = 0, level.plan.n_drawn
         while True:
@@ -51,8 +51,7 @@ class Finder:
 
     def search_draws(self, level: Level, nodes: Array, draws: range) -> Splits:
         """Search a range of each node's draws, in blocks of features that fit the memory budget."""
-        n_rows = int(self.xp.sum(level.nodes.size[nodes]))
-        step = max(1, self.block_cells // n_rows)
+        step = self.draws_per_block(level, nodes)
         best: dict[int, list[Splits]] = {}
 
         def search_block(block: int, worker: int) -> None:
@@ -61,10 +60,13 @@ class Finder:
                 found = list(self.search(level, pairs))
             best[worker] = [best_per_node(level, found + best.get(worker, []))]
 
-        n_threads = min(self.n_threads, max(1, CELLS_IN_FLIGHT // (step * n_rows)))
+        n_threads = min(self.n_threads, max(1, CELLS_IN_FLIGHT // max(self.block_cells, level.rows.shape[0])))
         run_items(search_block, math.ceil(len(draws) / step), n_threads)
         found = [splits for (splits,) in best.values()]
         return found[0] if len(found) == 1 else best_per_node(level, found)
+
+    def draws_per_block(self, level: Level, nodes: Array) -> int:
+        return max(1, self.block_cells // level.rows.shape[0])
 
     def search(self, level: Level, pairs: Pairs) -> Iterator[Splits]:
         if level.plan.random_splits:
@@ -166,6 +168,9 @@ class Finder:
                 categorical[pair], runs_on_left(level, pairs, runs, splits.variant, splits.cut)[run], left
             )
         return left, None
+
+    def start(self, level: Level) -> None:
+        """Hear of the roots of new trees."""
 
     def advance(self, source: Array, n_left: int) -> None:
         """Hear that the next level's rows come from these places, the left children's first."""

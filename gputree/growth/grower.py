@@ -39,6 +39,8 @@ def grow(
     n_rows = rows.shape[0]
     for depth in range(plan.max_depth + 1):
         level = summarise(plan, target.n_classes, target.values, nodes, rows, weights, samples[0].whole)
+        if depth == 0:
+            finder.start(level)
         may_split = policy.may_split(plan, depth, nodes.size, level.weight, level.least_weight)
         open_nodes = where_true(may_split & ~level.pure)
         division = divide(finder, level, finder.find(level, open_nodes)) if open_nodes.shape[0] else None

@@ -32,7 +32,7 @@ class Journal:
         self.like = level.rows
         xp, nodes = namespace(level.rows), level.nodes
         fields = nodes._asdict() | {
-            "weight": to_float(level.weight) * level.weight_unit,
+            "weight": level.precise_weight * level.weight_unit,
             "impurity": level.impurity,
         }
         if division is not None:

@@ -88,8 +88,10 @@ class Level:
     bounds: Array  # (nodes + 1,) places
     node_of: Array  # per place
     amounts: Amounts
+    fractions: Array | None  # per place: a fractional weight in its node's unit, not rounded
     # Per node, in its own fixed point:
     weight: Array
+    precise_weight: Array  # float64, from the weights before rounding
     weight_unit: Array
     least_weight: Array  # of a child
     totals: Array  # (channels, nodes)
@@ -121,17 +123,20 @@ def summarise(
     bounds = prefix_sum(nodes.size)
     node_of = segment_ids(bounds, rows.shape[0])
     zeros = xp.zeros_like(nodes.lower)
-    weight_unit = zeros + 1.0
+    weight_unit, fractions = zeros + 1.0, None
     if weights is not None and whole:
         weights = to_int(weights)
     elif weights is not None:
         weight_unit = criteria.weight_unit(group_max(weights, node_of, n_nodes), nodes.size)
-        weights = criteria.fixed_weight(weights, weight_unit[node_of])
+        fractions = weights / weight_unit[node_of]
+        weights = criteria.fixed_weight(fractions)
     weight = nodes.size if weights is None else segment_sums(weights, bounds)
     level = Level(
-        plan, whole, nodes, rows, bounds, node_of, Amounts(weights, (), ()), weight, weight_unit,
-        least_weight=policy.least_side_weight(plan, nodes.root_weight, weight_unit),
-        totals=None, origin=zeros, unit=zeros + criteria.FINER, medians=[], values=None, impurity=zeros, pure=None,
+        plan, whole, nodes, rows, bounds, node_of, Amounts(weights, (), ()), fractions, weight,
+        to_float(weight) if fractions is None else _precise_sums(fractions, node_of, nodes.size),
+        weight_unit, policy.least_side_weight(plan, nodes.root_weight, weight_unit),
+        totals=None, origin=zeros, unit=zeros + criteria.FINER, medians=[],
+        values=None, impurity=zeros, pure=None,
     )  # fmt: skip
     outputs = [targets[:, output][rows] for output in range(plan.n_outputs)]
     if plan.classify:
@@ -139,6 +144,23 @@ def summarise(
     else:
         _sum_values(level, outputs)
     return level
+
+
+def _precise_sums(terms: Array, group: Array, sizes: Array) -> Array:
+    """Sums of floats that are the same in any order: in a fixed point fitted to each group's largest term."""
+    largest = namespace(terms).maximum(group_max(abs(terms), group, sizes.shape[0]), 0.0)
+    unit = criteria.value_unit(largest, sizes)
+    steps = criteria.weighted_steps(terms, unit[group], 1, True)
+    return criteria.from_steps(to_float(group_sums(steps, group, sizes.shape[0])), unit)
+
+
+def _mean(level: Level, values: Array, largest: Array, weights: Array) -> Array:
+    """Each node's weighted mean of values whose magnitude is at most ``largest``."""
+    if level.fractions is not None:
+        return _precise_sums(values * level.fractions, level.node_of, level.nodes.size) / level.precise_weight
+    unit = criteria.value_unit(largest, level.weight)
+    steps = criteria.weighted_steps(values, unit[level.node_of], weights, True)
+    return criteria.from_steps(to_float(segment_sums(steps, level.bounds)) / level.precise_weight, unit)
 
 
 def _sum_classes(level: Level, labels: list[Array], n_classes: tuple[int, ...]) -> None:
@@ -150,6 +172,11 @@ def _sum_classes(level: Level, labels: list[Array], n_classes: tuple[int, ...]) 
     )
     level.totals = level.amounts.channel_sums(level.node_of, level.weight.shape[0])
     level.values = to_float(level.totals)
+    if level.fractions is not None:
+        n_nodes, sizes = level.weight.shape[0], xp.tile(level.nodes.size, (level.plan.n_channels,))
+        groups = xp.concat([channel * n_nodes + level.node_of for channel in level.amounts.outputs])
+        sums = _precise_sums(xp.tile(level.fractions, (len(labels),)), groups, sizes)
+        level.values = xp.reshape(sums, (-1, n_nodes))
     level.pure = xp.count_nonzero(level.totals, axis=0) == len(n_classes)
 
 
@@ -169,32 +196,28 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
         amount = criteria.target_amount(
             criterion, output - base[node_of], level.unit[node_of], weights, level.whole
         )
-        total = segment_sums(amount, level.bounds)
+        anchor = criteria.summary_origin(criterion, low, high)
+        offsets, ends = output - anchor[node_of], (low - anchor, high - anchor)
         if criterion == criteria.ABSOLUTE_ERROR:
-            value, loss = _find_medians(level, output, base, weights, amount)
-            loss_unit = level.unit
+            value = _find_medians(level, output, base, weights, amount)
+            centre = value - anchor
         else:
-            mean = criteria.mean_value(total, level.weight, base, level.unit)
-            value = xp.minimum(xp.maximum(mean, low), high)
-            worst = xp.maximum(*(criteria.row_loss(criterion, end, value) for end in (low, high)))
-            loss_unit = criteria.value_unit(worst, level.weight)
-            losses = criteria.row_loss(criterion, output, value[node_of])
-            loss = segment_sums(
-                criteria.weighted_steps(losses, loss_unit[node_of], weights, level.whole), level.bounds
-            )
-        level.impurity = criteria.mean_value(loss, level.weight, level.impurity, loss_unit)
+            centre = _mean(level, offsets, xp.maximum(-ends[0], ends[1]), weights)
+            centre = xp.minimum(xp.maximum(centre, ends[0]), ends[1])
+            value = xp.minimum(xp.maximum(anchor + centre, low), high)
+        worst = xp.maximum(*(criteria.row_loss(criterion, end, centre) for end in ends))
+        losses = criteria.row_loss(criterion, offsets, centre[node_of])
+        level.impurity = level.impurity + _mean(level, losses, worst, weights)
         amounts.append(amount)
-        totals.append(total)
+        totals.append(segment_sums(amount, level.bounds))
         values.append(value)
     level.amounts = Amounts(level.amounts.weight, tuple(amounts), ())
     level.totals, level.values = xp.stack(totals), xp.stack(values)
     level.impurity = level.impurity / len(outputs)
 
 
-def _find_medians(
-    level: Level, output: Array, origin: Array, weights: Array, amount: Array
-) -> tuple[Array, Array]:
-    """Add the output to ``level.medians``; return each node's median and deviation from it."""
+def _find_medians(level: Level, output: Array, origin: Array, weights: Array, amount: Array) -> Array:
+    """Add the output to ``level.medians``, and return each node's median."""
     xp = namespace(output)
     node_of, starts, count = level.node_of, level.bounds[:-1], output.shape[0]
     order = xp.argsort(output, stable=True)
@@ -209,4 +232,4 @@ def _find_medians(
     deviation = criteria.absolute_deviation(excess, -before[middle], low - origin, level.unit, level.whole)
     position = scatter(order, arange(count, order) - starts[node_of], count, 0)
     level.medians.append(Medians(position, ordered - origin[node_of], deviation))
-    return where(low == high, low, policy.halfway(low, high)), deviation
+    return where(low == high, low, policy.halfway(low, high))

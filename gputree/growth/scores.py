@@ -94,6 +94,7 @@ def best_per_node(level: Level, found: list[Splits]) -> Splits:
         lambda splits: -splits.lateness,
         lambda splits: splits.score,
         lambda splits: policy.precedence(level.nodes.key[splits.node], splits.feature, splits.variant),
+        lambda splits: -splits.cut,
     ]
     for merit_of in merits:
         merit = to_float(merit_of(splits))

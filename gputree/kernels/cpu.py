@@ -119,6 +119,8 @@ class _Growth:
         self.stored = (
             None if engine.columns is None else Stored(*engine.columns, np.full(engine.n_rows, -1, np.int32))
         )
+        if self.stored is not None:
+            self.stored.place_of[order] = np.arange(self.size)
         shape = (plan.n_outputs, self.size if engine.medians else 0)
         self.sorted_targets = np.empty(shape, np.uint32), np.empty(shape)
         self.spaces: dict[int, tuple[Scratch, Categories | None, Medians | None]] = {}
@@ -254,6 +256,7 @@ class _Growth:
         size, width, n_features = self.size + 1, self.width, self.plan.n_features
         scratch = Scratch(
             np.empty(size), np.empty(size, np.uint32), np.empty(size), np.empty(size, np.uint32),
+            np.empty(0 if self.sample.whole else size),
             np.empty(max(HISTOGRAM_SLOTS, 3 * width), np.int64), np.empty((BATCH_FEATURES, 4), np.int64),
             np.empty(256), np.empty(258, np.int64), np.empty(width, np.int64), np.empty(width, np.int64),
             np.empty(n_features, np.int64), np.zeros(n_features, np.int32),

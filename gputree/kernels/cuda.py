@@ -56,11 +56,13 @@ def _share(argument: Any) -> Any:
 
 def launch(body: Body, n_items: int, *args: Any) -> None:
     """Queue the items on CuPy's current device and stream, and return without waiting."""
-    if not n_items:
-        return
     import cupy
 
-    with cuda.gpus[cupy.cuda.Device().id]:
-        pointer = cupy.cuda.get_current_stream().ptr
-        stream = cuda.external_stream(pointer) if pointer else 0
-        _kernel(body)[-(-n_items // BLOCK_THREADS), BLOCK_THREADS, stream](n_items, _share(args))
+    launch_on(cupy.cuda.Device().id, cupy.cuda.get_current_stream().ptr, body, n_items, *args)
+
+
+def launch_on(device: int, stream_pointer: int, body: Body, n_items: int, *args: Any) -> None:
+    if n_items:
+        with cuda.gpus[device]:
+            stream = cuda.external_stream(stream_pointer) if stream_pointer else 0
+            _kernel(body)[-(-n_items // BLOCK_THREADS), BLOCK_THREADS, stream](n_items, _share(args))

@@ -56,7 +56,7 @@ def scan_medians(
 ) -> None:  # fmt: skip
     """Try a split after each of the node's sorted cells, from ``first`` on, whose key differs from the next."""
     size, blocks = node.size, medians.blocks
-    constrained = direction != 0 or node.lower > -np.inf or node.upper < np.inf
+    constrained = direction != 0
     medians.score[:size] = 0.0
     for output in range(len(medians.position)):
         positions, values = medians.position[output], medians.value[output, node.start : node.start + size]

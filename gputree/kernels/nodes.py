@@ -52,7 +52,7 @@ def advance(
             pool.best[slot, part],
         )
         if steps & SUMMARISE:
-            summarise(plan, data, stored, medians, rows, scratch, record, pool.values[index], node, totals)
+            summarise(plan, data, medians, rows, scratch, record, pool.values[index], node, totals)
         if steps == SUMMARISE or not node.is_open:
             continue
 
@@ -137,6 +137,9 @@ def _split(
         any_missing |= missing
     for cell in range(n_right):
         order[n_left + cell] = right_rows[cell]
+    if stored is not None:
+        for cell in range(len(order)):
+            stored.place_of[order[cell]] = node.start + cell
 
     record.feature, record.boundary = feature, node.start + np.int64(n_left)
     record.bottleneck = min(record.bottleneck, record.decrease)

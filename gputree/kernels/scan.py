@@ -48,7 +48,7 @@ class Scoring(NamedTuple):
 def rounding_slack(criterion: int, weight: float, largest: float, total: float) -> float:
     """More than rounding can add to a score. ``largest`` bounds a row's amount per unit of weight."""
     if criterion <= criteria.SQUARED_ERROR:
-        return 1e-14 * (largest * weight) * (largest * weight)
+        return times(1e-14 * largest * weight, largest * weight)
     return 1e-13 * total / weight
 
 
@@ -115,7 +115,7 @@ def consider(
         )
     score = criteria.split_score(node.criterion, terms, float(left_weight), float(right_weight))
     middle = 0.0
-    if direction != 0 or node.lower > -np.inf or node.upper < np.inf:
+    if direction:
         last = node.width - 1
         left_value = criteria.mean_value(left[last], left_weight, node.origin, node.unit)
         right_value = criteria.mean_value(totals[last] - left[last], right_weight, node.origin, node.unit)
@@ -186,10 +186,10 @@ def scan_cells(
     elif one_class_each:  # the sum of emphasis x (left x weight - total x left weight)**2, multiplied out
         for slot in range(node.counted, node.width):
             scale = emphasis(node, totals[slot])
-            squares += scale * float(left[slot]) * float(left[slot])
-            products += scale * float(left[slot]) * float(totals[slot])
-            total_squares += scale * float(totals[slot]) * float(totals[slot])
-    drift = 2e-15 * (stop - start + node.width + 4) * weight * weight * total_squares
+            squares += times(scale * float(left[slot]), float(left[slot]))
+            products += times(scale * float(left[slot]), float(totals[slot]))
+            total_squares += times(scale * float(totals[slot]), float(totals[slot]))
+    drift = times(2e-15 * (stop - start + node.width + 4) * weight * weight, total_squares)
 
     for cell in range(start, stop):
         at = np.uint64(cell)
@@ -205,14 +205,11 @@ def scan_cells(
         elif one_class_each:
             label = slots[0, place]
             step = emphasis(node, totals[label]) * float(amount)
-            squares += step * float(2 * left[label] + amount)
-            products += step * float(totals[label])
+            squares += times(step, float(2 * left[label] + amount))
+            products += times(step, float(totals[label]))
             left[label] += amount
-            estimate = (
-                weight * (weight * squares - 2.0 * on_left * products)
-                + on_left * on_left * total_squares
-                + drift
-            )
+            estimate = times(weight, times(weight, squares) - times(on_left + on_left, products))
+            estimate += times(on_left * on_left, total_squares) + drift
         else:
             add_row(left, slots, amounts, place, 1)
         is_last = cell + 1 == end

@@ -16,7 +16,8 @@ from gputree.kernels.scan import Scoring
 # One node while it is being split.
 STATE = np.dtype(
     [(name, np.int64 if kind is int else np.float64) for name, kind in get_type_hints(Scoring).items()]
-    + [("start", np.int64), ("is_open", np.int64), ("weight_unit", np.float64), ("largest", np.float64)]
+    + [("start", np.int64), ("is_open", np.int64), ("largest", np.float64)]
+    + [("weight_unit", np.float64), ("precise_weight", np.float64)]
 )
 
 
@@ -80,6 +81,7 @@ class Scratch(NamedTuple):
     places: np.ndarray  # uint32 per cell
     other_keys: np.ndarray
     other_places: np.ndarray
+    fractions: np.ndarray  # float64 per cell: fractional weights before rounding
     histogram: np.ndarray  # int64: bins x slots for each feature of a batch
     batch: np.ndarray  # (features of a batch, 4): see histograms.py
     bounds: np.ndarray  # float64 per bin: the best score that a threshold inside it could have

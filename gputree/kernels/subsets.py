@@ -137,5 +137,7 @@ def subset_sides(
         order_categories(categories, scratch, node, count, heavy_channel(node, totals, plan.binary, variant))
     for cell in range(node.size):
         number = categories.cell_number[cell]
-        scratch.keys[cell] = float(categories.position[number] > cut) if categories.codes[number] else np.inf
+        scratch.keys[cell] = (
+            np.float64(categories.position[number] > cut) if categories.codes[number] else np.inf
+        )
     return categories.position[categories.by_code[count - 1]] <= cut

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria, policy
-from gputree.kernels.launch import inline
+from gputree.kernels.launch import helper, inline
 from gputree.kernels.scan import rounding_slack
 from gputree.kernels.sorting import sort_cells
-from gputree.kernels.state import Data, Medians, Rows, Scratch, Stored
+from gputree.kernels.state import Data, Medians, Rows, Scratch
 from gputree.policy import Plan
 from gputree.tree import UNDEFINED
 
 
 @inline
 def summarise(
-    plan: Plan, data: Data, stored: Stored | None, medians: Medians | None, rows: Rows, scratch: Scratch,
+    plan: Plan, data: Data, medians: Medians | None, rows: Rows, scratch: Scratch,
     record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
 ) -> None:  # fmt: skip
     """Fill in the record's statistics, ``values``, the state ``node``, ``totals`` and the rows' amounts."""
@@ -25,16 +25,13 @@ def summarise(
     node.lower, node.upper, node.least_size = record.lower, record.upper, plan.min_leaf
     node.criterion, node.classify, node.counted = plan.criterion, plan.classify, rows.counted
     order = rows.order[node.start : node.start + node.size]
-    if stored is not None:
-        for cell in range(len(order)):
-            stored.place_of[order[cell]] = node.start + cell
-    _sum_weights(rows, order, node)
+    node.precise_weight = _sum_weights(rows, order, node, scratch.fractions)
     totals[0] = node.size
     if plan.classify:
         pure = _sum_classes(plan, data, rows, scratch, order, values, node, totals)
     else:
         pure = _sum_values(plan, data, medians, rows, scratch, order, record, values, node, totals)
-    record.weight, record.feature = float(node.weight) * node.weight_unit, UNDEFINED
+    record.weight, record.feature = node.precise_weight * node.weight_unit, UNDEFINED
     node.least_weight = policy.least_side_weight(plan, rows.total_weight, node.weight_unit)
     node.is_open = not pure and policy.may_split(
         plan, record.depth, node.size, node.weight, node.least_weight
@@ -47,21 +44,73 @@ def summarise(
 
 
 @inline
-def _sum_weights(rows: Rows, order: np.ndarray, node: Any) -> None:
+def _sum_weights(rows: Rows, order: np.ndarray, node: Any, fractions: np.ndarray) -> float:
+    """Returns the node's weight before rounding. Fractional weights are also left in ``fractions``."""
     node.weight, node.weight_unit = node.size, 1.0
     if not len(rows.weights):
-        return
-    unit, total, weights = 1.0, 0, rows.amounts[0, node.start :]
-    if not rows.whole:
-        heaviest = 0.0
-        for row in order:
-            heaviest = max(heaviest, rows.weights[row])
-        unit = criteria.weight_unit(heaviest, node.size)
+        return float(node.size)
+    total, weights = 0, rows.amounts[0, node.start :]
+    if rows.whole:
+        for cell in range(len(order)):
+            weights[cell] = np.int64(rows.weights[order[cell]])
+            total += weights[cell]
+        node.weight = total
+        return float(total)
+    heaviest = 0.0
     for cell in range(len(order)):
-        weight = rows.weights[order[cell]]
-        weights[cell] = np.int64(weight) if rows.whole else criteria.fixed_weight(weight, unit)
+        fractions[cell] = rows.weights[order[cell]]
+        heaviest = max(heaviest, fractions[cell])
+    unit = criteria.weight_unit(heaviest, node.size)
+    for cell in range(len(order)):
+        fractions[cell] /= unit
+        weights[cell] = criteria.fixed_weight(fractions[cell])
         total += weights[cell]
     node.weight, node.weight_unit = total, unit
+    return _precise_sum(fractions[: len(order)], heaviest / unit)
+
+
+@helper
+def _precise_sum(terms: np.ndarray, largest: float) -> float:
+    total, unit = 0, criteria.value_unit(largest, len(terms))
+    for cell in range(len(terms)):
+        total += criteria.weighted_steps(terms[cell], unit, 1, True)
+    return criteria.from_steps(float(total), unit)
+
+
+@helper
+def _mean(
+    values: np.ndarray, largest: float, node: Any, weights: np.ndarray, fractions: np.ndarray, whole: bool
+) -> float:
+    """The weighted mean of values whose magnitude is at most ``largest``. May spoil them."""
+    if not whole:
+        largest = 0.0
+        for cell in range(len(values)):
+            values[cell] *= fractions[cell]
+            largest = max(largest, abs(values[cell]))
+        return _precise_sum(values, largest) / node.precise_weight
+    total, unit = 0, criteria.value_unit(largest, node.weight)
+    for cell in range(len(values)):
+        total += criteria.weighted_steps(values[cell], unit, weights[cell], True)
+    return criteria.from_steps(float(total) / node.precise_weight, unit)
+
+
+@helper
+def _precise_class_weights(
+    values: np.ndarray, labels: np.ndarray, fractions: np.ndarray, steps: np.ndarray
+) -> None:
+    """``_precise_sum`` for each class. Until the last loop, ``values`` holds heaviest weights, then units."""
+    values[:] = 0.0
+    for cell in range(len(labels)):
+        values[labels[cell]] = max(values[labels[cell]], fractions[cell])
+    for label in range(len(values)):
+        values[label], steps[label] = (
+            criteria.value_unit(values[label], len(labels)) if values[label] else 0.0,
+            0,
+        )
+    for cell in range(len(labels)):
+        steps[labels[cell]] += criteria.weighted_steps(fractions[cell], values[labels[cell]], 1, True)
+    for label in range(len(values)):
+        values[label] = criteria.from_steps(float(steps[label]), values[label])
 
 
 @inline
@@ -96,6 +145,8 @@ def _sum_classes(
                 renumbered |= slot != channel - first
                 totals[slot] = sums[channel]
                 slot += 1
+        if not rows.whole:
+            _precise_class_weights(values[first:last], slots[: len(order)], scratch.fractions, own_sums)
         if renumbered:
             for cell in range(len(order)):
                 slots[cell] = slot_of[slots[cell]]
@@ -159,28 +210,30 @@ def _sum_values(
             )
             total += amounts[cell]
         totals[node.first_channel + output] = total
+        anchor, terms = criteria.summary_origin(criterion, low, high), scratch.other_keys[: len(order)]
+        least, most = low - anchor, high - anchor
         if medians is not None:
-            value, loss = _find_median(medians, rows, scratch, node, output, total)
-            loss_unit = unit
+            values[output] = _find_median(medians, rows, scratch, node, output)
+            centre = values[output] - anchor
+            _value_range(data.targets, order, output, targets)
         else:
-            value = min(max(criteria.mean_value(total, node.weight, origin, unit), low), high)
-            worst = max(criteria.row_loss(criterion, low, value), criteria.row_loss(criterion, high, value))
-            loss, loss_unit = 0, criteria.value_unit(worst, node.weight)
             for cell in range(len(order)):
-                loss += criteria.weighted_steps(
-                    criteria.row_loss(criterion, targets[cell], value), loss_unit, weights[cell], whole
-                )
-        values[output] = value
-        record.impurity = criteria.mean_value(loss, node.weight, record.impurity, loss_unit)
+                terms[cell] = targets[cell] - anchor
+            centre = min(
+                max(_mean(terms, max(-least, most), node, weights, scratch.fractions, whole), least), most
+            )
+            values[output] = min(max(anchor + centre, low), high)
+        for cell in range(len(order)):
+            terms[cell] = criteria.row_loss(criterion, targets[cell] - anchor, centre)
+        worst = max(criteria.row_loss(criterion, least, centre), criteria.row_loss(criterion, most, centre))
+        record.impurity += _mean(terms, worst, node, weights, scratch.fractions, whole)
     record.impurity /= plan.n_outputs
     return False
 
 
 @inline
-def _find_median(
-    medians: Medians, rows: Rows, scratch: Scratch, node: Any, output: int, total: int
-) -> tuple[float, int]:
-    """Sort the targets in ``scratch.keys`` into ``medians``; return their median and deviation from it."""
+def _find_median(medians: Medians, rows: Rows, scratch: Scratch, node: Any, output: int) -> float:
+    """Sort the targets in ``scratch.keys`` into ``medians``, and return their median."""
     ordered, places = scratch.keys, scratch.places
     for cell in range(node.size):
         places[cell] = node.start + cell
@@ -188,16 +241,9 @@ def _find_median(
     for cell in range(node.size):
         medians.position[output, places[cell]] = cell
         medians.value[output, node.start + cell] = ordered[cell] - node.origin
-    middle = below = amount_below = 0
-    while 2 * (below + rows.amounts[0, places[middle]]) < node.weight:
-        below += rows.amounts[0, places[middle]]
-        amount_below += rows.amounts[1 + output, places[middle]]
+    middle, reached = 0, rows.amounts[0, places[0]]
+    while 2 * reached < node.weight:
         middle += 1
-    low, high = (
-        ordered[middle],
-        ordered[middle + (2 * (below + rows.amounts[0, places[middle]]) == node.weight)],
-    )
-    deviation = criteria.absolute_deviation(
-        total - 2 * amount_below, node.weight - 2 * below, low - node.origin, node.unit, rows.whole
-    )
-    return low if low == high else policy.halfway(low, high), deviation
+        reached += rows.amounts[0, places[middle]]
+    low, high = ordered[middle], ordered[middle + (2 * reached == node.weight)]
+    return low if low == high else policy.halfway(low, high)

@@ -1,0 +1,157 @@
+"""The split finder for one node, on NumPy or CuPy arrays."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from gputree import criteria, devices, engines, policy
+from gputree.backend import arange, namespace, where_true
+from gputree.data import read_labels, read_numbers, read_table, read_weights
+from gputree.elementwise import to_float, where
+from gputree.growth.grower import roots
+from gputree.growth.level import COUNT, summarise
+from gputree.growth.runs import Pairs, sorted_runs
+from gputree.growth.sample import make_sample
+from gputree.growth.scores import MISSING_LEFT, best_per_node
+from gputree.problem import Array, Criterion, Rules, Table, Target
+from gputree.threads import run_items, thread_count
+
+
+class Split(NamedTuple):
+    """``x <= threshold`` goes left. A subset split has NaN there, and names its categories instead."""
+
+    feature: int
+    threshold: float
+    gain: float
+    missing_go_to_left: bool
+    left_categories: tuple[Any, ...] = ()
+
+
+class Candidates(NamedTuple):
+    """One feature's allowed thresholds, ascending, and the gain of each.
+
+    Missing values take the better side, and infinity is the split of them from the rest. A category
+    feature has one entry, for its best subset, with a threshold of NaN.
+    """
+
+    thresholds: Array
+    gains: Array
+
+
+def impurity(y: Any, criterion: str = "gini", *, sample_weight: Any = None) -> float:
+    """The impurity of a node that holds ``y``. Entropy is in bits."""
+    target, rules, weights = _read_problem(y, len(y), criterion, sample_weight, max_depth=0)
+    table = Table(
+        namespace(target.values).zeros_like(target.values[:, :1], dtype=np.float32), np.zeros(1, np.int64)
+    )
+    (tree,) = engines.grow(table, target, rules, [0], lambda _: weights).trees
+    return float(tree.impurity[0])
+
+
+def find_best_split(
+    X: Any,
+    y: Any,
+    criterion: str = "gini",
+    *,
+    sample_weight: Any = None,
+    min_samples_leaf: int = 1,
+    random_state: Any = None,
+) -> Split | None:
+    """The split that lowers the impurity most, or None if ``y`` is pure or no split is allowed."""
+    table, schema = read_table(_as_columns(X))
+    target, rules, weights = _read_problem(
+        y, table.values.shape[0], criterion, sample_weight, 1, min_samples_leaf
+    )
+    seed = (
+        0 if random_state is None else int(check_random_state(random_state).randint(2**32, dtype=np.uint32))
+    )
+    (tree,) = engines.grow(
+        table, target, rules, [seed], lambda _: weights, n_threads=thread_count(None)
+    ).trees
+    if tree.node_count == 1:
+        return None
+    shares = tree.weighted_n_node_samples[1:] / tree.weighted_n_node_samples[0]
+    gain = max(0.0, float(tree.impurity[0] - shares @ tree.impurity[1:]))
+    feature, missing_left = int(tree.feature[0]), bool(tree.missing_go_to_left[0])
+    labels = schema.columns[feature].categories if math.isnan(tree.threshold[0]) else ()
+    opposing = set(tree.categories(0).tolist())
+    left = tuple(label for code, label in enumerate(labels) if (code in opposing) != missing_left)
+    return Split(feature, float(tree.threshold[0]), gain, missing_left, left)
+
+
+def split_gains(
+    X: Any, y: Any, criterion: str = "gini", *, sample_weight: Any = None, min_samples_leaf: int = 1
+) -> list[Candidates]:
+    """Every feature's candidate splits, on the device that holds ``X``."""
+    table, _ = read_table(_as_columns(X))
+    return table_gains(
+        table, *_read_problem(y, table.values.shape[0], criterion, sample_weight, 1, min_samples_leaf)
+    )
+
+
+def table_gains(table: Table, target: Target, rules: Rules, weights: Array | None) -> list[Candidates]:
+    """``split_gains`` for validated input."""
+    device = devices.location(table.values)
+    with devices.using(device):
+        target = Target(devices.move(target.values, device), target.n_classes)
+        plan = policy.make_plan(table, target, rules)._replace(random_splits=False)
+        finder = engines.array_finder(table, target, rules, plan, thread_count(None))
+        columns, xp = finder.columns, finder.xp
+        sample = make_sample(0, weights, columns.n_rows, target.values)
+        level = summarise(plan, target.n_classes, target.values, *roots([sample]), sample.whole)
+        place, missing_rank = arange(level.rows.shape[0], level.rows), columns.missing_rank
+
+        def candidates(feature: int, _: int) -> Candidates:
+            root = arange(1, place)
+            pairs = Pairs(root, root + feature, root)
+            if table.n_categories[feature]:
+                score = best_per_node(level, list(finder.search(level, pairs))).score
+                thresholds = xp.full_like(score, math.nan)
+            else:
+                rank = columns.ranks(level.rows, pairs.feature)
+                runs = sorted_runs(level, xp.zeros_like(place), place, rank, 1, columns.rank_limit)
+                score = xp.full(runs.rank.shape, -math.inf, dtype=xp.float64, device=place.device)
+                for variant, _runs, scores, _middle in finder.scored_thresholds(level, pairs, runs):
+                    shifted = xp.roll(scores, -1) if variant == MISSING_LEFT else scores
+                    score = xp.maximum(score, shifted)
+                assert runs.places is not None
+                values = columns.values(level.rows[runs.places[runs.before(COUNT)[:-1]]], pairs.feature)
+                values = where(runs.rank == missing_rank[feature], math.inf, values)
+                allowed = where_true(score >= 0.0)
+                score, thresholds = (
+                    score[allowed],
+                    policy.threshold_between(values[allowed], values[allowed + 1]),
+                )
+            gains = criteria.score_to_gain(plan.criterion, score, to_float(level.weight), level.unit)
+            return Candidates(thresholds, gains * plan.gain_factor)
+
+        return run_items(np.errstate(all="ignore")(candidates), plan.n_features, finder.n_threads)
+
+
+def _as_columns(X: Any) -> Any:
+    """One feature may come as a flat list or array."""
+    if isinstance(X, list | tuple) and X and np.ndim(X[0]) == 0:
+        return [[value] for value in X]
+    if hasattr(X, "to_frame"):
+        return X.to_frame()
+    return X[:, None] if getattr(X, "ndim", None) == 1 else X
+
+
+def _read_problem(
+    y: Any, n_rows: int, criterion: str, sample_weight: Any, max_depth: int, min_samples_leaf: int = 1
+) -> tuple[Target, Rules, Array | None]:
+    name = "entropy" if criterion == "log_loss" else criterion
+    if name not in criteria.CODES:
+        raise ValueError(f"criterion must be one of {[*criteria.CODES, 'log_loss']}, not {criterion!r}.")
+    if not isinstance(min_samples_leaf, Integral) or min_samples_leaf < 1:
+        raise ValueError(f"min_samples_leaf must be a positive integer, not {min_samples_leaf!r}.")
+    target = read_labels(y, n_rows)[0] if name in ("gini", "entropy") else read_numbers(y, n_rows)
+    if name == "poisson" and namespace(target.values).any(target.values < 0):
+        raise ValueError('y has negative values, which criterion="poisson" does not allow.')
+    rules = Rules(cast(Criterion, name), max_depth=max_depth, min_samples_leaf=min_samples_leaf)
+    return target, rules, read_weights(sample_weight, n_rows)

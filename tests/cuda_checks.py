@@ -1,0 +1,114 @@
+"""Stand-ins for a GPU: a strict array library on a pretend device, shuffled work items, and PTX."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import array_api_strict as strict
+import numba
+import numpy as np
+
+from gputree import backend
+from gputree.kernels.launch import OPTIONS
+
+DEVICE = strict.Device("device1")
+
+
+def to_device(array):
+    return strict.asarray(array, device=DEVICE)
+
+
+def _checked(target, index, values):
+    """The NumPy arrays behind an indexed write. CuPy would wrap a bad index around in silence."""
+    assert target.device == index.device == values.device == DEVICE
+    assert target.dtype == values.dtype
+    assert ((index._array >= 0) & (index._array < target.shape[0])).all()
+    return target._array, index._array, values._array
+
+
+def _put(target, index, values):
+    target, index, values = _checked(target, index, values)
+    assert len(np.unique(index)) == len(index)
+    target[index] = values
+
+
+def _get(array, key, original=type(to_device([0])).__getitem__):
+    for index in key if isinstance(key, tuple) else (key,):
+        if getattr(index, "dtype", None) in (strict.int64, strict.int32):
+            assert (index._array >= 0).all()
+    return original(array, key)
+
+
+@contextmanager
+def strict_device():
+    """Supply, with checks, the operations of ``backend`` that the array API lacks."""
+    with (
+        mock.patch.multiple(
+            backend,
+            _put=_put,
+            _put_max=lambda *arguments: np.maximum.at(*_checked(*arguments)),
+            _put_sum=lambda *arguments: np.add.at(*_checked(*arguments)),
+            frexp=lambda values: tuple(map(to_device, np.frexp(values._array))),
+        ),
+        mock.patch.object(type(to_device([0])), "__getitem__", _get),
+    ):
+        yield
+
+
+def _unwrap(argument):
+    if isinstance(argument, tuple):
+        parts = [_unwrap(part) for part in argument]
+        return argument._make(parts) if hasattr(argument, "_make") else tuple(parts)
+    if hasattr(argument, "device"):
+        assert argument.device == DEVICE, "a kernel was given a host array"
+        return argument._array
+    return argument
+
+
+@cache
+def _in_any_order(body):
+    function = body.function
+
+    @numba.njit(**OPTIONS)
+    def run(items, arguments):
+        for item in items:
+            function(item, *arguments)
+
+    return run
+
+
+class ShuffledLauncher:
+    """Runs bodies on the CPU, on arrays of the pretend device, and notes the types that each was given."""
+
+    def __init__(self):
+        self.signatures = set()
+
+    def __call__(self, body, n_items, *arguments):
+        arguments = _unwrap(arguments)
+        self.signatures.add((body, numba.typeof(arguments)))
+        _in_any_order(body)(np.random.default_rng(n_items).permutation(n_items), arguments)
+
+
+def compile_ptx(body, argument_types):
+    """The kernel that the CUDA launcher would run, compiled for an H100."""
+    from gputree.kernels import cuda
+
+    device = SimpleNamespace(compute_capability=(9, 0))
+    with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device):
+        return cuda.cuda.compile_ptx(cuda.entry_point(body), (numba.int64, argument_types), cc=(9, 0))[0]
+
+
+def run_python(code, **environment):
+    """Run code in a new process that can import the tests' modules, for settings that Numba reads once."""
+    tests = Path(__file__).parent
+    environment["PYTHONPATH"] = os.pathsep.join([str(tests), str(tests.parent)])
+    result = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr[-4000:]
+    return result.stdout
