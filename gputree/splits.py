@@ -7,12 +7,12 @@ from numbers import Integral
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from gputree import criteria, devices, engines, policy
 from gputree.backend import arange, namespace, where_true
 from gputree.data import read_labels, read_numbers, read_table, read_weights
 from gputree.elementwise import to_float, where
+from gputree.estimators.parameters import resolve_seed
 from gputree.growth.grower import roots
 from gputree.growth.level import COUNT, summarise
 from gputree.growth.runs import Pairs, sorted_runs
@@ -67,9 +67,7 @@ def find_best_split(
     target, rules, weights = _read_problem(
         y, table.values.shape[0], criterion, sample_weight, 1, min_samples_leaf
     )
-    seed = (
-        0 if random_state is None else int(check_random_state(random_state).randint(2**32, dtype=np.uint32))
-    )
+    seed = resolve_seed(random_state, rules)
     (tree,) = engines.grow(
         table, target, rules, [seed], lambda _: weights, n_threads=thread_count(None)
     ).trees

@@ -17,6 +17,8 @@ from gputree import backend
 from gputree.kernels.launch import OPTIONS
 
 DEVICE = strict.Device("device1")
+StrictArray = type(strict.asarray(0))
+_unchecked_get = StrictArray.__getitem__
 
 
 def to_device(array):
@@ -37,11 +39,11 @@ def _put(target, index, values):
     target[index] = values
 
 
-def _get(array, key, original=type(to_device([0])).__getitem__):
+def _get(array, key):
     for index in key if isinstance(key, tuple) else (key,):
         if getattr(index, "dtype", None) in (strict.int64, strict.int32):
             assert (index._array >= 0).all()
-    return original(array, key)
+    return _unchecked_get(array, key)
 
 
 @contextmanager
@@ -55,7 +57,7 @@ def strict_device():
             _put_sum=lambda *arguments: np.add.at(*_checked(*arguments)),
             frexp=lambda values: tuple(map(to_device, np.frexp(values._array))),
         ),
-        mock.patch.object(type(to_device([0])), "__getitem__", _get),
+        mock.patch.object(StrictArray, "__getitem__", _get),
     ):
         yield
 
