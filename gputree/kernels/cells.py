@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.launch import helper, inline
+from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.kernels.state import Data, Rows, Scratch, Stored, value_at
 
 ROWS_PER_SEARCH = 12  # stored entries that can be passed over in the time of one binary search
@@ -45,6 +45,7 @@ def read_stored(
     stored: Stored, order: np.ndarray, start: int, feature: int, keys: np.ndarray, places: np.ndarray
 ) -> int:
     """The same for a sparse column's nonzero values in the node's rows ``order``. Returns their number."""
+    keep_apart()
     first, last, count = stored.bounds[feature], stored.bounds[feature + 1], 0
     if last - first <= ROWS_PER_SEARCH * len(order):
         for entry in range(np.uint64(first), np.uint64(last)):

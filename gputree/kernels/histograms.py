@@ -16,7 +16,7 @@ import numpy as np
 
 from gputree import criteria
 from gputree.kernels.cells import as_key
-from gputree.kernels.launch import helper, inline
+from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.kernels.scan import (
     BAR,
     consider,
@@ -45,6 +45,7 @@ def fill(
     codes: np.ndarray, order: np.ndarray, slots: np.ndarray, amounts: np.ndarray, start: int, stop: int,
 ) -> None:  # fmt: skip
     """Sum the rows at places ``start .. stop`` into the bins of the first ``count`` features of the batch."""
+    keep_apart()
     size = np.uint64(width)
     for block in range(start, stop, BLOCK):
         places = range(np.uint64(block), np.uint64(min(block + BLOCK, stop)))
@@ -97,6 +98,7 @@ def try_edges(
     high: np.ndarray, shift: int, feature: int, direction: int,
 ) -> int:  # fmt: skip
     """Try a threshold after each bin. Returns the bin that holds the whole node, or -1."""
+    keep_apart()
     missing_weight = weight_of(node, bins, 0)
     if missing_weight == node.weight:
         return 0
@@ -125,6 +127,7 @@ def bound_bins(
     low: np.ndarray, high: np.ndarray, shift: int,
 ) -> bool:  # fmt: skip
     """Bound each bin, writing NaN where it cannot reach ``bar``. Returns whether any can."""
+    keep_apart()
     missing_weight, any_open = weight_of(node, bins, 0), False
     last, one_channel = node.width - 1, has_one_channel(node)
     scale = one_channel_emphasis(node, totals) if one_channel else 0.0
@@ -194,6 +197,7 @@ def _tight_bound(
     inside: float,
     after: float,
 ) -> float:
+    keep_apart()
     bound = 0.0
     for slot in range(node.first_channel, node.width):
         on_left, held = left[slot], bins[at + slot]

@@ -16,7 +16,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import overload, register_jitable
+from numba.extending import intrinsic, overload, register_jitable
 
 from gputree import criteria, elementwise, policy
 from gputree.elementwise import Function
@@ -28,12 +28,28 @@ OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrap
 
 def helper(function: Function) -> Function:
     """Let kernels on either device call a function, which stays plain Python too."""
-    return register_jitable(**OPTIONS)(function)
+    return register_jitable(forceinline=False, **OPTIONS)(function)
 
 
 def inline(function: Function) -> Function:
     """A helper that is small, or has one caller and many arguments."""
     return register_jitable(forceinline=True, **OPTIONS)(function)
+
+
+def keep_apart() -> None:
+    """Called by a large helper, stops LLVM from inlining it: that slows both the compiler and the loops."""
+
+
+@intrinsic
+def _no_inline(_: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return numba.none(), emit
+
+
+overload(keep_apart, inline="always", jit_options=OPTIONS)(lambda: lambda: _no_inline())
 
 
 @cache

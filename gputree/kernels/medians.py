@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria, policy
-from gputree.kernels.launch import helper, inline
+from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.kernels.scan import offer
 from gputree.kernels.state import Medians
 
@@ -55,6 +55,7 @@ def scan_medians(
     keys: np.ndarray, places: np.ndarray, first: int, feature: int, direction: int, variant: int,
 ) -> None:  # fmt: skip
     """Try a split after each of the node's sorted cells, from ``first`` on, whose key differs from the next."""
+    keep_apart()
     size, blocks = node.size, medians.blocks
     constrained = direction != 0
     medians.score[:size] = 0.0

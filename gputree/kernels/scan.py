@@ -16,7 +16,7 @@ import numpy as np
 
 from gputree import criteria, policy
 from gputree.elementwise import times
-from gputree.kernels.launch import helper, inline
+from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.problem import Array
 
 # The best split so far is a float64 vector. BAR is what an estimate must reach.
@@ -99,6 +99,7 @@ def consider(
     cut: float,
 ) -> None:
     """Score the split with these sums on its left, and offer it if it is allowed."""
+    keep_apart()
     left_weight = weight_of(node, left, 0)
     right_weight = node.weight - left_weight
     if min(left_weight, right_weight) < node.least_weight:
@@ -175,6 +176,7 @@ def scan_cells(
 
     ``left`` comes with the sums before ``start``, and is spoiled. The keys go on to ``end``.
     """
+    keep_apart()
     weight, last = float(node.weight), node.width - 1
     left_weight = weight_of(node, left, 0)
     one_channel = has_one_channel(node)

@@ -11,7 +11,7 @@ from gputree import policy
 from gputree.kernels import histograms, subsets
 from gputree.kernels.cells import read_stored, read_values
 from gputree.kernels.histograms import FEATURE, N_BINS, OFFSET, SHIFT
-from gputree.kernels.launch import helper, inline
+from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.kernels.medians import scan_medians
 from gputree.kernels.scan import BAR, add_row, consider, scan_cells
 from gputree.kernels.sorting import sort_cells
@@ -70,6 +70,7 @@ def _draw(
     plan: Plan, features: np.ndarray, constant_until: np.ndarray, node: Any, first: int, last: int
 ) -> int:
     """List the features of these draws, less those known to be constant. Returns how many."""
+    keep_apart()
     for index in range(last - first):
         features[index] = first + index
     if plan.n_drawn < plan.n_features:
@@ -321,6 +322,7 @@ def draw_threshold(
 
     A categorical feature's keys are replaced by the numbers that the threshold applies to.
     """
+    keep_apart()
     if n_categories:
         for cell in range(count):
             keys[cell] = policy.random_category_value(
@@ -345,6 +347,7 @@ def _try_threshold(
     best: np.ndarray, node: Any, totals: np.ndarray, left: np.ndarray, slots: np.ndarray, amounts: np.ndarray,
     keys: np.ndarray, places: np.ndarray, count: int, threshold: float, missing_left: bool, feature: int, direction: int,
 ) -> None:  # fmt: skip
+    keep_apart()
     zero_left = threshold >= 0.0  # start with every row on the side of zero, and move the cells that differ
     for slot in range(node.width):
         left[slot] = totals[slot] * zero_left

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gputree.kernels.launch import helper, inline
+from gputree.kernels.launch import helper, inline, keep_apart
 
 CHUNK = 32
 
@@ -19,6 +19,7 @@ def sort_cells(
     stop: int,
 ) -> None:
     """Sort ``start .. stop``, using the same range of the other two arrays. No key is NaN."""
+    keep_apart()
     disorder = False
     for at in range(np.uint64(start + 1), np.uint64(stop)):
         disorder |= keys[at] < keys[at - np.uint64(1)]

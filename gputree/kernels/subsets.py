@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputree.kernels.histograms import add_bin
-from gputree.kernels.launch import helper, inline
+from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.kernels.scan import BAR, consider, estimate_reaches, weight_of
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Categories, Rows, Scratch
@@ -83,6 +83,7 @@ def try_order(
     feature: int,
     variant: int,
 ) -> None:
+    keep_apart()
     left[: node.width] = 0
     for index in range(len(order) - 1):
         add_bin(left, node, sums, np.int64(order[index]) * node.width)
@@ -101,6 +102,7 @@ def try_all_subsets(
     feature: int,
 ) -> None:
     """In Gray code order, where each subset differs from the last by one category."""
+    keep_apart()
     left[: node.width] = 0
     mask = 0
     for step in range(1, 1 << (len(by_code) - 1)):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria, policy
-from gputree.kernels.launch import helper, inline
+from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.kernels.scan import rounding_slack
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Data, Medians, Rows, Scratch
@@ -82,6 +82,7 @@ def _mean(
     values: np.ndarray, largest: float, node: Any, weights: np.ndarray, fractions: np.ndarray, whole: bool
 ) -> float:
     """The weighted mean of values whose magnitude is at most ``largest``. May spoil them."""
+    keep_apart()
     if not whole:
         largest = 0.0
         for cell in range(len(values)):
@@ -99,6 +100,7 @@ def _precise_class_weights(
     values: np.ndarray, labels: np.ndarray, fractions: np.ndarray, steps: np.ndarray
 ) -> None:
     """``_precise_sum`` for each class. Until the last loop, ``values`` holds heaviest weights, then units."""
+    keep_apart()
     values[:] = 0.0
     for cell in range(len(labels)):
         values[labels[cell]] = max(values[labels[cell]], fractions[cell])
