@@ -109,10 +109,15 @@ def _pack_tree(
 
     Returns how many subset splits and mixed leaves it has.
     """
-    right, feature, threshold, missing_left, offsets, value = tree
+    n_features, (right, feature, threshold, missing_left, offsets, value) = tree
     mixed, place = scratch[0], scratch[1]
+    place[: len(right)] = -1
     place[0], n_subsets, n_mixed = root, 0, 0
     for number in range(len(right)):
+        by_subset = offsets[number] < offsets[number + 1]
+        n_subsets += by_subset
+        if place[number] < 0:  # cut off by hand, as recipes for scikit-learn's trees do
+            continue
         node = nodes[place[number]]
         node.number = number
         if right[number] == LEAF:
@@ -125,15 +130,22 @@ def _pack_tree(
                 node.first, mixed[n_mixed] = value.shape[1] + first_mixed + n_mixed, number
                 n_mixed += 1
             continue
+        in_range = number + 1 < right[number] < len(right) and 0 <= feature[number] < n_features
+        if not in_range or place[number + 1] >= 0 or place[right[number]] >= 0:  # the walk checks nothing
+            raise ValueError("A tree is malformed: a node has a wrong child or feature.")
         swap = missing_left[number] == 0
         node.feature, node.child, node.sign = feature[number], free, -1 if swap else 1
         node.threshold = np.nextafter(-threshold[number], -np.inf) if swap else threshold[number]
         place[number + 1], place[right[number]] = free + swap, free + 1 - swap
         free += 2
-        if offsets[number] < offsets[number + 1]:
-            node.first, node.last = spans[n_subsets, 0], spans[n_subsets, 1]
-            n_subsets += 1
+        if by_subset:
+            node.first, node.last = spans[n_subsets - 1, 0], spans[n_subsets - 1, 1]
     return n_subsets, n_mixed
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """A read-only or mapped array would be another type to Numba, and so another compilation."""
+    return np.require(np.asarray(array), requirements=["C", "A", "W"])
 
 
 def pack(trees: Sequence[Tree], device: str) -> Forest:
@@ -146,18 +158,12 @@ def pack(trees: Sequence[Tree], device: str) -> Forest:
     spare = np.zeros(n_nodes * NODE.itemsize + 64, dtype=np.uint8)
     memory = spare[-spare.ctypes.data % 64 :][: n_nodes * NODE.itemsize]  # starts on a cache line
     scratch = np.empty((2, max(tree.node_count for tree in trees)), dtype=np.int64)
-    mixed, first_mixed = [], 0
+    nodes, mixed, first_mixed = memory.view(NODE), [], 0
     for root, tree in enumerate(trees):
         value = tree.value.reshape(tree.node_count, n_columns)
         parts = tree.children_right, tree.feature, tree.threshold, tree.missing_go_to_left
-        # A read-only or mapped array would be another type, and so another compilation.
-        arrays = tuple(
-            np.require(np.asarray(part), None, ["C", "A", "W"])
-            for part in (*parts, tree.category_offsets, value)
-        )
-        n_subsets, n_mixed = _pack_tree.run(
-            memory.view(NODE), root, free, arrays, spans, first_mixed, scratch
-        )
+        described = int(trees[0].n_features), tuple(map(_plain, (*parts, tree.category_offsets, value)))
+        n_subsets, n_mixed = _pack_tree.run(nodes, root, free, described, spans, first_mixed, scratch)
         mixed.append(value[scratch[0, :n_mixed]].reshape(-1))
         free, spans, first_mixed = free + tree.node_count - 1, spans[n_subsets:], first_mixed + n_mixed
     memory = devices.move(memory, device)
