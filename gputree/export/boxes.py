@@ -95,7 +95,9 @@ class Boxes:
 
     def _statistics(self, node: int) -> list[tuple[str, str]]:
         tree, rows = self.tree, self.tree.n_node_samples
-        found = [(self.criterion, figure(tree.impurity[node], self.precision))] if self.criterion else []
+        impurity = tree.impurity[node]  # squares are soon too long for a box
+        text = f"{impurity:.{self.precision}e}" if impurity >= 1e7 else figure(impurity, self.precision)
+        found = [(self.criterion, text)] if self.criterion else []
         found.append(("samples", f"{rows[node] / rows[0]:.1%}" if self.proportion else str(rows[node])))
         values = tree.value[node, :MAX_OUTPUTS]
         if self.classes:
@@ -130,7 +132,7 @@ class Boxes:
         else:
             low, high = self.value_range
             code, strength = 0, (value[0] - low) / (high - low) if high > low else 0
-        hue = (0.07 + code * 0.618034) % 1  # golden-ratio steps keep any number of hues apart
+        hue = (0.07 + code * 0.381966) % 1  # golden-ratio steps keep any number of hues apart
         channels = colorsys.hls_to_rgb(hue, 1 - 0.26 * min(strength, 1), 0.72)
         return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 

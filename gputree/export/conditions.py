@@ -76,13 +76,14 @@ def short_thresholds(
             fits &= rounded.astype(np.float32) != above[todo]  # a reader takes float32's 0.2 for 0.2
             short[todo[fits]], todo = rounded[fits], todo[~fits]
         todo = np.flatnonzero(np.isfinite(exact) & np.isin(kinds, TIME_KINDS))
+        short[todo] = below[todo]
         for step in TIME_STEPS:
             if not len(todo):
                 break
             rounded = exact[todo] // step * step
-            fits = (below[todo] <= rounded) & (rounded <= exact[todo])
-            if step == DAY:  # "after 5 May" must not stand for that day's afternoon
-                fits &= (above[todo] - rounded >= DAY) | (kinds[todo] == "duration")
+            # Midnight is printed as a bare date, and "up to 5 May" must not leave out that afternoon.
+            is_clear = (rounded % DAY > 0) | (above[todo] - rounded >= DAY) | (kinds[todo] == "duration")
+            fits = (below[todo] <= rounded) & (rounded <= exact[todo]) & is_clear
             short[todo[fits]], todo = rounded[fits], todo[~fits]
     return short
 
@@ -153,7 +154,7 @@ class Wording(NamedTuple):
         if len(listed) == 1:
             return f"{'!=' if negated else '='} {labels[0]}"
         if len(labels) < len(listed):
-            labels.append(f"… {len(listed) - len(labels):,} more")
+            labels.append(f"…\N{NO-BREAK SPACE}{len(listed) - len(labels):,}\N{NO-BREAK SPACE}more")
         return f"{'not in' if negated else 'in'} {{{', '.join(labels)}}}"
 
 

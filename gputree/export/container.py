@@ -8,7 +8,7 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -25,7 +25,7 @@ GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 # Types that one string describes: tag, type, to text, from text. A subclass comes before its base.
 TEXTUAL: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
-    "$float": (float, repr, float),
+    "$float": (float, float.__repr__, float),
     "$bytes": (bytes, bytes.hex, bytes.fromhex),
     "$decimal": (Decimal, str, Decimal),
     "$uuid": (UUID, str, UUID),
@@ -93,6 +93,8 @@ class _Writer:
             return [self.encode(item) for item in value]
         if isinstance(value, tuple | range):
             return {"$tuple": self.encode(list(value))}
+        if isinstance(value, Set):
+            return {"$set": self.encode(sorted(value, key=repr))}
         if isinstance(value, dict):
             if all(type(key) is str and not key.startswith("$") for key in value):
                 return {key: self.encode(value[key]) for key in sorted(value)}
@@ -105,12 +107,10 @@ class _Writer:
             return {"$random_state": self.encode(value.get_state(legacy=False))}
         if hasattr(value, "__array__"):
             return self._array(np.asarray(value))
-        if (
-            isinstance(value, datetime | timedelta)
-            and hasattr(value, "asm8")
-            and value.asm8.item().__class__ is int
-        ):
-            return self.encode(value.asm8)  # pandas' nanoseconds
+        if getattr(value, "nanosecond", 0) or getattr(
+            value, "nanoseconds", 0
+        ):  # only pandas' times have them
+            return self.encode(value.asm8)
         if isinstance(value, timedelta):
             return {"$timedelta": value // timedelta.resolution}
         if isinstance(value, Fraction):
@@ -149,10 +149,12 @@ class _Reader:
                 return body[()]
             case "$objects", list():
                 return np.fromiter(body, object, len(body))
-            case "$strings", list():
-                return np.array(body, np.dtypes.StringDType(coerce=False))
+            case "$strings", list() if all(isinstance(text, str) for text in body):
+                return np.array(body, np.dtypes.StringDType())
             case "$tuple", list():
                 return tuple(body)
+            case "$set", list():
+                return set(body)
             case "$dict", list():
                 return dict(body)
             case "$timedelta", int():

@@ -11,17 +11,17 @@ from sklearn import tree as sklearn_tree
 from sklearn.tree import _tree
 
 from gputree.export.names import classes_by_output, raw_feature_names
+from gputree.export.records import OUT_OF_BAG
 from gputree.tree import LEAF, Tree
 
 COPIED = ("feature_names_in_", "classes_", "n_classes_", "max_features_", "n_features_in_", "n_outputs_")
-OUT_OF_BAG = ("oob_score_", "oob_decision_function_", "oob_prediction_")
 
 
 def to_sklearn(model: Any) -> Any:
     """Convert a fitted tree or forest, or raise ``ValueError`` naming a feature that stands in the way."""
     is_encoded = np.array([column.kind not in ("number", "boolean") for column in model.schema_.columns])
     converted = _unfitted(model)
-    for name in COPIED + OUT_OF_BAG:
+    for name in (*COPIED, *OUT_OF_BAG.values()):
         if hasattr(model, name):
             setattr(converted, name, deepcopy(getattr(model, name)))
     if not hasattr(model, "estimators_"):
@@ -91,14 +91,14 @@ def _for_float32(exact: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.nda
     """Move thresholds as little as it takes to route float64 rows alike after a cast to float32.
 
     All the values that round to the same float32 as a threshold must now go one way. They follow the one
-    that data is likeliest to hold, the short decimal: 2.45, between 2.4 and 2.5. The training values on
-    either side, ``low`` and ``high`` once cast, keep their sides regardless.
+    that data is likeliest to hold: the threshold itself, or the short decimal that it stands for, such as
+    2.45 between 2.4 and 2.5. The nearest training values, ``low`` and ``high`` once cast, keep their sides.
     """
     down, up = np.float32(-np.inf), np.float32(np.inf)
     nearest = exact.astype(np.float32)
     scale = 10.0 ** (6 - np.floor(np.log10(np.maximum(np.abs(exact), 1e-16))))
     decimal = np.rint(exact * scale) / scale  # seven significant digits
-    likeliest = np.where(decimal.astype(np.float32) == nearest, decimal, nearest)
+    likeliest = np.where(np.isclose(decimal, exact, rtol=1e-12, atol=0), decimal, exact)
     last_left = np.where(likeliest <= exact, nearest, np.nextafter(nearest, down))
     last_left = np.clip(last_left, low, np.nextafter(high, down))
     first_right = np.nextafter(last_left, up).astype(np.float64)

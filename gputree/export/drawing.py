@@ -16,8 +16,8 @@ from gputree.export.boxes import ANSWERS, Boxes
 from gputree.export.layout import centres
 
 PADDING, BOX_GAP, LEVEL_GAP, LINE_HEIGHT = 0.45, 0.7, 2.6, 1.25
-SLACK = 1.06  # small text is fitted to whole pixels, which can widen it
-SMALLEST_FONT, USUAL_FONT, LARGEST_FONT = 6.0, 9.0, 13.0
+SLACK = 1.06  # on a text's measured width, for differences between renderers
+SMALLEST_FONT, USUAL_FONT, LARGEST_FONT = 5.5, 9.0, 13.0
 LARGEST_FIGURE = np.array([16.0, 11.0]) * 72  # in points
 MAX_BOXES = 500
 
@@ -25,18 +25,24 @@ MAX_BOXES = 500
 class Label(Annotation):
     """Literal text whose size follows the axes, so that resizing a figure cannot make boxes overlap."""
 
-    def __init__(self, text: str, place: tuple[float, float], largest: float, **style: Any) -> None:
+    def __init__(
+        self, text: str, place: tuple[float, float], width: float, largest: float, **style: Any
+    ) -> None:
         super().__init__(text, place, parse_math=False, usetex=False, annotation_clip=False, **style)
-        self.largest = largest
+        self.width, self.largest = width, largest
         self.set_in_layout(False)
 
-    def resize(self) -> None:
+    def resize(self, renderer: Any = None) -> None:
         ax: Any = self.axes
-        pixels_per_em = np.abs(np.diff(ax.transData.transform([(0, 0), (1, 1)]), axis=0)).min()
-        self.set_fontsize(max(1.0, min(pixels_per_em * 72 / ax.figure.dpi, self.largest)))
+        across, down = np.abs(np.subtract(*ax.transData.transform([(0, 0), (1, 1)])))  # pixels per em
+        size = min(min(across, down) * 72 / ax.figure.dpi, self.largest)
+        self.set_fontsize(max(size, 1))
+        # Small letters are fitted to whole pixels, which can widen them.
+        while renderer and size > 1 and self.get_window_extent(renderer).width > self.width * across:
+            self.set_fontsize(max(size := size * 0.95, 1))
 
     def draw(self, renderer: Any) -> None:
-        self.resize()
+        self.resize(renderer)
         super().draw(renderer)
 
 
@@ -45,7 +51,8 @@ class Sketch:
 
     def __init__(self, content: Boxes, max_depth: int, measure: Any) -> None:
         self.boxes, self.caption = content.down_to(max_depth), content.caption(max_depth)
-        widths = {box.node: max(map(measure, box.lines)) + 2 * PADDING + BOX_GAP for box in self.boxes}
+        self.text_widths = {box.node: max(map(measure, box.lines)) for box in self.boxes}
+        widths = {node: width + 2 * PADDING + BOX_GAP for node, width in self.text_widths.items()}
         self.x = centres(self.boxes, widths)
         self.left = min(self.x[node] - width / 2 for node, width in widths.items())
         self.right = max(self.x[node] + width / 2 for node, width in widths.items())
@@ -68,8 +75,8 @@ def _sketch(content: Boxes, max_depth: int | None, room: np.ndarray, smallest_fo
 
     if max_depth is not None:
         return Sketch(content, max_depth, measure)
-    sketch = Sketch(content, 1, measure)
-    for depth in range(2, content.depth_within(MAX_BOXES) + 1):
+    sketch = Sketch(content, 2, measure)
+    for depth in range(3, content.depth_within(MAX_BOXES) + 1):
         deeper = Sketch(content, depth, measure)
         if deeper.font_within(room) < smallest_font:
             break
@@ -81,7 +88,7 @@ def draw_tree(
     content: Boxes, max_depth: int | None, ax: Any, fontsize: float | None, *, filled: bool, rounded: bool
 ) -> list[Any]:
     if ax is None and not plt.get_fignums():
-        sketch = _sketch(content, max_depth, LARGEST_FIGURE, fontsize or SMALLEST_FONT + 1)
+        sketch = _sketch(content, max_depth, LARGEST_FIGURE, fontsize or SMALLEST_FONT + 1.5)
         room = sketch.size * min(fontsize or USUAL_FONT, sketch.font_within(LARGEST_FIGURE * 4))
         ax = plt.figure(figsize=tuple(np.maximum(room / 72, 1))).add_axes((0, 0, 1, 1))
     else:
@@ -99,8 +106,10 @@ def draw_tree(
     ax.set_axis_off()
     ax.set(xlim=(middle - width / 2, middle + width / 2), ylim=(height - margin, -margin))
 
-    def write(text: str, x: float, y: float, **style: Any) -> Label:
-        label = ax.add_artist(Label(text, (x, y), largest, **{"ha": "center", "va": "center", **style}))
+    def write(text: str, x: float, y: float, within: float = width, **style: Any) -> Label:
+        label = ax.add_artist(
+            Label(text, (x, y), within, largest, **{"ha": "center", "va": "center", **style})
+        )
         label.set_clip_on(False)
         label.resize()
         return label
@@ -115,7 +124,8 @@ def draw_tree(
             "linestyle": "--" if box.is_cut else "-",
             "linewidth": 0.7,
         }
-        labels.append(write("\n".join(box.lines), x, top + PADDING, va="top", color="black", bbox=frame))
+        text, within = "\n".join(box.lines), sketch.text_widths[box.node] + BOX_GAP / 2
+        labels.append(write(text, x, top + PADDING, within, va="top", color="black", bbox=frame))
         for child, answer, side in zip(box.children, ANSWERS, ("right", "left"), strict=False):
             # Square corners keep an edge in the gap between two levels; its ends lie under the boxes.
             turn, end = bottom + gap * 0.6, sketch.x[child]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,9 @@ from gputree.export.names import (
     single_tree,
 )
 from gputree.prediction import Predictor
+from gputree.tree import Tree
+
+MAX_LABELS = 12  # a longer subset would bury the row's own category
 
 
 @dataclass(frozen=True)
@@ -56,31 +59,10 @@ def explain(model: Any, row: Any) -> Explanation:
     tree, schema = single_tree(model), model.schema_
     values = _read_row(row, schema)
     leaf = int(Predictor([tree]).apply(values, engine="array", device="cpu", n_threads=1)[0, 0])
-    nodes = [0]
-    while nodes[-1] != leaf:  # a subtree is a range of numbers
-        right = int(tree.children_right[nodes[-1]])
-        nodes.append(right if leaf >= right else nodes[-1] + 1)
-    path, went_right = np.array(nodes[:-1], np.int64), np.diff(nodes) > 1
-
-    # Rounding a threshold must not cross this row's value either.
-    gap, own = tree.gap[path], values[0, tree.feature[path]]
-    gap[:, 0] = np.fmax(gap[:, 0], np.where(went_right, np.nan, own))
-    gap[:, 1] = np.fmin(gap[:, 1], np.where(went_right, own, np.nan))
-    met: dict[int, Condition] = {}
-    for pair, side in zip(
-        sides(tree, path, short_thresholds(tree, schema, path, 3, gap)), went_right, strict=True
-    ):
-        condition = pair[int(side)]
-        met[condition.feature] = condition.merged(met.get(condition.feature, condition))
-
     names, wording = raw_feature_names(model, None), Wording(schema.columns, shown_feature_names(model, None))
     conditions = {
-        names[
-            feature
-        ]: f"{wording.names[feature]} is missing{' or unseen' * bool(schema.columns[feature].categories)}"
-        if np.isnan(values[0, feature])
-        else wording.of_values(condition)
-        for feature, condition in met.items()
+        names[condition.feature]: _worded(wording, condition, values[0, condition.feature])
+        for condition in _conditions_met(tree, schema, values[0], leaf)
     }
     outputs, weight = tree.value[leaf], tree.weighted_n_node_samples[leaf]
     predictions: list[Any] = outputs[:, 0].tolist()
@@ -95,6 +77,37 @@ def explain(model: Any, row: Any) -> Explanation:
     if tree.n_outputs == 1:
         return Explanation(conditions, leaf, n_samples, counts[0] if counts else None, predictions[0])
     return Explanation(conditions, leaf, n_samples, counts or None, predictions)
+
+
+def _conditions_met(tree: Tree, schema: Schema, values: np.ndarray, leaf: int) -> Iterable[Condition]:
+    """One condition for each feature that is tested on the way to a row's leaf."""
+    nodes = [0]
+    while nodes[-1] != leaf:  # a subtree is a range of numbers
+        right = int(tree.children_right[nodes[-1]])
+        nodes.append(right if leaf >= right else nodes[-1] + 1)
+    path, went_right = np.array(nodes[:-1], np.int64), np.diff(nodes) > 1
+    # Rounding a threshold must not cross this row's value either.
+    gap, own = tree.gap[path], values[tree.feature[path]]
+    gap[:, 0] = np.fmax(gap[:, 0], np.where(went_right, np.nan, own))
+    gap[:, 1] = np.fmin(gap[:, 1], np.where(went_right, own, np.nan))
+    pairs = sides(tree, path, short_thresholds(tree, schema, path, 3, gap))
+    met: dict[int, Condition] = {}
+    for pair, side in zip(pairs, went_right.tolist(), strict=True):
+        condition = pair[side]
+        met[condition.feature] = condition.merged(met.get(condition.feature, condition))
+    return met.values()
+
+
+def _worded(wording: Wording, condition: Condition, value: float) -> str:
+    name, column = wording.names[condition.feature], wording.columns[condition.feature]
+    if np.isnan(value):
+        return f"{name} is missing{' or unseen' * bool(column.categories)}"
+    if condition.listed is not None:
+        n_listed, n_others = len(condition.listed), len(column.categories) - len(condition.listed)
+        n_passing = n_others if condition.missing else n_listed
+        if min(n_passing, n_listed) > MAX_LABELS and n_others:
+            return f"{name} = {wording.value(column, value)}, one of {n_passing:,} categories that pass"
+    return wording.of_values(condition)
 
 
 def _read_row(row: Any, schema: Schema) -> np.ndarray:

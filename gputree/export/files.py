@@ -25,9 +25,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     record = _identify(model)
     check_is_fitted(model)
-    record["fitted"] = write_fitted(model, _identify)
-    read_fitted(_create(record), record["fitted"], _create)  # never write what load would refuse
-    pieces = pack(record)
+    pieces = pack(record | {"fitted": write_fitted(model, _identify)})
     target = Path(path).resolve()  # write through a symbolic link
     if target.exists() and not target.is_file():
         raise ValueError(f"Cannot save to {os.fspath(path)!r}, which is not a regular file.")

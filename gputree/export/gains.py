@@ -10,17 +10,15 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib import dates, ticker
 from scipy import sparse
 
 from gputree.backend import to_host
 from gputree.data import read_rows, read_weights
-from gputree.data.schema import Column
 from gputree.estimators.parameters import resolve_rules
 from gputree.estimators.warm_start import recode_target
 from gputree.estimators.weights import with_class_weights
 from gputree.export.boxes import MAX_LABELS
-from gputree.export.conditions import Wording, printable, short_thresholds, sides
+from gputree.export.conditions import TIME_KINDS, TIME_STEPS, Wording, printable, short_thresholds, sides
 from gputree.export.names import check_count, classes_by_output, raw_feature_names, single_tree
 from gputree.prediction import Predictor
 from gputree.problem import Table, Target
@@ -37,7 +35,7 @@ def gains_at(
     """Each feature's thresholds and gains among the rows that reach a node, weighted as in a fit."""
     tree, schema = single_tree(model), model.schema_
     check_count("node", node, below=tree.node_count)
-    values = read_rows(X, schema)
+    values: Any = read_rows(X, schema)
     values = values if sparse.issparse(values) else to_host(values)
     n_rows, known = values.shape[0], classes_by_output(model)
     target, classes = model._read_target(y, n_rows)
@@ -113,9 +111,9 @@ def draw_gains(
         title = f"Node {node} splits on {wording(left)}, gain {gain:.3g}"
         if winner in chosen:
             ax, threshold = panels[chosen.index(winner)], tree.threshold[node]
-            star = {"marker": "*", "markersize": 14, "color": "C3", "clip_on": False, "label": "chosen"}
+            star = {"marker": "*", "markersize": 14, "color": "C3", "clip_on": False}
             if np.isfinite(threshold):
-                ax.plot(_axis_values(wording.columns[winner], threshold), gain, **star)
+                ax.plot(threshold, gain, **star)
             else:
                 ax.plot(0.5, gain, transform=ax.get_yaxis_transform(), **star)
     if features is None and len(chosen) < len(names):
@@ -141,33 +139,25 @@ def _draw_panel(ax: Any, wording: Wording, feature: int, thresholds: np.ndarray,
     ax.set_xlabel(wording.names[feature], **LITERAL)
     ax.spines[["top", "right"]].set_visible(False)
     if not finite.all():  # these candidates have no place on the axis
+        ax.axhline(gains[~finite].max(), color="C0", linestyle="--", linewidth=1)
         text = "best subset" if column.kind == "category" else "is missing"
-        line = ax.axhline(gains[~finite].max(), color="C0", linestyle="--", linewidth=1, label=text)
-        ax.annotate(text, (1, 1), (0, 2), xycoords=line, textcoords="offset points", ha="right", fontsize=8)
+        ax.set_title(f"dashed: {text}", loc="right", fontsize=8, color="C0")
     if not finite.any():
         ax.set_xticks([])
         if not len(gains):
             ax.text(0.5, 0.5, "no candidate", transform=ax.transAxes, ha="center", color="grey")
         return
-    ax.plot(
-        _axis_values(column, thresholds[finite]),
-        gains[finite],
-        ".-" if finite.sum() <= 60 else "-",
-        linewidth=1,
-    )
-    if column.kind in ("date", "datetime"):
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=5))
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
-    elif column.kind == "number":
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(4))
+    thresholds = thresholds[finite]
+    ax.plot(thresholds, gains[finite], ".-" if len(thresholds) <= 60 else "-", linewidth=1)
+    if column.kind == "number":
+        ax.locator_params("x", nbins=4)
+        return
+    if column.kind in TIME_KINDS:
+        ticks = np.unique(np.quantile(thresholds[[0, -1]], [0.2, 0.8]))
+        step = next((step for step in TIME_STEPS if step <= np.ptp(thresholds) / 5), 1)
+        ticks = ticks // step * step
+        labels = [wording.value(column, tick).replace(" ", "\n", 1) for tick in ticks.tolist()]
     else:
-        ticks = np.unique(np.quantile(thresholds[finite], [0, 0.5, 1], method="nearest"))
-        if column.kind == "boolean":
-            labels = ["False | True"]
-        else:
-            labels = [f"≤ {wording.value(column, tick)}" for tick in ticks.tolist()]
-        ax.set_xticks(ticks, labels, **LITERAL)
-
-
-def _axis_values(column: Column, thresholds: np.ndarray) -> np.ndarray:
-    return thresholds.astype("datetime64[us]") if column.kind in ("date", "datetime") else thresholds
+        ticks = np.unique(np.quantile(thresholds, [0, 0.5, 1], method="nearest"))
+        labels = [f"≤ {wording.value(column, tick)}" if column.categories else "" for tick in ticks.tolist()]
+    ax.set_xticks(ticks, labels, **LITERAL)

@@ -23,7 +23,7 @@ ELBOWS = (
 def tree_html(model: Any) -> str:
     """Return the top levels of a fitted tree, or of a forest's first tree."""
     members = getattr(model, "estimators_", None)
-    content = Boxes(members[0] if members else model, at_most="≤")
+    content = Boxes(members[0] if members else model, impurity=False, at_most="≤")
     max_depth = content.depth_within(MAX_BOXES)
     subtrees: dict[int, str] = {}
     for box in reversed(content.down_to(max_depth)):  # children first

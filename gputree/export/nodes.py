@@ -17,7 +17,7 @@ def require(holds: Any, fault: str) -> None:
 
 def tree_record(tree: Tree) -> dict[str, np.ndarray]:
     """Equal trees give equal arrays: a leaf's unused slots are left out, and each number has one form."""
-    splits = np.flatnonzero(tree.children_left != LEAF)
+    splits = _check_links(tree.children_left, tree.children_right)  # now, rather than when it is too late
     return {
         "children_left": narrowed(tree.children_left),
         "children_right": narrowed(tree.children_right),
@@ -71,9 +71,10 @@ def read_tree(
     require(((missing == 0) | (missing == 1)).all(), "a direction for missing values is neither 0 nor 1")
 
     is_subset, limit = by_subset[feature], n_labels[feature]
-    in_gap = (gap[:, 0] <= threshold) & (threshold <= gap[:, 1]) & (gap[:, 0] > -np.inf)
-    in_range = (limit == 0) | (threshold == np.inf) | ((threshold >= 0) & (threshold < limit))
-    require(np.where(is_subset, np.isnan(threshold), in_gap & in_range).all(), "a threshold is out of range")
+    has_gap = (-np.inf < gap[:, 0]) & (gap[:, 0] < gap[:, 1])
+    among_labels = (threshold == np.inf) | ((threshold >= 0) & (threshold < limit))
+    in_range = has_gap & (threshold > -np.inf) & ((limit == 0) | among_labels)
+    require(np.where(is_subset, np.isnan(threshold), in_range).all(), "a threshold is out of range")
     require(((counts >= is_subset) & (counts <= limit * is_subset)).all(), "a subset has an impossible size")
     codes, owner = field(record, "category_codes", "i", int(counts.sum())), np.repeat(splits, counts)
     require(((codes >= 0) & (codes < np.repeat(limit, counts))).all(), "a subset has an unknown category")

@@ -19,9 +19,15 @@ from gputree.problem import MAX_CATEGORIES, MAX_CLASSES, MAX_ROWS
 
 Record: TypeAlias = dict[str, Any]
 
-OUT_OF_BAG = ("oob_score", "oob_decision_function", "oob_prediction")
-RECORDED = {"schema_", "classes_", "tree_", "max_features_", "estimators_", "_samplings"} | {
-    f"{name}_" for name in OUT_OF_BAG
+OUT_OF_BAG = {key: f"{key}_" for key in ("oob_score", "oob_decision_function", "oob_prediction")}
+RECORDED = {
+    "schema_",
+    "classes_",
+    "tree_",
+    "max_features_",
+    "estimators_",
+    "_samplings",
+    *OUT_OF_BAG.values(),
 }
 
 
@@ -61,7 +67,7 @@ def write_fitted(model: Any, identify: Callable[[Any], Record], forest: Any = No
         {"trees": min(n_trees, len(members)), "rows": n_rows, "draws": n_draws, "weights": weights}
         for n_trees, n_rows, n_draws, weights in model._samplings
     ]
-    return record | {name: vars(model)[f"{name}_"] for name in OUT_OF_BAG if f"{name}_" in vars(model)}
+    return record | {key: getattr(model, name) for key, name in OUT_OF_BAG.items() if hasattr(model, name)}
 
 
 def _same_classes(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
@@ -80,7 +86,7 @@ def read_fitted(model: Any, record: Record, create: Callable[[Record], Any]) -> 
     def fill(target: Any, entries: Record) -> None:
         is_own = target is not model and "features" in entries
         own_schema = _read_schema(entries["features"]) if is_own else schema
-        classes = entries.get("classes", record["classes"])
+        classes: Any = entries.get("classes", record["classes"])
         require(
             isinstance(classes, list)
             and bool(classes) == isinstance(target, Classifier) == isinstance(model, Classifier)
@@ -120,7 +126,7 @@ def _read_forest(forest: Any, members: list[Any], record: Record) -> None:
         weights = None if entry["weights"] is None else field(entry, "weights", "f", n_rows)
         require(weights is None or (weights.min() >= 0 and 0 < weights.sum() < np.inf), "a weight is invalid")
         forest._samplings.append((n_trees, n_rows, n_draws, weights))
-    vars(forest).update({f"{name}_": record[name] for name in OUT_OF_BAG if name in record})
+    vars(forest).update({name: record[key] for key, name in OUT_OF_BAG.items() if key in record})
 
 
 def _count(value: Any, name: str, most: float = MAX_ROWS) -> int:

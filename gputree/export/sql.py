@@ -25,9 +25,10 @@ def export_sql(model: Any, *, feature_names: Iterable[Any] | None = None, output
     position of the one to predict.
     """
     tree, columns = single_tree(model), model.schema_.columns
-    output = 0 if output is None and tree.n_outputs == 1 else output
+    if output is None and tree.n_outputs > 1:
+        raise ValueError(f"The tree has {tree.n_outputs} outputs. Choose one, such as output=0.")
+    output = output or 0
     check_count("output", output, below=tree.n_outputs)
-    assert output is not None
     names = [_quoted(name, '"') for name in raw_feature_names(model, feature_names)]
     if classes := classes_by_output(model):
         labels = [_literal(label) for label in classes[output]]
@@ -54,12 +55,13 @@ def export_sql(model: Any, *, feature_names: Iterable[Any] | None = None, output
             lines.append(f"{indent}WHEN {guard} THEN CASE")
             stack += [f"{indent}END", (node, end, nesting + 1, "")]
         else:
-            spans = (node + 1, right_child[node]), (right_child[node], end)
-            small = int(end - right_child[node] < right_child[node] - node - 1)
+            middle = right_child[node]
+            small = int(end - middle < middle - node - 1)
             condition = conditions[node][small]
             test = _test(condition, names[condition.feature], columns[condition.feature])
-            stack.append((*spans[1 - small], nesting, guard))
-            stack.append((*spans[small], nesting, f"{guard} AND {test}" if guard else test))
+            starts, ends = (node + 1, middle), (middle, end)
+            stack.append((starts[1 - small], ends[1 - small], nesting, guard))
+            stack.append((starts[small], ends[small], nesting, f"{guard} AND {test}" if guard else test))
     return "\n".join(lines)
 
 
