@@ -6,7 +6,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from problems import assert_same_tree
+from draws import assert_same_tree
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from problems import assert_same_tree
+from draws import assert_same_tree
 from scipy import sparse
 from sklearn import ensemble, tree
 from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import load_diabetes, load_iris
+from sklearn.datasets import load_iris, make_regression
 from sklearn.exceptions import NotFittedError
 from sklearn.inspection import permutation_importance
 from sklearn.model_selection import GridSearchCV
@@ -237,8 +237,8 @@ def test_several_outputs_keep_their_own_classes():
 
 
 def test_importances_and_paths_are_scikit_learns(backend):
-    X, y = load_diabetes(return_X_y=True)
-    X, params = X.astype(np.float32), {"min_samples_leaf": 15}
+    X, y = make_regression(400, 6, noise=9, random_state=0)
+    X, params = X.astype(np.float32), {"min_samples_leaf": 15, "random_state": 0}
     ours, reference = DecisionTreeRegressor(**params, **backend), tree.DecisionTreeRegressor(**params)
     np.testing.assert_allclose(ours.fit(X, y).feature_importances_, reference.fit(X, y).feature_importances_)
     np.testing.assert_array_equal(ours.apply(X), reference.apply(X))

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from problems import assert_same_tree
+from draws import assert_same_tree
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import clone
@@ -218,8 +218,8 @@ def test_scores_are_within_the_noise_of_scikit_learns(name):
     X, y = (load_digits if "Classifier" in name else load_diabetes)(return_X_y=True)
 
     def scores(kind, **params):
-        forests = (kind(15, random_state=seed, **params).fit(X[:300], y[:300]) for seed in range(8))
+        forests = (kind(15, random_state=seed, **params).fit(X[:300], y[:300]) for seed in range(16))
         return np.array([forest.score(X[300:], y[300:]) for forest in forests])
 
     found, expected = scores(getattr(gputree, name), engine="fused"), scores(getattr(ensemble, name))
-    assert abs(found.mean() - expected.mean()) < 2 * expected.std(ddof=1)
+    assert abs(found.mean() - expected.mean()) < 4 * np.sqrt((found.var() + expected.var()) / 15)

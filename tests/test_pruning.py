@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
-from problems import CRITERIA, assert_same_tree, draw_problem, seeded
+from draws import CRITERIA, assert_same_tree, draw_problem, seeded
 from sklearn.tree import DecisionTreeRegressor as Reference
 
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestRegressor

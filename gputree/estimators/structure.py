@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,24 +33,24 @@ def decision_paths(trees: Sequence[Tree], leaves: np.ndarray) -> tuple[Any, np.n
             splits
         )
 
-    def climb(nodes: np.ndarray, slots: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each step from ``nodes`` to their roots, for the walks that are still going."""
-        while len(nodes):
-            yield nodes, slots
-            nodes = parent[nodes]
-            nodes, slots = nodes[going := nodes >= 0], slots[going]
-
+    # The path of each leaf that is reached is found once, by climbing, and then copied to its rows.
     ends = (leaves + offsets[:-1]).ravel()
-    lengths = np.zeros(len(parent), np.int64)
-    reached = np.flatnonzero(np.bincount(ends))
-    for _, leaf in climb(reached, reached):
-        lengths[leaf] += 1
-    bounds = np.concatenate([[0], np.cumsum(lengths[ends])])
-    index_type = sparse.get_index_dtype(maxval=max(bounds[-1], len(parent)))
-    columns = np.empty(bounds[-1], index_type)
-    for step, (nodes, stops) in enumerate(climb(ends, bounds[1:]), start=1):
-        columns[stops - step] = nodes
+    is_reached = np.bincount(ends) > 0
+    nodes = np.flatnonzero(is_reached)
+    paths, lengths, steps = np.arange(len(nodes)), np.zeros(len(nodes), np.int64), []
+    while len(nodes):
+        steps.append((paths, nodes))
+        lengths[paths] = len(steps)
+        nodes = parent[nodes]
+        nodes, paths = nodes[going := nodes >= 0], paths[going]
+    bounds = np.concatenate([[0], np.cumsum(lengths)])
+    columns = np.empty(bounds[-1], sparse.get_index_dtype(maxval=max(bounds[-1], len(parent))))
+    for height, (paths, nodes) in enumerate(steps, start=1):
+        columns[bounds[1:][paths] - height] = nodes
+    parts = np.ones(len(columns), bool), columns, bounds.astype(columns.dtype)
+    by_leaf = sparse.csr_array(parts, shape=(len(lengths), len(parent)))
+    by_pair = by_leaf[(np.cumsum(is_reached) - 1)[ends]]  # a row for each row and tree
 
     csr = sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
-    parts = np.ones(len(columns), np.int64), columns, bounds[:: len(trees)].astype(index_type)
+    parts = by_pair.data.astype(np.int64), by_pair.indices, by_pair.indptr[:: len(trees)].copy()
     return csr(parts, shape=(len(leaves), len(parent))), offsets
