@@ -19,6 +19,7 @@ import numpy as np
 from scipy import sparse
 
 TOLERANCE = Fraction(1, 10**12)
+WEIGHT_RESOLUTION = Fraction(1, 2**51)  # times a node's rows and its heaviest weight
 EXHAUSTIVE_CATEGORIES = 8
 SMALLEST = Fraction(math.ulp(0.0))
 NO, DOUBTFUL, YES = range(3)  # ordered, so that min() is "and"
@@ -136,6 +137,23 @@ class Targets:
             return TOLERANCE * self.weight(rows) * sum(self.means(rows)) / len(self.outputs)
         return TOLERANCE * self.loss(rows)
 
+    def weight_slack(self, rows):
+        """What more it may lose when some weights are too light for the search to resolve to TOLERANCE."""
+        weights = [self.weights[row] for row in rows]
+        step = WEIGHT_RESOLUTION * len(rows) * max(weights)
+        if self.whole or step <= TOLERANCE * min(weights):
+            return 0
+        values = [[unit * column[row] for row in rows] for column, unit in self.outputs]
+        spread = max(max(output) - min(output) for output in values)
+        worst_row_loss = {
+            "gini": 2,
+            "entropy": 64,
+            "squared_error": spread**2,
+            "absolute_error": spread,
+            "poisson": 64 * max(map(max, values)),
+        }
+        return 2 * len(rows) * step * worst_row_loss[self.criterion]
+
     def impurity(self, rows):
         return self.loss(rows) / self.weight(rows)
 
@@ -232,20 +250,21 @@ class Judge:
                     verdict = min(verdict, DOUBTFUL)
         return verdict
 
-    def subsets_are_optimal(self, n_categories):
+    def subsets_are_optimal(self, groups):
         targets = self.targets
         if targets.criterion == "absolute_error":
             return False
         one_number = len(targets.outputs) == 1 and not (targets.classifies and max(targets.outputs[0][0]) > 1)
         any_size = self.min_leaf == 1 and self.min_weight == 0
-        return n_categories <= EXHAUSTIVE_CATEGORIES or (one_number and any_size)
+        starved = targets.criterion == "poisson" and any(0 in targets.means(group) for group in groups)
+        return len(groups) <= EXHAUSTIVE_CATEGORIES or (one_number and any_size and not starved)
 
     def promised_gain(self, node, feature, loss):
         """The gain that a search of this feature must reach."""
         x, best = self.columns[feature], not self.random
         if feature in self.categorical:
             groups = by_category(x, node.rows)
-            best = best and self.subsets_are_optimal(len(groups))
+            best = best and self.subsets_are_optimal(groups)
             splits = subset_splits(groups, len(groups) if best else 1)
         else:
             splits = threshold_splits(x, node.rows)
@@ -357,7 +376,8 @@ class Judge:
             node = stack.pop()
             self.nodes.append(node)
             self.check_statistics(node)
-            index, loss, slack = node.index, targets.loss(node.rows), targets.slack(node.rows)
+            index, loss = node.index, targets.loss(node.rows)
+            slack = targets.slack(node.rows) + targets.weight_slack(node.rows)
             features = range(len(self.columns))
             promised = [NOTHING]
             if self.may_split(node):
@@ -380,7 +400,7 @@ class Judge:
             require(self.reaches(gain, self.min_gain, slack), index, "the gain is too small")
             best = max(owed, promised[feature])
             if best > gain + slack:
-                require(False, index, f"not optimal, by {float((best - gain) / slack * TOLERANCE):.3g}")
+                require(False, index, f"not optimal, by {float((best - gain) / loss):.3g} of the impurity")
             self.check_rule(node, left, right)
             gains[index] = (gain - slack, gain + slack)
             stack += [right, left]

@@ -16,7 +16,7 @@ OPTIONS = {
     "min_weight_fraction_leaf": {"min_weight_fraction_leaf": 0.08},
     "min_impurity_decrease": {"min_impurity_decrease": 0.01},
     "max_leaf_nodes": {"max_leaf_nodes": 9},
-    "ccp_alpha": {"ccp_alpha": 0.01},
+    "ccp_alpha": {"ccp_alpha": 0.003},
     "monotonic": {"monotonic_cst": [1, -1, 0, 0], "n_classes": 2},
 }
 
@@ -35,7 +35,8 @@ def depth_first(tree):
 @pytest.mark.parametrize("weights", ["none", "fractional"])
 def test_same_tree(backend, criterion, option, weights):
     # Large, noisy nodes leave no ties. Absolute error has them even so, unless weights are fractional.
-    options = {"columns": ["normal"], "n_features": 4, "noise": 1, "max_depth": 4, "min_samples_leaf": 40}
+    options = {"columns": ["normal"], "n_features": 4, "n_classes": 5, "noise": 2}
+    options |= {"max_depth": 4, "min_samples_leaf": 40}
     if criterion == "absolute_error" and weights == "none":
         options["max_depth"] = 2
     problem = draw_problem(seeded(criterion, option), criterion, 1500, weights, **options | OPTIONS[option])
