@@ -36,7 +36,7 @@ def make_tree(nodes, n_features):
         gap=np.full((count, 2), np.nan),
         missing_go_to_left=np.array(missing_left, dtype=np.uint8),
         impurity=np.zeros(count),
-        n_node_samples=np.ones(count, dtype=np.int64),
+        n_node_samples=np.array([count, *[4] * (count - 1)]),  # the kernel expects a short walk
         weighted_n_node_samples=np.ones(count),
         value=value,
         category_offsets=np.cumsum([0, *map(len, codes)]),

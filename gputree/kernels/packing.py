@@ -35,7 +35,7 @@ class Forest(NamedTuple):
     words: Array
     codes: Array  # float32
     mixed: Array  # (leaves * columns,) float64
-    depths: Array  # (trees,) int64
+    openings: Array  # (trees,) int64: see _opening
     n_trees: index
     n_columns: index  # outputs * max classes
     has_subsets: bool
@@ -143,6 +143,12 @@ def _pack_tree(
     return n_subsets, n_mixed
 
 
+def _opening(tree: Tree) -> int:
+    """How many steps most rows take, going by the training rows. Until then, dropping any is not worth it."""
+    mean_depth = tree.n_node_samples.sum() / max(1, tree.n_node_samples[0]) - 1
+    return min(64, tree.max_depth if tree.max_depth <= mean_depth + 2 else int(0.8 * mean_depth))
+
+
 def _plain(array: np.ndarray) -> np.ndarray:
     """A read-only or mapped array would be another type to Numba, and so another compilation."""
     return np.require(np.asarray(array), requirements=["C", "A", "W"])
@@ -173,7 +179,7 @@ def pack(trees: Sequence[Tree], device: str) -> Forest:
         words=memory.view(np.uint32),
         codes=devices.move(codes, device),
         mixed=devices.move(np.concatenate([*mixed, [0.0]]), device),  # an empty array has no address on a GPU
-        depths=devices.move(np.array([tree.max_depth for tree in trees], dtype=np.int64), device),
+        openings=devices.move(np.array([_opening(tree) for tree in trees], dtype=np.int64), device),
         n_trees=index(len(trees)),
         n_columns=index(n_columns),
         has_subsets=len(codes) > 1,

@@ -70,10 +70,8 @@ def _descend(forest: Forest, rows: Rows, lanes: Lanes, root: index, start: index
     """Fill ``lanes.leaf[start:stop]`` for one tree."""
     for lane in range(start, stop):
         lanes.row[lane], lanes.node[lane] = lane, root
-    levels_left = forest.depths[root]
+    sweeps = forest.openings[root]
     while stop > start + index(1):
-        sweeps = levels_left if 0 < levels_left < 2 * SWEEPS else SWEEPS  # none is spent below the tree
-        levels_left -= sweeps
         for _ in range(sweeps):
             if forest.has_subsets:  # a loop of its own, so that other models do not pay for it
                 _sweep(forest, rows, lanes, start, stop, True)
@@ -84,7 +82,7 @@ def _descend(forest: Forest, rows: Rows, lanes: Lanes, root: index, start: index
             row, node = index(lanes.row[lane]), index(lanes.node[lane])
             lanes.row[kept], lanes.node[kept], lanes.leaf[row] = row, node, node
             kept += index(_is_inner(forest, node))
-        stop = kept
+        stop, sweeps = kept, SWEEPS
     if stop > start:  # a lone row has none to take turns with, and stays in registers
         row, node = index(lanes.row[start]), index(lanes.node[start])
         while _is_inner(forest, node):
