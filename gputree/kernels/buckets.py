@@ -39,7 +39,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
 def no_buckets(n_features: int) -> Buckets:
     none = np.empty((0, 0))
     return Buckets(
-        none.astype(np.uint8), none, none, np.zeros(n_features, np.int64), np.zeros(n_features, bool)
+        none.astype(np.uint8), none, none, np.zeros(n_features, np.int64), *np.zeros((2, n_features), bool)
     )
 
 
@@ -69,7 +69,7 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
 
     samples = run_items(sample_strip, n_strips, n_threads)
     run_items(code_strip, n_strips * n_parts, n_threads)
-    buckets = Buckets(codes, low[0], high[0], np.zeros(n_features, np.int64), np.ones(n_features, bool))
+    buckets = Buckets(codes, low[0], high[0], np.zeros(n_features, np.int64), *np.ones((2, n_features), bool))
     _finish.run(buckets, low, high)
     return buckets
 
@@ -136,7 +136,7 @@ def _code_strip(
                     step >>= one
                 code = below + np.uint64(value == value)  # NaN falls in cell 0, and is below no edge
                 codes[row, feature] = code
-                if value < low[feature, code]:
+                if not value >= low[feature, code]:
                     low[feature, code] = value
                 if value > high[feature, code]:
                     high[feature, code] = value
@@ -162,4 +162,7 @@ def _finish(buckets: Buckets, low: np.ndarray, high: np.ndarray) -> None:
             buckets.high[feature, code] = max(greatest, buckets.high[feature, code - 1])
         for code in range(n_codes - 2, 0, -1):
             buckets.low[feature, code] = min(buckets.low[feature, code], buckets.low[feature, code + 1])
-        buckets.low[feature, 0] = np.nan
+        buckets.missing[feature] = False
+        for part in range(n_parts):
+            buckets.missing[feature] |= low[part, feature, 0] != np.inf
+        buckets.low[feature, 0] = np.inf

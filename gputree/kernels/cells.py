@@ -26,10 +26,16 @@ def read_values(
             read_stored(stored, order, node.start, feature, scratch.other_keys, scratch.other_places)
         ):
             keys[scratch.other_places[cell] - node.start] = scratch.other_keys[cell]
-    elif data.buckets.exact[feature]:  # the codes are more often in the cache
-        column = np.uint64(feature)
+    else:
+        read_dense(data, order, feature, keys)
+
+
+@inline
+def read_dense(data: Data, order: np.ndarray, feature: int, keys: np.ndarray) -> None:
+    column = np.uint64(feature)
+    if data.buckets.exact[column]:  # the codes are more often in the cache
         for cell in range(len(order)):
-            keys[cell] = as_key(data.buckets.low[column, data.buckets.codes[order[cell], column]])
+            keys[cell] = data.buckets.low[column, data.buckets.codes[order[cell], column]]
     else:
         for cell in range(len(order)):
             keys[cell] = as_key(value_at(data.matrix, order[cell], feature))

@@ -17,18 +17,20 @@ from gputree import criteria, policy
 from gputree.growth.records import NODE, best_first, build_tree
 from gputree.growth.sample import Sample
 from gputree.kernels import nodes as kernel
+from gputree.kernels.batch import SEGMENT
 from gputree.kernels.buckets import as_matrix, make_buckets, no_buckets, read_only
+from gputree.kernels.lanes import WIDTH
 from gputree.kernels.launch import CpuKernel
 from gputree.kernels.medians import n_blocks
 from gputree.kernels.scan import BEST_FIELDS
+from gputree.kernels.search import PAIRED_ROWS
 from gputree.kernels.state import STATE, Categories, Data, Medians, Pool, Rows, Scratch, Stored
 from gputree.policy import Plan
 from gputree.problem import Rules, Table, Target
 from gputree.threads import run_items
 from gputree.tree import Tree
 
-HISTOGRAM_SLOTS = 1 << 15  # 256 KiB, which stays in the cache
-BATCH_FEATURES = 256
+BATCH_ENTRIES, BATCH_SUMS = 9000, 1 << 16  # a batch stays in the second-level cache
 CALL_CELLS = 1 << 25  # work per kernel call, about 0.1 s, so that Ctrl-C is heard
 THREAD_CELLS = 1 << 16  # work below which waking another thread costs more than it saves
 SORTED_COST = 16  # of a cell that must be sorted, in binned cells
@@ -253,14 +255,29 @@ class _Growth:
         )
 
     def working_space(self) -> tuple[Scratch, Categories | None, Medians | None]:
-        size, width, n_features = self.size + 1, self.width, self.plan.n_features
+        size, width, n_features = self.size + WIDTH, self.width, self.plan.n_features
         scratch = Scratch(
-            np.empty(size), np.empty(size, np.uint32), np.empty(size), np.empty(size, np.uint32),
-            np.empty(0 if self.sample.whole else size),
-            np.empty(max(HISTOGRAM_SLOTS, 3 * width), np.int64), np.empty((BATCH_FEATURES, 4), np.int64),
-            np.empty(256), np.empty(258, np.int64), np.empty(width, np.int64), np.empty(width, np.int64),
-            np.empty(n_features, np.int64), np.zeros(n_features, np.int32),
-        )  # fmt: skip
+            keys=np.empty(size),
+            places=np.empty(size, np.uint32),
+            other_keys=np.empty(size),
+            other_places=np.empty(size, np.uint32),
+            fractions=np.empty(0 if self.sample.whole else size),
+            tally=np.empty(min(1 << 14, 256 + size), np.int64),
+            left=np.empty(width, np.int64),
+            slot_of=np.empty(width, np.int64),
+            emphases=np.empty(width),
+            segments=np.empty(BATCH_ENTRIES // WIDTH, SEGMENT),
+            sums=_aligned(min(BATCH_ENTRIES * width, BATCH_SUMS), np.int64),
+            members=np.empty((PAIRED_ROWS * len(self.rows.slots), 2), np.int64),
+            cuts=_aligned(BATCH_ENTRIES, np.float64),
+            estimates=_aligned(BATCH_ENTRIES, np.float64),
+            bounds=_aligned(BATCH_ENTRIES, np.float64),
+            opened=np.empty(256, np.int64),
+            is_open=np.zeros(256, bool),
+            features=np.empty((4, n_features), np.int64),
+            n_listed=np.empty(4, np.int64),
+            constant_until=np.zeros(n_features, np.int32),
+        )
         categories = medians = None
         if self.engine.most_categories:
             most = min(self.engine.most_categories + 1, size)
@@ -292,3 +309,9 @@ def _concatenate(arrays: list[np.ndarray]) -> np.ndarray:
     if len(arrays) == 1:
         return arrays[0]
     return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
+
+
+def _aligned(count: int, dtype: type) -> np.ndarray:
+    """An empty array of 8-byte numbers whose lanes do not straddle cache lines."""
+    array = np.empty(count + WIDTH, dtype)
+    return array[-array.ctypes.data % 64 // 8 :][:count]

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from gputree import policy
+from gputree.kernels.by_value import draw_threshold
 from gputree.kernels.cells import read_values
 from gputree.kernels.launch import inline
 from gputree.kernels.scan import CUT, FEATURE, MIDDLE, SCORE, VARIANT, forget, offer
-from gputree.kernels.search import draw_threshold, search
+from gputree.kernels.search import search
 from gputree.kernels.state import Categories, Data, Medians, Pool, Rows, Scratch, Stored, value_at
 from gputree.kernels.subsets import subset_sides
 from gputree.kernels.summary import summarise

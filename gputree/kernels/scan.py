@@ -49,7 +49,7 @@ def rounding_slack(criterion: int, weight: float, largest: float, total: float) 
     """More than rounding can add to a score. ``largest`` bounds a row's amount per unit of weight."""
     if criterion <= criteria.SQUARED_ERROR:
         return times(1e-14 * largest * weight, largest * weight)
-    return 1e-13 * total / weight
+    return 1e-13 * total / weight + times(1e-14, largest)
 
 
 @inline

@@ -1,24 +1,25 @@
-"""The CPU's search of one node: pick the quickest exact method for each feature."""
+"""The CPU's search of one node: the quickest exact method for each feature."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from gputree import policy
-from gputree.kernels import histograms, subsets
-from gputree.kernels.cells import read_stored, read_values
-from gputree.kernels.histograms import FEATURE, N_BINS, OFFSET, SHIFT
+from gputree.kernels.batch import PAIRED, fill_bins, list_by_slot, padded, sum_bins, sum_pairs
+from gputree.kernels.by_value import search_feature
+from gputree.kernels.cells import read_dense
+from gputree.kernels.lanes import WIDTH, bits, larger, load, pick, spread, store
 from gputree.kernels.launch import helper, inline, keep_apart
-from gputree.kernels.medians import scan_medians
-from gputree.kernels.scan import BAR, add_row, consider, scan_cells
-from gputree.kernels.sorting import sort_cells
+from gputree.kernels.screen import NEVER, emphasise, estimate, look_inside, try_entries
 from gputree.kernels.state import Categories, Data, Medians, Rows, Scratch, Stored
-from gputree.policy import CATEGORY_ORDERS, SHUFFLE_ROUNDS, Plan
+from gputree.policy import SHUFFLE_ROUNDS, Plan
 
-SMALL_NODE = 32  # rows that are quicker to sort than to bin
+PAIRED_ROWS = 48  # the most rows for which comparing all pairs beats bins
+BINS_PER_ROW = 2
+SUMS_PER_ROW = 24  # bins x slots, beyond which sorting is quicker
+FINE, COARSE, BY_PAIRS, BY_VALUE = range(4)  # methods, and the rows of ``Scratch.features``
 
 
 @inline
@@ -27,39 +28,23 @@ def search(
     rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray, first_draw: int, last_draw: int,
 ) -> None:  # fmt: skip
     """Offer ``best`` the splits of a range of the node's draws."""
-    n_features = _draw(plan, scratch.features, scratch.constant_until, node, first_draw, last_draw)
-    binned = stored is None and medians is None and not plan.random_splits
-    most_bins = min(
-        2 * int(math.sqrt(node.size)) if node.size > SMALL_NODE else 0, 4 * node.size // node.width
-    )
-    most_bins = min(most_bins, len(scratch.histogram) // node.width - 1)
-    n_batched = used = 0
-    for index in range(n_features + 1):
-        feature = scratch.features[min(index, n_features - 1)] if n_features else 0
-        n_codes, shift = data.buckets.count[feature], 0
-        if not (
-            data.buckets.exact[feature]
-            and n_codes * node.width <= min(2 * node.size, len(scratch.histogram) - node.width)
-        ):
-            while n_codes > most_bins << shift and shift < 8:
-                shift += 1
-        n_bins = ((n_codes + (1 << shift) - 1) >> shift) + 1
-        full = n_batched == len(scratch.batch) or used + n_bins * node.width > len(scratch.histogram)
-        if n_batched and (full or index == n_features):
-            _search_batch(data, rows, scratch, node, totals, best, n_batched, used)
-            n_batched = used = 0
-        if index == n_features:
-            break
-        if (
-            binned
-            and not data.n_categories[feature]
-            and (shift == 0 or most_bins >= 8)
-            and n_bins * node.width <= len(scratch.histogram)
-        ):
-            batch = scratch.batch[n_batched]
-            batch[FEATURE], batch[SHIFT], batch[N_BINS], batch[OFFSET] = feature, shift, n_bins, used
-            n_batched, used = n_batched + 1, used + n_bins * node.width
-        elif not _search_feature(
+    features, n_listed = scratch.features, scratch.n_listed
+    n_drawn = _draw(plan, features[BY_VALUE], scratch.constant_until, node, first_draw, last_draw)
+    n_listed[:] = 0
+    n_listed[BY_VALUE] = n_drawn
+    if stored is None and medians is None and not plan.random_splits:
+        capacity = min(len(scratch.estimates), len(scratch.sums) // node.width) - 2 * WIDTH
+        shift = _assign_methods(data, features, n_listed, node, capacity)
+        for method in range(BY_VALUE):
+            done = 0
+            while done < n_listed[method]:
+                method_shift = PAIRED if method == BY_PAIRS else shift * method
+                waiting = features[method, done : n_listed[method]]
+                done += _search_batch(
+                    data, rows, scratch, node, totals, best, waiting, method_shift, capacity
+                )
+    for feature in features[BY_VALUE, : n_listed[BY_VALUE]]:
+        if not search_feature(
             plan, data, stored, categories, medians, rows, scratch, node, totals, best, feature
         ):
             scratch.constant_until[feature] = node.start + node.size
@@ -86,275 +71,132 @@ def _draw(
 
 
 @inline
+def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node: Any, capacity: int) -> int:
+    """Move features from the BY_VALUE list to those of quicker methods. Returns the shift for COARSE."""
+    most_bins = min(SUMS_PER_ROW * node.size // node.width, capacity // 2 - WIDTH)
+    paired = node.size <= min(PAIRED_ROWS, capacity // 2 - WIDTH) and node.width <= 4 * PAIRED_ROWS
+    wanted, shift = min(most_bins, BINS_PER_ROW * node.size), 0
+    while 256 >> shift > max(wanted, 32):
+        shift += 1
+    n_drawn, n_listed[BY_VALUE] = n_listed[BY_VALUE], 0
+    for feature in features[BY_VALUE, :n_drawn]:
+        column = np.uint64(feature)
+        n_codes, exact = data.buckets.count[column], data.buckets.exact[column]
+        if data.n_categories[column]:
+            method = BY_VALUE
+        elif paired and not (exact and n_codes < min(node.size, most_bins)):
+            method = BY_PAIRS
+        elif n_codes <= most_bins and (exact or shift == 0 or data.buckets.missing[column]):
+            method = FINE
+        else:  # a coarse bin would mix missing values with others
+            method = (
+                COARSE
+                if shift and 256 >> shift <= most_bins and not data.buckets.missing[column]
+                else BY_VALUE
+            )
+        features[method, np.uint64(n_listed[method])] = feature
+        n_listed[method] += 1
+    return shift
+
+
+@inline
 def _search_batch(
-    data: Data,
-    rows: Rows,
-    scratch: Scratch,
-    node: Any,
-    totals: np.ndarray,
-    best: np.ndarray,
-    count: int,
-    used: int,
-) -> None:
-    buckets, batch, left, tally = data.buckets, scratch.batch, scratch.left, scratch.tally
-    scratch.histogram[:used] = 0
-    histograms.fill(
-        scratch.histogram, batch, count, node.width,
-        buckets.codes, rows.order, rows.slots, rows.amounts, node.start, node.start + node.size,
-    )  # fmt: skip
-    for index in range(count):  # every feature's edges first, so that the bar is high
-        feature, shift, bins = (
-            batch[index, FEATURE],
-            batch[index, SHIFT],
-            scratch.histogram[batch[index, OFFSET] :],
-        )
-        low, high = buckets.low[feature], buckets.high[feature]
-        only = histograms.try_edges(
-            best,
-            node,
-            totals,
-            left,
-            bins,
-            batch[index, N_BINS],
-            high,
-            shift,
-            feature,
-            data.directions[feature],
-        )
-        least, greatest = histograms.value_range(low, high, shift, max(only, 1))
-        if only == 0 or (only > 0 and least == greatest):
-            scratch.constant_until[feature] = node.start + node.size
-            batch[index, N_BINS] = 0
-
-    for index in range(count):
-        feature, shift, bins = (
-            batch[index, FEATURE],
-            batch[index, SHIFT],
-            scratch.histogram[batch[index, OFFSET] :],
-        )
-        n_bins, low, high = batch[index, N_BINS], buckets.low[feature], buckets.high[feature]
-        if n_bins == 0 or (shift == 0 and buckets.exact[feature]):
-            continue
-        if not histograms.bound_bins(
-            scratch.bounds, best[BAR], node, totals, left, bins, n_bins, low, high, shift
-        ):
-            continue
-        histograms.collect(data, rows, scratch, node, feature, shift, n_bins)
-        for variant in range(1 + (histograms.weight_of(node, bins, 0) > 0)):
-            histograms.start_left(scratch.carried, node, bins, variant)
-            for number in range(1, n_bins):
-                if scratch.bounds[number] >= best[BAR]:
-                    start, stop = tally[number], tally[number + 1]
-                    sort_cells(
-                        scratch.keys, scratch.places, scratch.other_keys, scratch.other_places, start, stop
-                    )
-                    if stop - start == node.size and scratch.keys[start] == scratch.keys[stop - 1]:
-                        scratch.constant_until[feature] = node.start + node.size
-                    for slot in range(node.width):
-                        left[slot] = scratch.carried[slot]
-                    scan_cells(
-                        best, node, totals, left, rows.slots, rows.amounts, scratch.keys, scratch.places,
-                        start, stop - 1, stop, feature, data.directions[feature], variant,
-                    )  # fmt: skip
-                histograms.add_bin(scratch.carried, node, bins, number * node.width)
-
-
-@inline
-def _search_feature(
-    plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
-    rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray, feature: int,
-) -> bool:  # fmt: skip
-    """Search one feature from its values. Returns False if it is constant in the node."""
-    keys, places, left, direction = scratch.keys, scratch.places, scratch.left, data.directions[feature]
-    count = node.size  # of cells; the other rows are a sparse table's zeros
-    if stored is not None and medians is None:
-        count = read_stored(
-            stored, rows.order[node.start : node.start + node.size], node.start, feature, keys, places
-        )
-        if count == 0:
-            return False
-    else:
-        read_values(data, stored, rows, scratch, node, feature)
-
-    if plan.random_splits:
-        varies, threshold, missing_left = draw_threshold(
-            keys, count, node, feature, data.n_categories[feature]
-        )
-        if not varies:
-            return False
-        if medians is None:
-            _try_threshold(
-                best,
-                node,
-                totals,
-                left,
-                rows.slots,
-                rows.amounts,
-                keys,
-                places,
-                count,
-                threshold,
-                missing_left,
-                feature,
-                direction,
-            )
-            return True
-        for cell in range(count):
-            keys[cell] = not (missing_left if keys[cell] == np.inf else keys[cell] <= threshold)
-    elif categories is not None and data.n_categories[feature]:
-        return _search_subsets(plan, categories, medians, rows, scratch, node, totals, best, feature)
-
-    sort_cells(keys, places, scratch.other_keys, scratch.other_places, 0, count)
-    if count == node.size and keys[0] == keys[count - 1]:
-        return False
-    present = count
-    while present and keys[present - 1] == np.inf:
-        present -= 1
-    for variant in range(1 + (present < count)):
-        if medians is not None:
-            shift = (count - present) * variant  # the missing cells move to the front
-            for cell in range(count):
-                source = cell - shift if cell >= shift else present + cell
-                scratch.other_keys[cell], scratch.other_places[cell] = keys[source], places[source]
-            scan_medians(
-                best, node, medians, rows.amounts, rows.whole, scratch.other_keys, scratch.other_places,
-                shift, feature, direction, variant,
-            )  # fmt: skip
-            continue
-        left[: node.width] = 0
-        for cell in range(present, count if variant else 0):
-            add_row(left, rows.slots, rows.amounts, places[cell], 1)
-        negative = present
-        if stored is not None and count < node.size:
-            while negative and keys[negative - 1] > 0.0:
-                negative -= 1
-        scan_cells(
-            best,
-            node,
-            totals,
-            left,
-            rows.slots,
-            rows.amounts,
-            keys,
-            places,
-            0,
-            negative,
-            negative,
-            feature,
-            direction,
-            variant,
-        )
-        if stored is not None and count < node.size:  # with the zeros, the left is all but what follows them
-            for slot in range(node.width):
-                left[slot] = totals[slot]
-            for cell in range(negative, present if variant else count):
-                add_row(left, rows.slots, rows.amounts, places[cell], -1)
-            consider(best, node, totals, left, feature, direction, variant, 0.0)
-            scan_cells(
-                best,
-                node,
-                totals,
-                left,
-                rows.slots,
-                rows.amounts,
-                keys,
-                places,
-                negative,
-                present,
-                present,
-                feature,
-                direction,
-                variant,
-            )
-    return True
-
-
-@inline
-def _search_subsets(
-    plan: Plan, categories: Categories, medians: Medians | None, rows: Rows, scratch: Scratch,
-    node: Any, totals: np.ndarray, best: np.ndarray, feature: int,
-) -> bool:  # fmt: skip
-    count = subsets.sum_categories(categories, rows, scratch, node)
-    if count == 1:
-        return False
-    if policy.tries_all_subsets(plan, count):
-        subsets.try_all_subsets(
-            best, node, totals, scratch.left, categories.sums, categories.by_code[:count], feature
-        )
-        return True
-    for variant in range(CATEGORY_ORDERS):
-        slot = subsets.heavy_channel(node, totals, plan.binary, variant)
-        if slot < 0:
+    data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    features: np.ndarray, shift: int, capacity: int,
+) -> int:  # fmt: skip
+    """Search as many of the features as fit in one batch, and return how many that is."""
+    segments, sums, buckets = scratch.segments, scratch.sums, data.buckets
+    count, stop, needed = 0, WIDTH, 0  # bounds read the entry before a segment
+    for feature in features:
+        column = np.uint64(feature)
+        length = padded(node.size if shift == PAIRED else (buckets.count[column] >> shift) + 1 + (shift > 0))
+        needed += length << buckets.missing[column]
+        if needed > capacity:
             break
-        subsets.order_categories(categories, scratch, node, count, slot)
-        if medians is None:
-            subsets.try_order(
-                best, node, totals, scratch.left, categories.sums, scratch.places[:count], feature, variant
+        segment = segments[count]
+        segment.feature, segment.start, segment.stop, segment.shift, segment.variant = (
+            feature,
+            stop,
+            stop + length,
+            shift,
+            0,
+        )
+        segment.bounded = shift > 0 or (shift == 0 and not buckets.exact[column])
+        count, stop = count + 1, stop + length
+    stride = min(needed, capacity) + WIDTH
+
+    if shift != PAIRED:
+        for slot in range(node.width):
+            for at in range(slot * stride, slot * stride + stop, WIDTH):
+                store(sums, at, spread(0))
+        fill_bins(sums, stride, segments[:count], node, buckets.codes, rows.order, rows.slots, rows.amounts)
+    elif node.classify or node.width > 2:
+        list_by_slot(scratch.members, scratch.tally, node, rows.slots, rows.amounts)
+
+    first_slot, top, index, n_segments = emphasise(scratch.emphases, node, totals), spread(NEVER), 0, count
+    while index < n_segments:  # a feature with missing values in the node adds a segment
+        segment, twin = segments[index], segments[n_segments]
+        if shift == PAIRED:
+            missing = _read_pairs(data, rows, scratch.cuts, node, segment, stop)
+            sum_pairs(
+                sums,
+                stride,
+                node,
+                scratch.cuts,
+                segment.start,
+                segment.stop,
+                rows.amounts,
+                scratch.members,
+                scratch.tally,
             )
         else:
-            for cell in range(node.size):
-                scratch.keys[cell], scratch.places[cell] = (
-                    categories.position[categories.cell_number[cell]],
-                    node.start + cell,
-                )
-            sort_cells(scratch.keys, scratch.places, scratch.other_keys, scratch.other_places, 0, node.size)
-            scan_medians(
-                best,
-                node,
-                medians,
-                rows.amounts,
-                rows.whole,
-                scratch.keys,
-                scratch.places,
-                0,
-                feature,
-                0,
-                variant,
+            missing = (
+                segment.variant == 0
+                and buckets.missing[segment.feature]
+                and _move_missing(sums, stride, node, segment, stop)
             )
-    return True
+            sum_bins(sums, stride, node.width, segment.start, segment.stop)
+        if missing:
+            segments[n_segments] = segment
+            twin.start, twin.stop, twin.variant = stop, stop + segment.stop - segment.start, 1
+            n_segments, stop = n_segments + 1, twin.stop
+        segment_top, divides = estimate(scratch, stride, segment, node, totals, first_slot)
+        top, index = larger(segment_top, top), index + 1
+        if not (divides or segment.bounded or segment.variant):
+            scratch.constant_until[segment.feature] = node.start + node.size
+
+    try_entries(data, scratch, stride, segments[:n_segments], top, node, totals, best)
+    for index in range(n_segments):
+        if segments[index].bounded:
+            look_inside(data, rows, scratch, stride, segments[index], node, totals, best)
+    return count
 
 
-@helper
-def draw_threshold(
-    keys: np.ndarray, count: int, node: Any, feature: int, n_categories: int
-) -> tuple[bool, float, bool]:
-    """Whether the feature varies in the node, its random threshold, and whether missing values go left.
-
-    A categorical feature's keys are replaced by the numbers that the threshold applies to.
-    """
-    keep_apart()
-    if n_categories:
-        for cell in range(count):
-            keys[cell] = policy.random_category_value(
-                node.key, feature, keys[cell] if keys[cell] < np.inf else np.nan
-            )
-    low, high = (np.inf, -np.inf) if count == node.size else (0.0, 0.0)
-    missing = False
-    for cell in range(count):
-        low = min(low, keys[cell])
-        high = max(high, keys[cell] if keys[cell] < np.inf else -np.inf)
-        missing |= keys[cell] == np.inf
-    threshold = policy.random_threshold(node.key, feature, low, high)
-    return (
-        low < high or (missing and low == high),
-        threshold,
-        policy.random_missing_left(node.key, feature, low, high),
-    )
+@inline
+def _read_pairs(data: Data, rows: Rows, cuts: np.ndarray, node: Any, segment: Any, twin_start: int) -> bool:
+    """Read a paired segment's values. If any are missing, give its twin a copy with those lowest."""
+    if segment.variant:
+        return False
+    store(cuts, segment.stop - WIDTH, spread(np.nan))
+    read_dense(data, rows.order[node.start : node.start + node.size], segment.feature, cuts[segment.start :])
+    missing = 0
+    for offset in range(
+        0, segment.stop - segment.start if data.buckets.missing[segment.feature] else 0, WIDTH
+    ):
+        values = load(cuts, segment.start + offset)
+        store(cuts, twin_start + offset, pick(values == np.inf, spread(-np.inf), values))
+        missing |= bits(values == np.inf)
+    return missing != 0
 
 
-@helper
-def _try_threshold(
-    best: np.ndarray, node: Any, totals: np.ndarray, left: np.ndarray, slots: np.ndarray, amounts: np.ndarray,
-    keys: np.ndarray, places: np.ndarray, count: int, threshold: float, missing_left: bool, feature: int, direction: int,
-) -> None:  # fmt: skip
-    keep_apart()
-    zero_left = threshold >= 0.0  # start with every row on the side of zero, and move the cells that differ
-    for slot in range(node.width):
-        left[slot] = totals[slot] * zero_left
-    for entry in range(len(slots)):
-        for cell in range(count):
-            goes_left = (keys[cell] <= threshold) | (missing_left & (keys[cell] == np.inf))
-            left[slots[entry, places[cell]]] += amounts[entry, places[cell]] * (
-                np.int64(goes_left) - np.int64(zero_left)
-            )
-    consider(best, node, totals, left, feature, direction, 0, 0.0)
+@inline
+def _move_missing(sums: np.ndarray, stride: int, node: Any, segment: Any, twin_start: int) -> bool:
+    """If a binned segment has missing values, copy it to its twin and empty its own bin of them."""
+    weight = 0
+    for slot in range(node.counted, node.weights_end):
+        weight += sums[slot * stride + segment.start]
+    for plane in range(0, node.width * stride if weight else 0, stride):
+        for offset in range(0, segment.stop - segment.start, WIDTH):
+            store(sums, plane + twin_start + offset, load(sums, plane + segment.start + offset))
+        sums[plane + segment.start] = 0
+    return weight > 0

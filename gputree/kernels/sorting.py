@@ -1,12 +1,14 @@
-"""A stable sort of float keys with their places, with no branch that depends on the data."""
+"""A stable sort of float keys with their places, for kernels, which cannot call NumPy's."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from gputree.kernels.lanes import WIDTH, load, lowest_bit, pick, spread, store
 from gputree.kernels.launch import helper, inline, keep_apart
 
-CHUNK = 32
+CHUNK = 32  # keys that are sorted by counting
+PER_PILE = 8
 
 
 @helper
@@ -15,43 +17,109 @@ def sort_cells(
     places: np.ndarray,
     other_keys: np.ndarray,
     other_places: np.ndarray,
-    start: int,
-    stop: int,
+    tally: np.ndarray,
+    count: int,
 ) -> None:
-    """Sort ``start .. stop``, using the same range of the other two arrays. No key is NaN."""
+    """Sort the first ``count`` cells. No key is NaN, and the arrays of keys have a lane to spare.
+
+    Cells are dealt into piles of equal range, which leaves little to do if they are spread evenly.
+    """
     keep_apart()
-    disorder = False
-    for at in range(np.uint64(start + 1), np.uint64(stop)):
-        disorder |= keys[at] < keys[at - np.uint64(1)]
+    low, high, disorder = np.inf, -np.inf, False
+    for cell in range(count):
+        key = keys[cell]
+        disorder |= key < high
+        low, high = key if key < low else low, key if key > high else high
     if not disorder:
         return
-    for chunk in range(start, stop, CHUNK):
-        _sort_by_counting(keys, places, other_keys, other_places, chunk, min(chunk + CHUNK, stop))
-    from_keys, from_places, to_keys, to_places = other_keys, other_places, keys, places
-    width, in_other = CHUNK, True
-    while width < stop - start:
-        for first in range(start, stop, 2 * width):
-            middle, last = min(first + width, stop), min(first + 2 * width, stop)
-            _merge(from_keys, from_places, to_keys, to_places, first, middle, last)
-        from_keys, from_places, to_keys, to_places = to_keys, to_places, from_keys, from_places
-        width, in_other = 2 * width, not in_other
-    if in_other:
-        for at in range(np.uint64(start), np.uint64(stop)):
-            keys[at], places[at] = other_keys[at], other_places[at]
+    n_piles = 1
+    if count > CHUNK:
+        if high == np.inf:
+            high = low
+            for cell in range(count):
+                high = keys[cell] if high < keys[cell] < np.inf else high
+        n_piles = min(count // PER_PILE, len(tally) - CHUNK - 1)
+    ends, scale, last = tally[CHUNK:], (n_piles - 1.5) / (high - low), n_piles - 1.0
+    if n_piles == 1:
+        ends[0] = count
+        for cell in range(count):
+            other_keys[cell], other_places[cell] = keys[cell], places[cell]
+    else:
+        ends[: n_piles + 1] = 0
+        for cell in range(count):
+            ends[_pile(keys[cell], low, scale, last) + np.uint64(1)] += 1
+        for pile in range(n_piles):
+            ends[pile + 1] += ends[pile]
+        for cell in range(count):
+            pile = _pile(keys[cell], low, scale, last)
+            to = np.uint64(ends[pile])
+            other_keys[to], other_places[to], ends[pile] = keys[cell], places[cell], to + np.uint64(1)
+    start = 0
+    for pile in range(n_piles):
+        stop = ends[pile]
+        for chunk in range(start, stop, CHUNK):
+            _sort_by_counting(other_keys, other_places, keys, places, tally, chunk, min(chunk + CHUNK, stop))
+        if stop - start > CHUNK:
+            _merge_chunks(keys, places, other_keys, other_places, start, stop)
+        start = stop
+
+
+@inline
+def _pile(key: float, low: float, scale: float, last: float) -> np.uint64:
+    position = (key - low) * scale if key > low else 0.0  # infinite or NaN only above all the rest
+    return np.uint64(np.int64(position if position < last else last))
 
 
 @inline
 def _sort_by_counting(
-    keys: np.ndarray, places: np.ndarray, to_keys: np.ndarray, to_places: np.ndarray, start: int, stop: int
+    keys: np.ndarray,
+    places: np.ndarray,
+    to_keys: np.ndarray,
+    to_places: np.ndarray,
+    ranks: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
-    """Each key goes after those that are smaller. Quadratic, but the comparisons run in vectors."""
+    """Each key goes after those that are smaller, and after the equal ones before it."""
+    for at in range(start, stop, WIDTH):
+        own, smaller = load(keys, at), spread(start)
+        for other in range(np.uint64(start), np.uint64(stop)):
+            smaller = pick(own > keys[other], smaller + 1, smaller)
+        store(ranks, at - start, smaller)
+    taken = 0
     for at in range(np.uint64(start), np.uint64(stop)):
-        key, position = keys[at], start
-        for other in range(np.uint64(start), at):
-            position += keys[other] <= key
-        for other in range(at, np.uint64(stop)):
-            position += keys[other] < key
-        to_keys[np.uint64(position)], to_places[np.uint64(position)] = key, places[at]
+        rank = ranks[at - np.uint64(start)]
+        rank += lowest_bit(~(taken >> (rank - start)))
+        taken |= 1 << (rank - start)
+        to_keys[np.uint64(rank)], to_places[np.uint64(rank)] = keys[at], places[at]
+
+
+@inline
+def _merge_chunks(
+    keys: np.ndarray,
+    places: np.ndarray,
+    other_keys: np.ndarray,
+    other_places: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    disorder = False
+    for chunk in range(start + CHUNK, stop, CHUNK):
+        disorder |= keys[chunk] < keys[chunk - 1]
+    width, in_other = CHUNK, False
+    while disorder and (width < stop - start or in_other):  # a last round may only copy the cells back
+        for first in range(start, stop, 2 * width):
+            _merge(
+                keys,
+                places,
+                other_keys,
+                other_places,
+                first,
+                min(first + width, stop),
+                min(first + 2 * width, stop),
+            )
+        keys, places, other_keys, other_places = other_keys, other_places, keys, places
+        width, in_other = 2 * width, not in_other
 
 
 @inline

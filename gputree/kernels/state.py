@@ -34,10 +34,11 @@ class Buckets(NamedTuple):
     """A byte for each value that says roughly where it ranks. See ``buckets.py``."""
 
     codes: np.ndarray  # (rows, features) uint8: 0 if missing, and otherwise ascending with the value
-    low: np.ndarray  # (features, codes): the least value with this code or a higher one; NaN for code 0
+    low: np.ndarray  # (features, codes): the least value with this code or a higher one; infinity for code 0
     high: np.ndarray  # (features, codes): the greatest value with this code or a lower one
     count: np.ndarray  # (features,): the highest code
     exact: np.ndarray  # (features,) bool: each code stands for one value
+    missing: np.ndarray  # (features,) bool
 
 
 class Stored(NamedTuple):
@@ -82,13 +83,20 @@ class Scratch(NamedTuple):
     other_keys: np.ndarray
     other_places: np.ndarray
     fractions: np.ndarray  # float64 per cell: fractional weights before rounding
-    histogram: np.ndarray  # int64: bins x slots for each feature of a batch
-    batch: np.ndarray  # (features of a batch, 4): see histograms.py
-    bounds: np.ndarray  # float64 per bin: the best score that a threshold inside it could have
-    tally: np.ndarray  # int64 per bin
+    tally: np.ndarray  # int64 counts, for sorting
     left: np.ndarray  # int64 per slot
-    carried: np.ndarray
-    features: np.ndarray  # those to search
+    slot_of: np.ndarray  # int64 per class
+    emphases: np.ndarray  # float64 per slot
+    segments: np.ndarray  # see batch.py
+    sums: np.ndarray
+    members: np.ndarray
+    cuts: np.ndarray  # float64 per entry, as are the next two
+    estimates: np.ndarray
+    bounds: np.ndarray
+    opened: np.ndarray  # the entries whose bins are being sorted
+    is_open: np.ndarray  # per bin; all False between uses
+    features: np.ndarray  # (methods, features): those to search by each method
+    n_listed: np.ndarray  # per method
     constant_until: np.ndarray  # per feature: it is constant in the nodes still to come that start below
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.histograms import add_bin
 from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.kernels.scan import BAR, consider, estimate_reaches, weight_of
 from gputree.kernels.sorting import sort_cells
@@ -37,7 +36,9 @@ def sum_categories(categories: Categories, rows: Rows, scratch: Scratch, node: A
         code = categories.codes[number]
         categories.number_of[code] = -1
         scratch.keys[number], categories.by_code[number] = code if code else np.inf, number
-    sort_cells(scratch.keys, categories.by_code, scratch.other_keys, scratch.other_places, 0, count)
+    sort_cells(
+        scratch.keys, categories.by_code, scratch.other_keys, scratch.other_places, scratch.tally, count
+    )
     return count
 
 
@@ -67,7 +68,7 @@ def order_categories(categories: Categories, scratch: Scratch, node: Any, count:
         number = scratch.places[index] = categories.by_code[index]
         at = np.int64(number) * node.width
         scratch.keys[index] = float(categories.sums[at + slot]) / float(weight_of(node, categories.sums, at))
-    sort_cells(scratch.keys, scratch.places, scratch.other_keys, scratch.other_places, 0, count)
+    sort_cells(scratch.keys, scratch.places, scratch.other_keys, scratch.other_places, scratch.tally, count)
     for index in range(count):
         categories.position[scratch.places[index]] = index
 
@@ -86,7 +87,8 @@ def try_order(
     keep_apart()
     left[: node.width] = 0
     for index in range(len(order) - 1):
-        add_bin(left, node, sums, np.int64(order[index]) * node.width)
+        for slot in range(node.width):
+            left[slot] += sums[order[index] * np.uint64(node.width) + np.uint64(slot)]
         if estimate_reaches(best[BAR], node, totals, left, weight_of(node, left, 0)):
             consider(best, node, totals, left, feature, 0, variant, float(index))
 

@@ -127,7 +127,7 @@ def _sum_classes(
     totals: np.ndarray,
 ) -> bool:
     """Only the classes present get slots. Returns whether the node is pure."""
-    sums, slot_of, weights = scratch.left, scratch.carried, rows.amounts[0, node.start :]
+    sums, slot_of, weights = scratch.left, scratch.slot_of, rows.amounts[0, node.start :]
     sums[: plan.n_channels] = 0
     slot = node.counted
     for output in range(plan.n_outputs):
@@ -239,7 +239,7 @@ def _find_median(medians: Medians, rows: Rows, scratch: Scratch, node: Any, outp
     ordered, places = scratch.keys, scratch.places
     for cell in range(node.size):
         places[cell] = node.start + cell
-    sort_cells(ordered, places, scratch.other_keys, scratch.other_places, 0, node.size)
+    sort_cells(ordered, places, scratch.other_keys, scratch.other_places, scratch.tally, node.size)
     for cell in range(node.size):
         medians.position[output, places[cell]] = cell
         medians.value[output, node.start + cell] = ordered[cell] - node.origin

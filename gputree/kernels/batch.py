@@ -1,0 +1,130 @@
+"""A batch of candidate splits of one node, with the exact sums on their left, found without sorting.
+
+Each candidate is an *entry*, and slot s of entry e is ``sums[s * stride + e]``. A *segment* is the entries
+of one feature with its missing values on one side, padded to whole lanes. There are two kinds:
+
+- Binned. The rows are added into bins of ``1 << shift`` bucket codes, and a running sum makes entry b the
+  split after bin b. Entry 0 is no split: it holds the missing values if they go left.
+- Paired, for small nodes. Entry i is the split after row i's value, summed by comparing all pairs of rows.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.kernels.lanes import WIDTH, load, pick, running_sum, spread, store
+from gputree.kernels.launch import helper, inline, keep_apart
+
+SEGMENT = np.dtype([(name, np.int64) for name in ("feature", "start", "stop", "shift", "variant", "bounded")])
+PAIRED = -1  # as a shift
+BLOCK = 1024  # rows whose codes stay in the cache from one group of features to the next
+
+
+@inline
+def padded(count: int) -> int:
+    return (count + WIDTH - 1) & -WIDTH
+
+
+@helper
+def fill_bins(
+    sums: np.ndarray, stride: int, segments: np.ndarray, node: Any,
+    codes: np.ndarray, order: np.ndarray, slots: np.ndarray, amounts: np.ndarray,
+) -> None:  # fmt: skip
+    """Add the node's rows into segments that share one shift. Four go together, so their updates overlap."""
+    keep_apart()
+    shift, step, stop = np.uint64(segments[0].shift), np.uint64(stride), node.start + node.size
+    count, entry = len(segments), 0
+    while entry < len(slots):
+        # A regression's weight and first output go in one pass, into neighbouring slots.
+        both = entry == 0 and not node.classify
+        row_slots, first, second = slots[entry], amounts[entry], amounts[entry + both]
+        for block in range(node.start, stop, BLOCK):
+            places = range(np.uint64(block), np.uint64(min(block + BLOCK, stop)))
+            for index in range(count & -4, count):
+                feature, start = _target(segments, index)
+                for place in places:
+                    at = row_slots[place] * step + start + (codes[order[place], feature] >> shift)
+                    sums[at] += first[place]
+                    if both:
+                        sums[at + step] += second[place]
+            for index in range(0, count - 3, 4):
+                a, b = _target(segments, index), _target(segments, index + 1)
+                c, d = _target(segments, index + 2), _target(segments, index + 3)
+                if both:
+                    weights, outputs = sums[node.counted * stride :], sums[(node.counted + 1) * stride :]
+                    for place in places:
+                        row, weight, amount = codes[order[place]], first[place], second[place]
+                        for feature, start in (a, b, c, d):
+                            at = start + (row[feature] >> shift)
+                            weights[at] += weight
+                            outputs[at] += amount
+                else:
+                    for place in places:
+                        row, plane, amount = codes[order[place]], row_slots[place] * step, first[place]
+                        for feature, start in (a, b, c, d):
+                            sums[plane + start + (row[feature] >> shift)] += amount
+        entry += 1 + both
+
+
+@inline
+def _target(segments: np.ndarray, index: int) -> tuple[np.uint64, np.uint64]:
+    """A feature, and the entry of its code 0."""
+    segment = segments[index]
+    return np.uint64(segment.feature), np.uint64(segment.start + (segment.shift > 0))
+
+
+@inline
+def sum_bins(sums: np.ndarray, stride: int, width: int, start: int, stop: int) -> None:
+    for slot in range(width):
+        so_far = spread(0)
+        for at in range(slot * stride + start, slot * stride + stop, WIDTH):
+            so_far = running_sum(so_far, load(sums, at))
+            store(sums, at, so_far)
+
+
+@helper
+def list_by_slot(
+    members: np.ndarray, bounds: np.ndarray, node: Any, slots: np.ndarray, amounts: np.ndarray
+) -> None:
+    """Slot s sums ``members[bounds[s] : bounds[s + 1]]``, each the number of a row in the node and an amount."""
+    keep_apart()
+    bounds[: node.width + 2] = 0
+    places = range(np.uint64(node.start), np.uint64(node.start + node.size))
+    for entry in range(len(slots)):
+        for place in places:
+            bounds[slots[entry, place] + np.uint64(2)] += 1
+    for slot in range(node.width):
+        bounds[slot + 2] += bounds[slot + 1]
+    for entry in range(len(slots)):
+        for place in places:
+            following = slots[entry, place] + np.uint64(1)
+            at = np.uint64(bounds[following])
+            members[at, 0], members[at, 1] = place - np.uint64(node.start), amounts[entry, place]
+            bounds[following] += 1
+
+
+@inline
+def sum_pairs(
+    sums: np.ndarray, stride: int, node: Any, keys: np.ndarray, start: int, stop: int,
+    amounts: np.ndarray, members: np.ndarray, bounds: np.ndarray,
+) -> None:  # fmt: skip
+    """``keys[start:stop]`` holds the rows' values."""
+    for at in range(start, stop, WIDTH):
+        cuts = load(keys, at)
+        if node.width == 2 and not node.classify:
+            weight = output = spread(0)
+            for cell in range(node.size):
+                on_left, place = cuts >= keys[np.uint64(start + cell)], np.uint64(node.start + cell)
+                weight = pick(on_left, weight + amounts[0, place], weight)
+                output = pick(on_left, output + amounts[1, place], output)
+            store(sums, at, weight)
+            store(sums, stride + at, output)
+            continue
+        for slot in range(node.width):
+            left = spread(0)
+            for member in range(np.uint64(bounds[slot]), np.uint64(bounds[slot + 1])):
+                on_left = cuts >= keys[np.uint64(start + members[member, 0])]
+                left = pick(on_left, left + members[member, 1], left)
+            store(sums, slot * stride + at, left)

@@ -1,0 +1,225 @@
+"""Searching one feature from its values: by sorting them, by category, or at a random threshold."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree import policy
+from gputree.kernels import subsets
+from gputree.kernels.cells import read_stored, read_values
+from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.medians import scan_medians
+from gputree.kernels.scan import add_row, consider, scan_cells
+from gputree.kernels.sorting import sort_cells
+from gputree.kernels.state import Categories, Data, Medians, Rows, Scratch, Stored
+from gputree.policy import CATEGORY_ORDERS, Plan
+
+
+@inline
+def search_feature(
+    plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
+    rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray, feature: int,
+) -> bool:  # fmt: skip
+    """Search one feature from its values. Returns False if it is constant in the node."""
+    keys, places, left, direction = scratch.keys, scratch.places, scratch.left, data.directions[feature]
+    count = node.size  # of cells; the other rows are a sparse table's zeros
+    if stored is not None and medians is None:
+        count = read_stored(
+            stored, rows.order[node.start : node.start + node.size], node.start, feature, keys, places
+        )
+        if count == 0:
+            return False
+    else:
+        read_values(data, stored, rows, scratch, node, feature)
+
+    if plan.random_splits:
+        varies, threshold, missing_left = draw_threshold(
+            keys, count, node, feature, data.n_categories[feature]
+        )
+        if not varies:
+            return False
+        if medians is None:
+            _try_threshold(
+                best,
+                node,
+                totals,
+                left,
+                rows.slots,
+                rows.amounts,
+                keys,
+                places,
+                count,
+                threshold,
+                missing_left,
+                feature,
+                direction,
+            )
+            return True
+        for cell in range(count):
+            keys[cell] = not (missing_left if keys[cell] == np.inf else keys[cell] <= threshold)
+    elif categories is not None and data.n_categories[feature]:
+        return _search_subsets(plan, categories, medians, rows, scratch, node, totals, best, feature)
+
+    sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, count)
+    if count == node.size and keys[0] == keys[count - 1]:
+        return False
+    present = count
+    while present and keys[present - 1] == np.inf:
+        present -= 1
+    for variant in range(1 + (present < count)):
+        if medians is not None:
+            shift = (count - present) * variant  # the missing cells move to the front
+            for cell in range(count):
+                source = cell - shift if cell >= shift else present + cell
+                scratch.other_keys[cell], scratch.other_places[cell] = keys[source], places[source]
+            scan_medians(
+                best, node, medians, rows.amounts, rows.whole, scratch.other_keys, scratch.other_places,
+                shift, feature, direction, variant,
+            )  # fmt: skip
+            continue
+        left[: node.width] = 0
+        for cell in range(present, count if variant else 0):
+            add_row(left, rows.slots, rows.amounts, places[cell], 1)
+        negative = present
+        if stored is not None and count < node.size:
+            while negative and keys[negative - 1] > 0.0:
+                negative -= 1
+        scan_cells(
+            best,
+            node,
+            totals,
+            left,
+            rows.slots,
+            rows.amounts,
+            keys,
+            places,
+            0,
+            negative,
+            negative,
+            feature,
+            direction,
+            variant,
+        )
+        if stored is not None and count < node.size:  # with the zeros, the left is all but what follows them
+            for slot in range(node.width):
+                left[slot] = totals[slot]
+            for cell in range(negative, present if variant else count):
+                add_row(left, rows.slots, rows.amounts, places[cell], -1)
+            consider(best, node, totals, left, feature, direction, variant, 0.0)
+            scan_cells(
+                best,
+                node,
+                totals,
+                left,
+                rows.slots,
+                rows.amounts,
+                keys,
+                places,
+                negative,
+                present,
+                present,
+                feature,
+                direction,
+                variant,
+            )
+    return True
+
+
+@inline
+def _search_subsets(
+    plan: Plan, categories: Categories, medians: Medians | None, rows: Rows, scratch: Scratch,
+    node: Any, totals: np.ndarray, best: np.ndarray, feature: int,
+) -> bool:  # fmt: skip
+    count = subsets.sum_categories(categories, rows, scratch, node)
+    if count == 1:
+        return False
+    if policy.tries_all_subsets(plan, count):
+        subsets.try_all_subsets(
+            best, node, totals, scratch.left, categories.sums, categories.by_code[:count], feature
+        )
+        return True
+    for variant in range(CATEGORY_ORDERS):
+        slot = subsets.heavy_channel(node, totals, plan.binary, variant)
+        if slot < 0:
+            break
+        subsets.order_categories(categories, scratch, node, count, slot)
+        if medians is None:
+            subsets.try_order(
+                best, node, totals, scratch.left, categories.sums, scratch.places[:count], feature, variant
+            )
+        else:
+            for cell in range(node.size):
+                scratch.keys[cell], scratch.places[cell] = (
+                    categories.position[categories.cell_number[cell]],
+                    node.start + cell,
+                )
+            sort_cells(
+                scratch.keys,
+                scratch.places,
+                scratch.other_keys,
+                scratch.other_places,
+                scratch.tally,
+                node.size,
+            )
+            scan_medians(
+                best,
+                node,
+                medians,
+                rows.amounts,
+                rows.whole,
+                scratch.keys,
+                scratch.places,
+                0,
+                feature,
+                0,
+                variant,
+            )
+    return True
+
+
+@helper
+def draw_threshold(
+    keys: np.ndarray, count: int, node: Any, feature: int, n_categories: int
+) -> tuple[bool, float, bool]:
+    """Whether the feature varies in the node, its random threshold, and whether missing values go left.
+
+    A categorical feature's keys are replaced by the numbers that the threshold applies to.
+    """
+    keep_apart()
+    if n_categories:
+        for cell in range(count):
+            keys[cell] = policy.random_category_value(
+                node.key, feature, keys[cell] if keys[cell] < np.inf else np.nan
+            )
+    low, high = (np.inf, -np.inf) if count == node.size else (0.0, 0.0)
+    missing = False
+    for cell in range(count):
+        low = min(low, keys[cell])
+        high = max(high, keys[cell] if keys[cell] < np.inf else -np.inf)
+        missing |= keys[cell] == np.inf
+    threshold = policy.random_threshold(node.key, feature, low, high)
+    return (
+        low < high or (missing and low == high),
+        threshold,
+        policy.random_missing_left(node.key, feature, low, high),
+    )
+
+
+@helper
+def _try_threshold(
+    best: np.ndarray, node: Any, totals: np.ndarray, left: np.ndarray, slots: np.ndarray, amounts: np.ndarray,
+    keys: np.ndarray, places: np.ndarray, count: int, threshold: float, missing_left: bool, feature: int, direction: int,
+) -> None:  # fmt: skip
+    keep_apart()
+    zero_left = threshold >= 0.0  # start with every row on the side of zero, and move the cells that differ
+    for slot in range(node.width):
+        left[slot] = totals[slot] * zero_left
+    for entry in range(len(slots)):
+        for cell in range(count):
+            goes_left = (keys[cell] <= threshold) | (missing_left & (keys[cell] == np.inf))
+            left[slots[entry, places[cell]]] += amounts[entry, places[cell]] * (
+                np.int64(goes_left) - np.int64(zero_left)
+            )
+    consider(best, node, totals, left, feature, direction, 0, 0.0)

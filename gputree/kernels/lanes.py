@@ -1,0 +1,204 @@
+"""Eight numbers handled as one, in CPU kernels. LLVM maps them to the vector registers that the CPU has.
+
+Numba's own vectoriser leaves short loops and running sums scalar, and those are most of a small node's work.
+Lanes support ``+ - * /``, comparisons and ``&``, with each other or with one number of their type.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDTH = 8
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), WIDTH))
+
+
+REALS, INTEGERS, FLAGS = Lanes(numba.float64), Lanes(numba.int64), Lanes(numba.boolean)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), picks))
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    if isinstance(value.type, ir.VectorType):
+        return value
+    one = builder.insert_element(
+        ir.Constant(ir.VectorType(value.type, WIDTH), None), value, ir.IntType(32)(0)
+    )
+    return _shuffle(builder, one, one, [0] * WIDTH)
+
+
+def _operator(function: Any, emit: Callable[..., Any], result: Lanes | None = None) -> None:
+    """``emit(builder, is_real, left, right)`` gets two vectors."""
+
+    def result_type(left: Any, right: Any) -> Lanes | None:
+        lanes = left if isinstance(left, Lanes) else right
+        fits = isinstance(lanes, Lanes) and {types.unliteral(left), types.unliteral(right)} <= {
+            lanes,
+            lanes.dtype,
+        }
+        return (result or lanes) if fits else None
+
+    def lower(_: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(builder, REALS in signature.args, *(_spread(builder, arg) for arg in args))
+
+    type_callable(function)(lambda _: result_type)
+    for pair in [(Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)]:
+        lower_builtin(function, *pair)(lower)
+
+
+def _arithmetic(real_name: str, integer_name: str) -> Callable[..., Any]:
+    return lambda builder, real, *args: getattr(builder, real_name if real else integer_name)(*args)
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    return lambda builder, real, *args: (builder.fcmp_ordered if real else builder.icmp_signed)(sign, *args)
+
+
+def larger(left: Any, right: Any) -> Any:
+    """The larger in each lane; ``right`` if either is NaN."""
+
+
+def smaller(left: Any, right: Any) -> Any:
+    """The smaller in each lane; ``right`` if either is NaN."""
+
+
+for _name, _integer_name in [("add", "add"), ("sub", "sub"), ("mul", "mul")]:
+    for _function in (getattr(operator, _name), getattr(operator, "i" + _name)):
+        _operator(_function, _arithmetic("f" + _name, _integer_name))
+_operator(operator.truediv, _arithmetic("fdiv", "sdiv"))
+_operator(operator.and_, _arithmetic("and_", "and_"))
+for _name, _sign in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "==")]:
+    _operator(getattr(operator, _name), _comparison(_sign), FLAGS)
+_operator(larger, lambda builder, real, *args: builder.select(_comparison(">")(builder, real, *args), *args))
+_operator(smaller, lambda builder, real, *args: builder.select(_comparison("<")(builder, real, *args), *args))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    at = context.cast(builder, args[1], signature.args[1], numba.int64)
+    if context.enable_boundscheck:
+        for end in (at, builder.add(at, at.type(WIDTH - 1))):
+            cgutils.do_boundscheck(context, builder, end, array.nitems)
+    vector = context.get_value_type(Lanes(signature.args[0].dtype))
+    return builder.bitcast(builder.gep(array.data, [at]), vector.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any) -> Any:
+    """``array[at : at + WIDTH]`` of a flat, contiguous array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=8)
+
+    return Lanes(array.dtype)(array, at), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, signature, args), align=8)
+
+    return numba.none(array, at, Lanes(array.dtype)), emit
+
+
+@intrinsic
+def spread(_: Any, number: Any) -> Any:
+    """The number in every lane."""
+    number = types.unliteral(number)
+    return Lanes(number)(number), lambda _, builder, __, args: _spread(builder, args[0])
+
+
+@intrinsic
+def reals(_: Any, integers: Any) -> Any:
+    vector = ir.VectorType(ir.DoubleType(), WIDTH)
+    return REALS(INTEGERS), lambda _, builder, __, args: builder.sitofp(args[0], vector)
+
+
+@intrinsic
+def pick(_: Any, flags: Any, chosen: Any, other: Any) -> Any:
+    """``chosen`` in the flagged lanes and ``other`` in the rest. ``other`` may be one number."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.select(args[0], args[1], _spread(builder, args[2]))
+
+    return chosen(FLAGS, chosen, other if other == chosen else chosen.dtype), emit
+
+
+@intrinsic
+def bits(_: Any, flags: Any) -> Any:
+    """An integer with bit i set if lane i is."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(WIDTH)), ir.IntType(64))
+
+    return numba.int64(FLAGS), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, number: Any) -> Any:
+    return numba.int64(numba.int64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@intrinsic
+def delayed(_: Any, earlier: Any, lanes: Any) -> Any:
+    """Each lane's predecessor: the last of ``earlier``, then all of ``lanes`` but the last."""
+    picks = list(range(WIDTH - 1, 2 * WIDTH - 1))
+    return lanes(lanes, lanes), lambda _, builder, __, args: _shuffle(builder, *args, picks)
+
+
+@intrinsic
+def running_sum(_: Any, earlier: Any, integers: Any) -> Any:
+    """The prefix sums, carrying on from the last lane of ``earlier``."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        carried, sums = args
+        for step in (1, 2, 4):
+            picks = list(range(WIDTH - step, 2 * WIDTH - step))
+            sums = builder.add(sums, _shuffle(builder, ir.Constant(sums.type, None), sums, picks))
+        return builder.add(sums, _shuffle(builder, carried, carried, [WIDTH - 1] * WIDTH))
+
+    return INTEGERS(INTEGERS, INTEGERS), emit
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        (lanes,) = args
+        for step in (4, 2, 1):
+            lanes = combine(
+                builder, lanes, _shuffle(builder, lanes, lanes, [lane ^ step for lane in range(WIDTH)])
+            )
+        return builder.extract_element(lanes, ir.IntType(32)(0))
+
+    return emit
+
+
+@intrinsic
+def highest(_: Any, lanes: Any) -> Any:
+    return numba.float64(REALS), _reduction(
+        lambda builder, *args: builder.select(builder.fcmp_ordered(">", *args), *args)
+    )
+
+
+@intrinsic
+def total(_: Any, lanes: Any) -> Any:
+    return numba.int64(INTEGERS), _reduction(lambda builder, *args: builder.add(*args))
