@@ -29,7 +29,7 @@ def learn(field: Field, by_subset: bool) -> tuple[Column, Array]:
     if not (by_subset or field.declared or field.content == "text"):
         numbers = to_numbers(field)
         check_distinct(field)
-        return Column(field.content, time_zone=field.zone), numbers  # type: ignore[arg-type]
+        return Column(field.content, time_zone=field.zone), numbers
     field = coded(field)
     if len(field.values) > MAX_CATEGORIES:
         raise ValueError(
@@ -53,7 +53,10 @@ def encode(field: Field, column: Column) -> Array:
     """A field's numbers, with the meaning that they had in training."""
     if (column.kind == "category" and not column.categories) or is_empty(field):
         return _all_missing(field)
-    check_family(field.name, _family(field.content, field.zone), column)
+    trained_on = content_of(type(column.categories[0])) if column.categories else column.kind
+    found, expected = _family(field.content, field.zone), _family(trained_on, column.time_zone)
+    if found != expected:
+        raise TypeError(f"{field.name} holds {found}, but it held {expected} in fit. Convert it to match.")
     if not column.categories:
         return to_numbers(field)
     field = coded(field)
@@ -68,14 +71,6 @@ def encode(field: Field, column: Column) -> Array:
                 "Pass them in the type that they had in fit, or a nullable one such as pandas' Int64."
             )
     return _positions(field, _labels(field), positions)
-
-
-def check_family(name: str, found: str, column: Column) -> None:
-    expected = _family(
-        content_of(type(column.categories[0])) if column.categories else column.kind, column.time_zone
-    )
-    if found != expected:
-        raise TypeError(f"{name} holds {found}, but it held {expected} in fit. Convert it to {expected}.")
 
 
 def _family(content: str, zone: str | None) -> str:

@@ -22,7 +22,7 @@ class Field(NamedTuple):
     name: str  # the subject of error messages, such as "Column 'age'"
     content: Content
     values: Array  # (rows,), or if there are codes, (labels,) on the host with none missing
-    codes: Array | None = None  # (rows,) positions in values, -1 for missing
+    codes: Array = None  # (rows,) positions in values, -1 for missing; or None
     missing: Array | None = None  # (rows,) bool, if there are no codes. NaN is missing in any case.
     zone: str | None = None
     declared: Literal["category", "ordered"] | None = None  # by a categorical dtype
@@ -39,7 +39,10 @@ def from_array(name: str, values: Array, missing: Array | None = None, zone: Any
         content: Content = "duration" if kind == "m" else "date" if values.dtype == "M8[D]" else "datetime"
         missing = np.isnat(values) if missing is None else missing | np.isnat(values)
         return Field(name, content, values, missing=missing, zone=zone_name(zone))
-    return from_objects(name, (values if missing is None else np.where(missing, None, values)).tolist())
+    if missing is not None:
+        values = values.astype(object)
+        values[missing] = None
+    return from_objects(name, values.tolist())
 
 
 def from_objects(name: str, items: list[Any]) -> Field:

@@ -6,8 +6,10 @@ intervals, sparse columns and mixed objects, so those steps call the libraries t
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -16,28 +18,33 @@ from narwhals import dependencies
 
 from gputree.data.fields import Field, coded, from_array, from_categories, from_labels, from_objects
 
+_FEW_ROWS = 2000  # Python hashes this many strings sooner than Polars starts to
+
 
 class Frame(NamedTuple):
     labels: list[Any]
     shape: tuple[int, int]
     series: Iterable[Any]  # for read_series; fetched lazily, and only once
-    matrix: Any = None  # the whole frame as one dense or sparse array, if it has one numeric dtype
+    matrix: Callable[[], Any]  # the frame as one array if its columns share a numeric dtype, or else None
 
 
 def as_frame(table: Any) -> Frame | None:
     """The table as a frame; None if it is not one."""
     if dependencies.is_pandas_dataframe(table):
-        return _pandas_frame(table)
+        series = (series for _, series in table.items())
+        return Frame(_unique(table.columns.tolist()), table.shape, series, partial(_pandas_matrix, table))
     if (pa := dependencies.get_pyarrow()) and isinstance(table, pa.Table | pa.RecordBatch):
-        return Frame(_unique(table.column_names), table.shape, table.itercolumns())
+        return Frame(
+            _unique(table.column_names), table.shape, table.itercolumns(), partial(_arrow_matrix, table)
+        )
     frame = nw.from_native(table, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"A lazy {type(table).__name__} cannot be read. Collect it into a data frame first.")
     if not isinstance(frame, nw.DataFrame):
         return None
-    if frame.implementation.is_pandas_like():
-        return _pandas_frame(frame.to_pandas())
-    return Frame(frame.columns, frame.shape, frame.iter_columns())
+    if not frame.implementation.is_polars():
+        return as_frame(frame.to_pandas())
+    return Frame(frame.columns, frame.shape, frame.iter_columns(), partial(_polars_matrix, frame.to_native()))
 
 
 def is_series(values: Any) -> bool:
@@ -70,16 +77,32 @@ def _unique(labels: list[Any]) -> list[Any]:
     return labels
 
 
-def _pandas_frame(frame: Any) -> Frame:
-    dtypes, matrix = set(frame.dtypes.tolist()), None
-    if len(dtypes) == 1 and (dtype := dtypes.pop()).kind in "biuf":
-        if isinstance(dtype, np.dtype):
-            matrix = frame.to_numpy()
-        elif isinstance(dtype, dependencies.get_pandas().SparseDtype) and dtype.fill_value == 0:
-            matrix = frame.sparse.to_coo()
-    return Frame(
-        _unique(frame.columns.tolist()), frame.shape, (series for _, series in frame.items()), matrix
-    )
+def _pandas_matrix(frame: Any) -> Any:
+    dtypes = frame.dtypes.tolist()
+    if dtypes[0].kind not in "biuf" or len(set(map(type, dtypes))) > 1 or len(set(dtypes)) > 1:
+        return None
+    if isinstance(dtypes[0], dependencies.get_pandas().SparseDtype) and dtypes[0].fill_value == 0:
+        return frame.sparse.to_coo()
+    return frame.to_numpy() if isinstance(dtypes[0], np.dtype) else None
+
+
+def _arrow_matrix(table: Any) -> np.ndarray | None:
+    kinds, types = table.schema.types, dependencies.get_pyarrow().types
+    if kinds.count(kinds[0]) < len(kinds):
+        return None
+    columns = table.columns
+    if types.is_floating(kinds[0]) or (types.is_integer(kinds[0]) and not any(c.null_count for c in columns)):
+        return np.array([column.to_numpy(zero_copy_only=False) for column in columns]).T
+    return None
+
+
+def _polars_matrix(frame: Any) -> np.ndarray | None:
+    dtypes = frame.dtypes
+    if dtypes.count(dtypes[0]) < len(dtypes) or str(dtypes[0]).endswith("128"):
+        return None
+    if dtypes[0].is_float() or (dtypes[0].is_integer() and not any(frame.null_count().row(0))):
+        return frame.to_numpy()
+    return None
 
 
 def _read_pandas(name: str, series: Any, pd: Any) -> Field:
@@ -97,7 +120,8 @@ def _read_pandas(name: str, series: Any, pd: Any) -> Field:
         return from_array(name, array.to_timestamp().to_numpy())
     if isinstance(dtype, pd.IntervalDtype):
         codes, intervals = array.factorize()
-        return from_labels(name, codes, list(map(str, intervals)))
+        # One missing value turns integer ends into floats, which must not change the labels.
+        return from_labels(name, codes, [re.sub(r"\.0\b", "", str(interval)) for interval in intervals])
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
         return from_array(name, array.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), array.isna())
     return from_array(name, np.asarray(array))
@@ -111,7 +135,9 @@ def _read_arrow(name: str, column: Any) -> Field:
         column = column.combine_chunks()  # which unifies the chunks' dictionaries
         codes = column.indices.cast(pa.int64()).fill_null(-1).to_numpy()
         return from_categories(read_series(name, column.dictionary), codes, kind.ordered)
-    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+    if pa.types.is_string_view(kind):  # dictionary_encode would turn its nulls into empty strings
+        return _read_arrow(name, column.cast(pa.large_string()))
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         column = column.dictionary_encode(null_encoding="encode").combine_chunks()
         return from_labels(name, column.indices.to_numpy(), column.dictionary.to_pylist())
     if pa.types.is_time(kind):
@@ -124,13 +150,15 @@ def _read_polars(name: str, series: nw.Series[Any]) -> Field:
     if dtype == nw.Enum:
         codes = native.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
         return from_categories(read_series(name, native.dtype.categories), codes, ordered=True)
+    if dtype == nw.String and len(series) < _FEW_ROWS:
+        return from_objects(name, series.to_list())
     if dtype in (nw.String, nw.Categorical) and series.null_count() < len(series):
         # Polars numbers the categories of all columns together, so take the labels from the rows.
         numbered = nw.from_native(native.cast(pl.Categorical).to_physical(), series_only=True)
         field = coded(_read_narwhals(name, numbered))
         examples = np.empty(len(field.values) + 1, np.intp)
         examples[field.codes] = np.arange(len(series))
-        field = from_labels(name, np.asarray(field.codes), native.gather(examples[:-1]).to_list())
+        field = from_labels(name, field.codes, native.gather(examples[:-1]).to_list())
         return field if dtype == nw.String else field._replace(declared="category")
     if dtype == nw.Time:
         series = series.cast(nw.Int64).cast(nw.Duration("ns"))

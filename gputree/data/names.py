@@ -11,18 +11,21 @@ import numpy as np
 
 from gputree.data.schema import Schema
 
+Labels = Sequence[Any] | None
 Names = tuple[str, ...] | None
 
 
-def subject(labels: Sequence[Any] | None, feature: int) -> str:
+def subject(labels: Labels, feature: int) -> str:
     """How messages refer to a feature."""
     return f"Column {feature} of X" if labels is None else f"Column {labels[feature]!r}"
 
 
-def names_and_keys(labels: list[Any] | None) -> tuple[Names, Names]:
+def names_and_keys(labels: Labels) -> tuple[Names, Names]:
     """The two fields of a schema that record a frame's column labels."""
     if labels is None:
         return None, None
+    if set(map(type, labels)) == {str}:
+        return tuple(labels), None
     others = [label for label in labels if not isinstance(label, str)]
     if others and len(others) < len(labels):
         raise TypeError(
@@ -33,7 +36,7 @@ def names_and_keys(labels: list[Any] | None) -> tuple[Names, Names]:
     return (None, texts) if others else (texts, None)
 
 
-def check_columns(labels: list[Any] | None, n_features: int, schema: Schema, model: str) -> None:
+def check_columns(labels: Labels, n_features: int, schema: Schema, model: str) -> None:
     """Compare a table with the training table, in the words that scikit-learn's users and checks know."""
     names, keys = names_and_keys(labels)
     if names and schema.names:

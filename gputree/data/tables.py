@@ -2,79 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from gputree.backend import namespace
-from gputree.data.columns import check_family, encode, learn
+from gputree.data.columns import encode, learn
 from gputree.data.containers import as_array, as_field, canonical_sparse, on_device
 from gputree.data.fields import Field, dtype_kind, from_array
 from gputree.data.floats import as_floats, check_distinct, fits_float32, has_infinity, infinite, may_merge
 from gputree.data.frames import as_frame, read_series
-from gputree.data.names import check_columns, chosen_features, names_and_keys, subject
+from gputree.data.names import Labels, check_columns, chosen_features, names_and_keys, subject
 from gputree.data.schema import Column, Schema
 from gputree.problem import MAX_FEATURES, MAX_ROWS, Array, Table
+from gputree.threads import run_items
 
-_NUMBER, _BOOLEAN = Column("number"), Column("boolean")
+_ROWS_FOR_THREADS = 20_000  # in a shorter column, most of the work is Python's and holds the GIL
 
 
 class _Source(NamedTuple):
     shape: tuple[int, int]
     labels: list[Any] | None
-    matrix: Any  # real numbers, dense or sparse; None if the table must be read by its fields
-    fields: Iterator[Field]
+    matrix: Any  # real numbers, dense or sparse; None if the table must be read column by column
+    columns: Iterable[Any]
+    read: Callable[[str, Any], Field]  # turns a subject for messages and a column into a field
 
 
-def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Table, Schema]:
+def read_table(X: Any, categorical_features: Any = "auto", n_threads: int = 1) -> tuple[Table, Schema]:
     """Read a training table, and learn what its columns mean."""
-    (n_rows, n_features), labels, matrix, fields = _open(X)
-    names, keys = names_and_keys(labels)
-    chosen = chosen_features(categorical_features, names, n_features)
-    if matrix is None:
-        learned = [learn(field, feature in chosen) for feature, field in enumerate(fields)]
-        columns = [column for column, _ in learned]
-        dtype = np.float32 if all(fits_float32(numbers) for _, numbers in learned) else np.float64
-        values = _stack((numbers for _, numbers in learned), (n_rows, n_features), dtype)
+    source = _open(X)
+    names, keys = names_and_keys(source.labels)
+    chosen = chosen_features(categorical_features, names, source.shape[1])
+    if source.matrix is None:
+        values, columns = _learn_columns(source, chosen, n_threads)
         chosen = {feature for feature, column in enumerate(columns) if column.kind == "category"}
     else:
-        columns = [_BOOLEAN if dtype_kind(matrix) == "b" else _NUMBER] * n_features
-        if sparse.issparse(matrix):
-            if chosen:
-                raise ValueError(
-                    f"{subject(labels, min(chosen))} is in categorical_features, which needs dense X, not sparse."
-                )
-            values = _sparse_floats(matrix, "csc", labels)
-        else:
-            with on_device(matrix):
-                values = _dense_floats(matrix, labels, writable=bool(chosen))
-                if may_merge(matrix):
-                    for feature in sorted(set(range(n_features)) - chosen):
-                        check_distinct(as_field(subject(labels, feature), matrix[:, feature]))
-                for feature in chosen:
-                    field = as_field(subject(labels, feature), matrix[:, feature])
-                    columns[feature], positions = learn(field, by_subset=True)
-                    values[:, feature] = positions
-    n_categories = np.zeros(n_features, np.int64)
+        values, columns = _learn_matrix(source.matrix, source.labels, chosen)
+    n_categories = np.zeros(len(columns), np.int64)
     for feature in chosen:
         n_categories[feature] = len(columns[feature].categories)
     return Table(values, n_categories), Schema(tuple(columns), names, keys)
 
 
-def read_rows(X: Any, schema: Schema, model: str = "gputree") -> Array:
+def read_rows(X: Any, schema: Schema, model: str = "gputree", n_threads: int = 1) -> Array:
     """Read rows to predict for, as a dense array or a CSR array. ``model`` is the name that messages use."""
-    shape, labels, matrix, fields = _open(X)
-    check_columns(labels, shape[1], schema, model)
-    labels = labels or (schema.names and list(schema.names)) or None
+    source = _open(X)
+    check_columns(source.labels, source.shape[1], schema, model)
+    labels, matrix = source.labels or schema.names, source.matrix
     if matrix is None:
-        named = (field._replace(name=subject(labels, feature)) for feature, field in enumerate(fields))
-        return _stack(map(encode, named, schema.columns), shape, np.float64)
+        values = np.empty(source.shape, order="F")
+
+        def fill(feature: int, field: Field) -> None:
+            values[:, feature] = encode(field, schema.columns[feature])
+
+        _each_field(fill, source, labels, n_threads)
+        return values
     if sparse.issparse(matrix):
-        for feature in schema.encoded:
-            check_family(subject(labels, feature), "numbers", schema.columns[feature])
-            raise TypeError(f"{subject(labels, feature)} is categorical, which needs dense X, not sparse.")
+        if schema.encoded:
+            raise _needs_dense(labels, schema.encoded[0])
         return _sparse_floats(matrix, "csr", labels)
     with on_device(matrix):
         values = _dense_floats(matrix, labels, writable=bool(schema.encoded))
@@ -84,25 +71,61 @@ def read_rows(X: Any, schema: Schema, model: str = "gputree") -> Array:
     return values
 
 
+def _learn_columns(source: _Source, chosen: set[int], n_threads: int) -> tuple[Array, list[Column]]:
+    learned = _each_field(lambda i, field: learn(field, i in chosen), source, source.labels, n_threads)
+    dtype = np.float32 if all(fits_float32(numbers) for _, numbers in learned) else np.float64
+    values = np.empty(source.shape, dtype, order="F")
+    for feature, (_, numbers) in enumerate(learned):
+        values[:, feature] = numbers
+    return values, [column for column, _ in learned]
+
+
+def _learn_matrix(matrix: Any, labels: Labels, chosen: set[int]) -> tuple[Array, list[Column]]:
+    columns = [Column("boolean" if dtype_kind(matrix) == "b" else "number")] * matrix.shape[1]
+    if sparse.issparse(matrix):
+        if chosen:
+            raise _needs_dense(labels, min(chosen))
+        return _sparse_floats(matrix, "csc", labels), columns
+    with on_device(matrix):
+        values = _dense_floats(matrix, labels, writable=bool(chosen))
+        exact = dtype_kind(matrix) != "f" and values.dtype == namespace(values).float32
+        suspects = range(len(columns)) if not exact and may_merge(matrix) else ()
+        for feature in sorted(chosen.union(suspects)):
+            field = as_field(subject(labels, feature), matrix[:, feature])
+            if feature in chosen:
+                columns[feature], values[:, feature] = learn(field, by_subset=True)
+            else:
+                check_distinct(field)
+    return values, columns
+
+
+def _each_field(
+    work: Callable[[int, Field], Any], source: _Source, labels: Labels, n_threads: int
+) -> list[Any]:
+    columns = list(source.columns)
+    return run_items(
+        lambda feature, _: work(feature, source.read(subject(labels, feature), columns[feature])),
+        len(columns),
+        n_threads if source.shape[0] >= _ROWS_FOR_THREADS else 1,
+    )
+
+
 def _open(X: Any) -> _Source:
     frame = None if isinstance(X, np.ndarray | list) or sparse.issparse(X) else as_frame(X)
     if frame is not None:
-        _check_shape(frame.shape)
-        fields = (read_series(subject(frame.labels, i), series) for i, series in enumerate(frame.series))
-        return _Source(frame.shape, frame.labels, frame.matrix, fields)
+        shape = _check_shape(frame.shape)
+        return _Source(shape, frame.labels, frame.matrix(), frame.series, read_series)
     array = X if sparse.issparse(X) else as_array(X, "X")
     if array.ndim == 1 and (labels := list(getattr(array.dtype, "names", None) or ())):
         shape = _check_shape((len(array), len(labels)))
-        fields = (as_field(subject(labels, i), array[label]) for i, label in enumerate(labels))
-        return _Source(shape, labels, None, fields)
+        return _Source(shape, labels, None, (array[label] for label in labels), as_field)
     if array.ndim == 0:
         raise TypeError(f"X must be a data frame, a 2D array or a list of rows; got {type(X).__name__}.")
     shape, kind = _check_shape(array.shape), dtype_kind(array)
     if kind == "c":
         raise ValueError("Complex data not supported. X must hold real numbers.")
     numeric = kind in "biuf" and not isinstance(array, np.ma.MaskedArray)
-    fields = (as_field(subject(None, i), array[:, i]) for i in range(shape[1]))
-    return _Source(shape, None, array if numeric else None, fields)
+    return _Source(shape, None, array if numeric else None, (array[:, i] for i in range(shape[1])), as_field)
 
 
 def _check_shape(shape: Any) -> tuple[int, int]:
@@ -122,14 +145,13 @@ def _check_shape(shape: Any) -> tuple[int, int]:
     return shape
 
 
-def _stack(columns: Iterator[Array], shape: tuple[int, int], dtype: type) -> np.ndarray:
-    values: np.ndarray = np.empty(shape, dtype, order="F")
-    for feature, numbers in enumerate(columns):
-        values[:, feature] = numbers
-    return values
+def _needs_dense(labels: Labels, feature: int) -> ValueError:
+    return ValueError(
+        f"{subject(labels, feature)} holds categories or times, so X must be dense, not sparse."
+    )
 
 
-def _dense_floats(matrix: Array, labels: Any, writable: bool) -> Array:
+def _dense_floats(matrix: Array, labels: Labels, writable: bool) -> Array:
     values = as_floats(matrix)
     xp = namespace(values)
     if dtype_kind(matrix) == "f" and has_infinity(values):
@@ -137,7 +159,7 @@ def _dense_floats(matrix: Array, labels: Any, writable: bool) -> Array:
     return xp.asarray(values, copy=True) if writable and values is matrix else values
 
 
-def _sparse_floats(matrix: Any, layout: str, labels: Any) -> Any:
+def _sparse_floats(matrix: Any, layout: str, labels: Labels) -> Any:
     matrix = canonical_sparse(matrix, layout)
     data = as_floats(matrix.data)
     if has_infinity(data):

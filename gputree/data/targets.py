@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gputree.backend import namespace
+from gputree.backend import namespace, widen
 from gputree.data.containers import as_array, as_field, on_device
 from gputree.data.fields import Field, coded, missing_rows, used_labels
 from gputree.data.floats import to_numbers
@@ -29,8 +29,8 @@ def read_labels(y: Any, n_rows: int) -> tuple[Target, list[np.ndarray]]:
         values = _side_by_side(codes, "int32")
     if n_rows > 20 and (most := max(map(len, classes))) > round(n_rows / 2):
         warnings.warn(
-            f"The number of unique classes is greater than 50% of the number of samples ({most} of {n_rows}). "
-            "If y is a quantity, use a regressor.",
+            "The number of unique classes is greater than 50% of the number of samples "
+            f"({most} of {n_rows}). If y is a quantity, use a regressor.",
             stacklevel=3,
         )
     typed = [each if text_dtype is None else each.astype(text_dtype) for each in classes]
@@ -49,7 +49,7 @@ def read_numbers(y: Any, n_rows: int) -> Target:
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Read row weights as float64. The result may be the caller's own array."""
+    """Read row weights as float64."""
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
@@ -93,7 +93,9 @@ def _open(values: Any, name: str, n_rows: int) -> tuple[list[Field], Any]:
     if all(field.content == "text" for field in fields):
         if array.dtype != object:
             return fields, array.dtype
-        if isinstance(values, list | tuple) and all(type(text) is str for f in fields for text in f.values):
+        if isinstance(values, list | tuple) and all(
+            type(text) in (str, np.str_) for f in fields for text in f.values
+        ):
             return fields, str
     return fields, None
 
@@ -152,6 +154,10 @@ def _classes(field: Field) -> tuple[Array, np.ndarray]:
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"{field.name} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
     if field.zone and classes.dtype != object:  # NumPy's datetimes have no zone
+        if (classes != classes.astype("M8[us]")).any():
+            raise ValueError(
+                f"{field.name} has labels with a zone that are finer than a microsecond. Round them."
+            )
         classes = np.array([each.replace(tzinfo=UTC) for each in classes.astype("M8[us]").tolist()])
     return codes, classes
 
@@ -168,8 +174,11 @@ def _sorted(labels: np.ndarray, field: Field) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _side_by_side(columns: Any, dtype: str) -> Array:
-    """Vectors as the columns of a C-ordered matrix."""
+    """Vectors as the columns of a new C-ordered matrix."""
     xp = namespace(columns[0])
-    if xp is np and len(columns) == 1:
-        return np.require(columns[0], dtype, "CA")[:, None]
-    return xp.stack([xp.astype(column, getattr(xp, dtype), copy=False) for column in columns], axis=1)
+    matrix = xp.empty((columns[0].shape[0], len(columns)), dtype=getattr(xp, dtype), device=columns[0].device)
+    for output, column in enumerate(columns):
+        if xp is not np:  # only NumPy casts as it assigns, and exactly
+            column = widen(column) if dtype == "float64" else xp.astype(column, matrix.dtype)
+        matrix[:, output] = column
+    return matrix
