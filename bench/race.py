@@ -138,7 +138,12 @@ class Worker:
                 warm_up(library, steps)
         context = multiprocessing.get_context("fork")
         self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=serve, args=(far_end, contender, library, steps), daemon=True)
+
+        def start() -> None:
+            self.pipe.close()  # so that it ends with the parent
+            serve(far_end, contender, library, steps)
+
+        self.process = context.Process(target=start)  # in a daemon, joblib would allow only one thread
         self.process.start()
         far_end.close()
         self.ending: Timing | None = None
@@ -201,7 +206,8 @@ def serve(pipe: Connection, contender: Contender, library: Library, steps: Seque
             pipe.send(timing)
     except Exception as error:
         kind = "cannot" if isinstance(error, Unsupported) else type(error).__name__
-        pipe.send(Timing(note=f"{kind}: {' '.join(str(error).split())[:200]}"))
+        with suppress(BrokenPipeError):
+            pipe.send(Timing(note=f"{kind}: {' '.join(str(error).split())[:200]}"))
 
 
 def warm_up(library: Library, steps: Sequence[str]) -> None:
