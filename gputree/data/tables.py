@@ -29,6 +29,9 @@ class _Source(NamedTuple):
     columns: Iterable[Any]
     read: Callable[[str, Any], Field]  # turns a subject for messages and a column into a field
 
+    def threads(self, available: int) -> int:
+        return available if self.shape[0] >= _ROWS_FOR_THREADS else 1
+
 
 def read_table(X: Any, categorical_features: Any = "auto", n_threads: int = 1) -> tuple[Table, Schema]:
     """Read a training table, and learn what its columns mean."""
@@ -75,8 +78,7 @@ def _learn_columns(source: _Source, chosen: set[int], n_threads: int) -> tuple[A
     learned = _each_field(lambda i, field: learn(field, i in chosen), source, source.labels, n_threads)
     dtype = np.float32 if all(fits_float32(numbers) for _, numbers in learned) else np.float64
     values = np.empty(source.shape, dtype, order="F")
-    for feature, (_, numbers) in enumerate(learned):
-        values[:, feature] = numbers
+    run_items(lambda i, _: np.copyto(values[:, i], learned[i][1]), len(learned), source.threads(n_threads))
     return values, [column for column, _ in learned]
 
 
@@ -106,7 +108,7 @@ def _each_field(
     return run_items(
         lambda feature, _: work(feature, source.read(subject(labels, feature), columns[feature])),
         len(columns),
-        n_threads if source.shape[0] >= _ROWS_FOR_THREADS else 1,
+        source.threads(n_threads),
     )
 
 
