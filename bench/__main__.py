@@ -119,6 +119,17 @@ def gpu_name(device: str) -> str:
     return answer.stdout.strip()
 
 
+def command(suite: str, options: argparse.Namespace) -> str:
+    """What repeats one suite, without this machine's paths."""
+    words = ["python", "-m", "bench", "--suite", suite]
+    words += ["--device", options.device] * (options.device != "cpu")
+    words += ["--data", "DIR"] * bool(options.data)
+    words += ["--held-out"] * options.held_out
+    words += ["--only", options.only] * bool(options.only)
+    words += ["--scale", f"{options.scale:g}"] * (options.scale < 1)
+    return shlex.join(words)
+
+
 def main(arguments: Sequence[str]) -> int:
     """The status is 1 if gputree failed a case or its tests; a missed target only shows in the report."""
     options = parse(arguments)
@@ -130,9 +141,7 @@ def main(arguments: Sequence[str]) -> int:
         cases = [case for case in SUITES[name].cases(settings) if case.held_out == options.held_out]
         if not (cases := [case for case in cases if options.only in case.name]):
             continue
-        runs.append(
-            run := Run(name, options.held_out, f"python -m bench {shlex.join(arguments)}", machine, [])
-        )
+        runs.append(run := Run(name, options.held_out, command(name, options), machine, []))
         print(f"\n== {run.title} ==\n{HEADING}", flush=True)
         start = time.perf_counter()
         for case in cases:

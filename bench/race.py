@@ -24,6 +24,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pyarrow
 from sklearn.metrics import r2_score
 
 from bench.contenders import SKLEARN, Contender, Gputree, Library, Unsupported
@@ -159,8 +160,10 @@ class Worker:
         if self.ending is not None:
             return Timing(note=self.ending.note)
         self.pipe.send((step, first, seed, scored))
-        self.receive(limit)  # the timed call has returned
-        return self.ending or self.receive()
+        # Empty messages mark the start and the end of the timed call, to which alone the limit applies.
+        for wait in (None, limit, None):
+            timing = self.ending or self.receive(wait)
+        return timing
 
     def receive(self, limit: float | None = None) -> Timing:
         try:
@@ -183,6 +186,7 @@ class Worker:
 
 
 def serve(pipe: Connection, contender: Contender, library: Library, steps: Sequence[str]) -> None:
+    gc.freeze()  # or a collection would copy every page inherited from the parent
     try:
         if library.device != "cpu":
             use_gpu(library, upload=not contender.from_host)
@@ -194,11 +198,11 @@ def serve(pipe: Connection, contender: Contender, library: Library, steps: Seque
         while True:
             step, first, library.seed, scored = pipe.recv()
             timing = Timing()
+            run = partial(time_step, pipe, library, step, timing, 0 if first else SHORTEST_RUN)
             if first:
-                timing.peak_bytes = peak_during(partial(time_step, library, step, timing, 0), library.device)
+                timing.peak_bytes = peak_during(run, library.device)
             else:
-                time_step(library, step, timing, SHORTEST_RUN)
-            pipe.send(Timing())
+                run()
             if step == "fit":
                 timing.scores = [score(library)] if scored else []
                 timing.nodes = library.nodes() if first else None
@@ -225,16 +229,18 @@ def warm_up(library: Library, steps: Sequence[str]) -> None:
             getattr(small, step)()
 
 
-def time_step(library: Library, step: str, timing: Timing, shortest: float) -> None:
+def time_step(pipe: Connection, library: Library, step: str, timing: Timing, shortest: float) -> None:
     call = getattr(library, step)
     synchronize = import_module("cupy").cuda.Device().synchronize if library.device != "cpu" else lambda: None
     synchronize()
+    pipe.send(Timing())
     n_calls, start = 0, time.perf_counter()
     while not n_calls or time.perf_counter() - start < shortest:
         call()
         synchronize()
         n_calls += 1
     timing.seconds.append((time.perf_counter() - start) / n_calls)
+    pipe.send(Timing())
 
 
 def score(library: Library) -> float:
@@ -270,11 +276,13 @@ def peak_during(call: Callable[[], None], device: str) -> int:
     def high_water_mark() -> int:
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
-    ctypes.CDLL(None).malloc_trim(0)  # freed memory that is still resident could be reused unseen
+    # Freed memory that is still resident could be reused unseen.
+    ctypes.CDLL(None).malloc_trim(0)
+    pyarrow.default_memory_pool().release_unused()
     Path("/proc/self/clear_refs").write_text("5")  # lowers the mark to the present size
     before = high_water_mark()
     call()
-    return high_water_mark() - before
+    return max(0, high_water_mark() - before)
 
 
 def gpu_peak_during(call: Callable[[], None]) -> int:

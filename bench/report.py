@@ -132,7 +132,8 @@ def chart(run: Run, path: Path) -> None:
         fills = ["none" if results[row].timing(name).stopped else f"C{index}" for row in rows]
         if rows:
             marker = "Ps^vohD"[index]
-            axes.scatter(np.array(values), rows, marker=marker, c=fills, edgecolors=f"C{index}", label=name)
+            axes.scatter(np.array(values), rows, marker=marker, c=fills, edgecolors=f"C{index}")
+            axes.scatter([], [], marker=marker, color=f"C{index}", label=name)  # always filled in the legend
     axes.axvline(1, color="black", label="gputree")
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}x")

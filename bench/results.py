@@ -100,7 +100,9 @@ def gigabytes_with_table(result: Result) -> float | None:
 
 
 def peak_over_sklearn(result: Result) -> float | None:
-    return ratio(result.timing().peak_bytes, result.timing("sklearn").peak_bytes)
+    """Peaks below a megabyte cannot be told apart, so they count as one."""
+    ours, theirs = result.timing().peak_bytes, result.timing("sklearn").peak_bytes
+    return None if ours is None or theirs is None else max(ours, 1e6) / max(theirs, 1e6)
 
 
 def score_shortfall(result: Result) -> float | None:

@@ -366,7 +366,7 @@ def cold(settings: Settings) -> Iterator[ColdStart]:
         "Memory for 100M x 28, depth 16", results.gigabytes_with_table, "at most", 80, " GB", tags=("100M",)
     ),
     Target("Forest of 100 trees on 465k x 54", seconds(), "at most", 0.55, " s", tags=("forest",)),
-    seconds=400,
+    seconds=380,
 )
 def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
     """The tests and the targets on a GPU"""

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def race(name, tags=(), **timings):
-    return Result(name, list(tags), 100, {"fit": timings})
+    return Result(name, list(tags), 1_000_000, {"fit": timings})
 
 
 RACES = [
@@ -48,7 +48,10 @@ def test_a_case_that_gputree_fails_misses_the_target():
 
 
 def test_memory_and_score_figures():
-    ours, theirs = Timing([1], [0.7, 0.8], peak_bytes=250), Timing([1], [0.8, 0.9, 1.0], peak_bytes=500)
+    ours, theirs = (
+        Timing([1], [0.7, 0.8], peak_bytes=2_500_000),
+        Timing([1], [0.8, 0.9, 1.0], peak_bytes=5_000_000),
+    )
     result = race("a", gputree=ours, sklearn=theirs)
     assert results.peak_over_table(result) == 2.5
     assert results.peak_over_sklearn(result) == 0.5
