@@ -1,7 +1,5 @@
 """Engine, device and thread count never change a tree: every array equals the array engine's, to the bit."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 from draws import (
@@ -24,10 +22,16 @@ import gputree
 REFERENCE = {"engine": "array", "device": "cpu", "n_jobs": 1}
 
 
-@pytest.fixture
-def rival(backend):
-    """A backend on several threads, so that even the array engine on the CPU is not the reference."""
-    return backend | {"n_jobs": 3}
+@pytest.fixture(
+    params=[
+        "fused-cpu",
+        *(pytest.param(f"{engine}-cuda", marks=pytest.mark.gpu) for engine in ["array", "fused"]),
+    ]
+)
+def rival(request):
+    """Each backend but the reference, which on a small table would only be compared with itself."""
+    engine, device = request.param.split("-")
+    return {"engine": engine, "device": device, "n_jobs": 3}
 
 
 def compare(problem, rival):
@@ -105,11 +109,9 @@ def test_tables_large_enough_for_threads(rival, criterion, shape):
     depth = 2 if criterion == "absolute_error" else None if shape == "plain" else 6
     options = {"columns": PLAIN + AWKWARD, "n_features": 8, "max_depth": depth} | LARGE[shape]
     problem = draw_problem(seeded(criterion, shape), criterion, 30_000, **options)
-    if rival["engine"] == "fused":
-        assert_same_tree(compare(problem, rival).tree_, problem.fit(**rival | {"n_jobs": 1}).tree_)
-    else:
-        problem.params["max_depth"] = 2
-        compare(problem, rival)
+    expected = problem.fit(**rival | {"n_jobs": 1}).tree_
+    for threaded in (rival, REFERENCE | {"n_jobs": 3}):
+        assert_same_tree(problem.fit(**threaded).tree_, expected)
 
 
 @pytest.mark.parametrize("n_values", [255, 256, 257, 65_535, 65_536, 65_537])
@@ -157,15 +159,12 @@ def fit_forest(family, criterion, shape, **backend):
     return [member.tree_ for member in model.estimators_], predictions
 
 
-reference_forest = cache(lambda *problem: fit_forest(*problem, **REFERENCE))
-
-
 @pytest.mark.parametrize("family", ["RandomForest", "ExtraTrees"])
 @pytest.mark.parametrize("criterion", CRITERIA)
 @pytest.mark.parametrize("shape", FORESTS)
 def test_forests(rival, family, criterion, shape):
     trees, predictions = fit_forest(family, criterion, shape, **rival)
-    expected_trees, expected_predictions = reference_forest(family, criterion, shape)
+    expected_trees, expected_predictions = fit_forest(family, criterion, shape, **REFERENCE)
     for tree, expected in zip(trees, expected_trees, strict=True):
         assert_same_tree(tree, expected)
     np.testing.assert_array_equal(predictions, expected_predictions)

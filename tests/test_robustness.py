@@ -51,29 +51,45 @@ def test_importing_and_fitting_iris_load_no_compiler(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@linux_only
-def test_ctrl_c_stops_a_fit_and_leaves_no_model(backend):
-    # Alternating labels peel off one row a level, so either fit would take hours.
-    script = """
-        import os, signal, threading
+INTERRUPT = """
+        import faulthandler, os, signal, threading
         import numpy as np
         import gputree
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        X, y = np.arange(2e6).reshape(-1, 1), np.arange(2_000_000) % 2
-        options = dict(n_jobs=2, random_state=0, **backend)
-        for model in gputree.DecisionTreeClassifier(**options), gputree.RandomForestClassifier(
-            4, bootstrap=False, **options
-        ):
-            warm = type(model)(**model.get_params()).set_params(max_depth=2).fit(X, y)
-            threading.Timer(0.7, os.kill, (os.getpid(), signal.SIGINT)).start()
+        def interrupt(model, X, y):
+            small = X[:20], y[:20] % 2
+            type(model)(**model.get_params()).fit(*small)  # compiles
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            faulthandler.dump_traceback_later(30, exit=True)  # a deaf fit would run far longer
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
             try:
                 model.fit(X, y)
             except KeyboardInterrupt:
                 print([name for name in vars(model) if name.endswith("_")])
-            print(model.fit(X[:20], y[:20]).score(X[:20], y[:20]))
+            faulthandler.cancel_dump_traceback_later()
+            print(model.fit(*small).score(*small))
+"""
+
+
+@linux_only
+def test_ctrl_c_stops_a_fit_and_leaves_no_model(backend):
+    script = """
+        X, y = np.arange(1e6).reshape(-1, 1), np.arange(10**6) % 2  # each level peels off one row
+        interrupt(gputree.DecisionTreeClassifier(n_jobs=2, **backend), X, y)
+        interrupt(gputree.RandomForestClassifier(4, bootstrap=False, n_jobs=2, **backend), X, y)
     """
-    assert run(script, backend).splitlines() == ["[]", "1.0"] * 2
+    assert run(INTERRUPT + script, backend).splitlines() == ["[]", "1.0"] * 2
+
+
+@linux_only
+@pytest.mark.parametrize("engine", ["array", "fused"])
+def test_ctrl_c_is_heard_within_one_costly_node(engine):
+    script = """
+        rng = np.random.default_rng(0)
+        X, y = rng.random((500_000, 8)), rng.integers(5000, size=500_000)
+        interrupt(gputree.DecisionTreeClassifier(criterion="entropy", n_jobs=2, **backend), X, y)
+    """
+    assert run(INTERRUPT + script, {"engine": engine, "device": "cpu"}).splitlines() == ["[]", "1.0"]
 
 
 @pytest.mark.parametrize("kind", [gputree.DecisionTreeClassifier, gputree.RandomForestClassifier])
