@@ -14,7 +14,7 @@ from gputree.problem import Array, Rules, Table, Target
 
 EXHAUSTIVE_CATEGORIES = 8  # up to this many in a node, every subset is tried where no one order is optimal
 CATEGORY_ORDERS = 4  # beyond, categories are ordered by each of this many of the heaviest channels
-SHUFFLE_ROUNDS = 8
+SHUFFLE_ROUNDS = 7
 LOW_32 = 0xFFFFFFFF
 # What a hash is for. Features are numbered below these.
 CHILD, SHUFFLE, THRESHOLD, MISSING_SIDE = 1 << 30, (1 << 30) + 2, 1 << 31, (1 << 31) + 1

@@ -14,12 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.lanes import WIDTH, load, pick, running_sum, spread, store
+from gputree.kernels.lanes import WIDTH, load, pick, prefetch, running_sum, spread, store
 from gputree.kernels.launch import helper, inline, keep_apart
 
 SEGMENT = np.dtype([(name, np.int64) for name in ("feature", "start", "stop", "shift", "variant", "bounded")])
 PAIRED = -1  # as a shift
-BLOCK = 1024  # rows whose codes stay in the cache from one group of features to the next
+GROUP = 8  # features whose bins stay in the first-level cache together
+AHEAD = 12  # rows
+BLOCK = 2048  # rows whose codes stay in the cache from one group of features to the next
 
 
 @inline
@@ -29,50 +31,32 @@ def padded(count: int) -> int:
 
 @helper
 def fill_bins(
-    sums: np.ndarray, stride: int, segments: np.ndarray, node: Any,
+    sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Any,
     codes: np.ndarray, order: np.ndarray, slots: np.ndarray, amounts: np.ndarray,
 ) -> None:  # fmt: skip
-    """Add the node's rows into segments that share one shift. Four go together, so their updates overlap."""
+    """Add the node's rows into bins. Each row of ``targets`` is a feature and the entry of its code 0."""
     keep_apart()
-    shift, step, stop = np.uint64(segments[0].shift), np.uint64(stride), node.start + node.size
-    count, entry = len(segments), 0
+    step, plane_size, stop = np.uint64(shift), np.uint64(stride), node.start + node.size
+    last, entry = np.uint64(stop - 1), 0
+    n_groups = (len(targets) + GROUP - 1) // GROUP
     while entry < len(slots):
-        # A regression's weight and first output go in one pass, into neighbouring slots.
-        both = entry == 0 and not node.classify
+        both = entry == 0 and not node.classify  # a regression's weight and first output share a pass
         row_slots, first, second = slots[entry], amounts[entry], amounts[entry + both]
         for block in range(node.start, stop, BLOCK):
-            places = range(np.uint64(block), np.uint64(min(block + BLOCK, stop)))
-            for index in range(count & -4, count):
-                feature, start = _target(segments, index)
-                for place in places:
-                    at = row_slots[place] * step + start + (codes[order[place], feature] >> shift)
-                    sums[at] += first[place]
-                    if both:
-                        sums[at + step] += second[place]
-            for index in range(0, count - 3, 4):
-                a, b = _target(segments, index), _target(segments, index + 1)
-                c, d = _target(segments, index + 2), _target(segments, index + 3)
-                if both:
-                    weights, outputs = sums[node.counted * stride :], sums[(node.counted + 1) * stride :]
-                    for place in places:
-                        row, weight, amount = codes[order[place]], first[place], second[place]
-                        for feature, start in (a, b, c, d):
-                            at = start + (row[feature] >> shift)
-                            weights[at] += weight
-                            outputs[at] += amount
-                else:
-                    for place in places:
-                        row, plane, amount = codes[order[place]], row_slots[place] * step, first[place]
-                        for feature, start in (a, b, c, d):
-                            sums[plane + start + (row[feature] >> shift)] += amount
+            for number in range(n_groups):
+                group = targets[len(targets) * number // n_groups : len(targets) * (number + 1) // n_groups]
+                for place in range(np.uint64(block), np.uint64(min(block + BLOCK, stop))):
+                    prefetch(codes[order[min(place + np.uint64(AHEAD), last)]], group[0, 0])
+                    row, plane = codes[order[place]], row_slots[place] * plane_size
+                    amount, output = first[place], second[place]
+                    for index in range(GROUP):
+                        if index == len(group):
+                            break
+                        at = plane + group[index, 1] + (row[group[index, 0]] >> step)
+                        sums[at] += amount
+                        if both:
+                            sums[at + plane_size] += output
         entry += 1 + both
-
-
-@inline
-def _target(segments: np.ndarray, index: int) -> tuple[np.uint64, np.uint64]:
-    """A feature, and the entry of its code 0."""
-    segment = segments[index]
-    return np.uint64(segment.feature), np.uint64(segment.start + (segment.shift > 0))
 
 
 @inline

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from gputree.kernels.launch import CpuKernel, helper, inline
-from gputree.kernels.state import Buckets, Matrix, value_at
+from gputree.kernels.state import Buckets, Matrix
 from gputree.threads import run_items
 
 MAX_EDGES = 254  # one more bucket takes values above the sample's, and code 0 is for missing ones
@@ -77,7 +77,8 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
 @inline
 def _grid_cell(value: float, start: float, scale: float) -> np.uint64:
     position = (value - start) * scale
-    return np.uint64(np.int64(min(position, GRID - 1.0) if position > 0.0 else 0.0))
+    position = position if position > 0.0 else 0.0
+    return np.uint64(np.int64(position if position < GRID - 1.0 else GRID - 1.0))
 
 
 @helper
@@ -123,23 +124,39 @@ def _code_strip(
 ) -> None:  # fmt: skip
     for column in range(len(samples)):
         _plan_buckets(samples[column], edges[column], grid[column], recipes[column])
-    one = np.uint64(1)
     for block in range(first_row, last_row, BLOCK):
         for column in range(len(samples)):
-            feature = np.uint64(first_feature + column)
-            start, scale, first_step = recipes[column, 0], recipes[column, 1], np.uint64(recipes[column, 2])
-            for row in range(np.uint64(block), np.uint64(min(block + BLOCK, last_row))):
-                value = value_at(matrix, row, feature)
-                below, step = np.uint64(grid[column, _grid_cell(value, start, scale)]), first_step
-                while step:
-                    below += step * np.uint64(edges[column, below + step - one] < value)
-                    step >>= one
-                code = below + np.uint64(value == value)  # NaN falls in cell 0, and is below no edge
-                codes[row, feature] = code
-                if not value >= low[feature, code]:
-                    low[feature, code] = value
-                if value > high[feature, code]:
-                    high[feature, code] = value
+            rows, feature = (
+                range(np.uint64(block), np.uint64(min(block + BLOCK, last_row))),
+                first_feature + column,
+            )
+            plan = edges[column], grid[column], recipes[column]
+            if len(matrix.doubles):
+                _code_rows(matrix.doubles, matrix, rows, feature, *plan, codes, low[feature], high[feature])
+            else:
+                _code_rows(matrix.singles, matrix, rows, feature, *plan, codes, low[feature], high[feature])
+
+
+@inline
+def _code_rows(
+    values: np.ndarray, matrix: Matrix, rows: range, feature: int, edges: np.ndarray, grid: np.ndarray,
+    recipe: np.ndarray, codes: np.ndarray, low: np.ndarray, high: np.ndarray,
+) -> None:  # fmt: skip
+    start, scale, first_step, column = recipe[0], recipe[1], np.uint64(recipe[2]), np.uint64(feature)
+    one, values = np.uint64(1), values[column * matrix.column_step :]
+    for row in rows:
+        value = np.float64(values[row * matrix.row_step])
+        below, step = np.uint64(grid[_grid_cell(value, start, scale)]), first_step
+        while step:
+            below += step * np.uint64(edges[below + step - one] < value)
+            step >>= one
+        code = below + one
+        if not (value >= low[code] and value <= high[code]):
+            if value == value:
+                low[code], high[code] = min(low[code], value), max(high[code], value)
+            else:
+                code, low[0] = np.uint64(0), 0.0
+        codes[row, column] = code
 
 
 @CpuKernel

@@ -122,6 +122,20 @@ def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start fetching ``array[at]`` into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        options = [ir.IntType(32)(option) for option in (0, 3, 1)]  # to read, keep close, and as data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(option.type for option in options)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *options])
+
+    return numba.none(array, at), emit
+
+
+@intrinsic
 def spread(_: Any, number: Any) -> Any:
     """The number in every lane."""
     number = types.unliteral(number)

@@ -113,4 +113,13 @@ def scan_medians(
         if min(cell + 1, size - 1 - cell) >= node.least_size and policy.keeps_order(
             direction, left, right, node.lower, node.upper
         ):
-            offer(best, node, medians.score[cell], feature, variant, keys[cell], policy.halfway(left, right))
+            offer(
+                best,
+                node,
+                medians.score[cell],
+                feature,
+                variant,
+                keys[cell],
+                policy.halfway(left, right),
+                float(weight),
+            )

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from gputree import policy
-from gputree.kernels.by_value import draw_threshold
-from gputree.kernels.cells import read_values
 from gputree.kernels.launch import inline
-from gputree.kernels.scan import CUT, FEATURE, MIDDLE, SCORE, VARIANT, forget, offer
+from gputree.kernels.partition import split
+from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, MIDDLE, SCORE, VARIANT, forget, offer
 from gputree.kernels.search import search
 from gputree.kernels.state import Categories, Data, Medians, Pool, Rows, Scratch, Stored, value_at
-from gputree.kernels.subsets import subset_sides
 from gputree.kernels.summary import summarise
 from gputree.policy import Plan
 from gputree.problem import MAX_CATEGORIES
@@ -73,6 +71,7 @@ def advance(
                         int(rival[VARIANT]),
                         rival[CUT],
                         rival[MIDDLE],
+                        rival[LEFT_WEIGHT],
                     )
         while True:
             search(
@@ -98,57 +97,10 @@ def advance(
                 plan, best[SCORE], node.weight, node.unit, node.weight_unit, rows.total_weight
             )
             if policy.is_enough(plan, record.decrease):
-                _split(plan, data, stored, categories, rows, scratch, record, node, totals, best)
+                split(plan, data, stored, categories, rows, scratch, record, node, totals, best)
                 _make_children(record, data.directions[record.feature], best[MIDDLE], pool.waiting, children)
                 if steps == SUBTREES:
                     pool.counts[WAITING] += 2
-
-
-@inline
-def _split(
-    plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, rows: Rows, scratch: Scratch,
-    record: Any, node: Any, totals: np.ndarray, best: np.ndarray,
-) -> None:  # fmt: skip
-    """Partition the node's rows, keeping their order, and describe the split in ``record``."""
-    feature, variant, cut = int(best[FEATURE]), int(best[VARIANT]), best[CUT]
-    keys, missing_left, categorical = scratch.keys, variant == 1, data.n_categories[feature] > 0
-    order, weights = rows.order[node.start : node.start + node.size], rows.amounts[0, node.start :]
-    read_values(data, stored, rows, scratch, node, feature)
-    missing_row = -1  # a random subset hides its missing values among the other numbers
-    if plan.random_splits:
-        for cell in range(len(order) if categorical else 0):
-            missing_row = cell if keys[cell] == np.inf else missing_row
-        _, cut, missing_left = draw_threshold(keys, node.size, node, feature, data.n_categories[feature])
-        if missing_row >= 0:
-            missing_left = keys[missing_row] <= cut
-    elif categories is not None and categorical:
-        missing_left, cut = subset_sides(plan, categories, rows, scratch, node, totals, variant, cut), 0.0
-
-    right_rows = rows.spare[node.start :]
-    n_left = n_right = np.uint64(0)
-    low, high, left_weight, any_missing = -np.inf, np.inf, 0, missing_row >= 0
-    for cell in range(len(order)):
-        key, row = keys[cell], order[cell]
-        below, missing = key <= cut, key == np.inf
-        goes_left = below | (missing & missing_left)
-        order[n_left] = right_rows[n_right] = row
-        n_left, n_right = n_left + np.uint64(goes_left), n_right + np.uint64(not goes_left)
-        left_weight += weights[cell] * goes_left
-        low, high = max(low, key if below else -np.inf), min(high, np.inf if below else key)
-        any_missing |= missing
-    for cell in range(n_right):
-        order[n_left + cell] = right_rows[cell]
-    if stored is not None:
-        for cell in range(len(order)):
-            stored.place_of[order[cell]] = node.start + cell
-
-    record.feature, record.boundary = feature, node.start + np.int64(n_left)
-    record.bottleneck = min(record.bottleneck, record.decrease)
-    record.missing_left = missing_left if any_missing else 2 * left_weight > node.weight
-    threshold = cut if plan.random_splits and high < np.inf else policy.threshold_between(low, high)
-    record.threshold, record.gap_low, record.gap_high = (
-        (np.nan, np.nan, np.nan) if categorical else (threshold, low, high)
-    )
 
 
 @inline

@@ -20,7 +20,7 @@ from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.problem import Array
 
 # The best split so far is a float64 vector. BAR is what an estimate must reach.
-SCORE, BAR, PRECEDENCE, FEATURE, VARIANT, CUT, MIDDLE, BEST_FIELDS = range(8)
+SCORE, BAR, PRECEDENCE, FEATURE, VARIANT, CUT, MIDDLE, LEFT_WEIGHT, BEST_FIELDS = range(9)
 
 
 class Scoring(NamedTuple):
@@ -60,7 +60,14 @@ def forget(best: Array) -> None:
 
 @inline
 def offer(
-    best: Array, node: Scoring, score: float, feature: int, variant: int, cut: float, middle: float
+    best: Array,
+    node: Scoring,
+    score: float,
+    feature: int,
+    variant: int,
+    cut: float,
+    middle: float,
+    left_weight: float,
 ) -> None:
     """Keep the better of ``best`` and this split, whichever was found first."""
     if score >= best[SCORE]:
@@ -76,6 +83,7 @@ def offer(
                 precedence,
             )
             best[FEATURE], best[VARIANT], best[CUT], best[MIDDLE] = feature, variant, cut, middle
+            best[LEFT_WEIGHT] = left_weight
 
 
 @inline
@@ -123,7 +131,7 @@ def consider(
         if not policy.keeps_order(direction, left_value, right_value, node.lower, node.upper):
             return
         middle = policy.halfway(left_value, right_value)
-    offer(best, node, score, feature, variant, cut, middle)
+    offer(best, node, score, feature, variant, cut, middle, float(left_weight))
 
 
 @inline

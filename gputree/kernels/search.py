@@ -11,7 +11,7 @@ from gputree.kernels.batch import PAIRED, fill_bins, list_by_slot, padded, sum_b
 from gputree.kernels.by_value import search_feature
 from gputree.kernels.cells import read_dense
 from gputree.kernels.lanes import WIDTH, bits, larger, load, pick, spread, store
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import inline
 from gputree.kernels.screen import NEVER, emphasise, estimate, look_inside, try_entries
 from gputree.kernels.state import Categories, Data, Medians, Rows, Scratch, Stored
 from gputree.policy import SHUFFLE_ROUNDS, Plan
@@ -29,9 +29,10 @@ def search(
 ) -> None:  # fmt: skip
     """Offer ``best`` the splits of a range of the node's draws."""
     features, n_listed = scratch.features, scratch.n_listed
-    n_drawn = _draw(plan, features[BY_VALUE], scratch.constant_until, node, first_draw, last_draw)
-    n_listed[:] = 0
-    n_listed[BY_VALUE] = n_drawn
+    n_drawn = _draw(plan, scratch, node, first_draw, last_draw)
+    if not n_drawn:
+        return
+    n_listed[FINE], n_listed[COARSE], n_listed[BY_PAIRS], n_listed[BY_VALUE] = 0, 0, 0, n_drawn
     if stored is None and medians is None and not plan.random_splits:
         capacity = min(len(scratch.estimates), len(scratch.sums) // node.width) - 2 * WIDTH
         shift = _assign_methods(data, features, n_listed, node, capacity)
@@ -50,24 +51,23 @@ def search(
             scratch.constant_until[feature] = node.start + node.size
 
 
-@helper
-def _draw(
-    plan: Plan, features: np.ndarray, constant_until: np.ndarray, node: Any, first: int, last: int
-) -> int:
+@inline
+def _draw(plan: Plan, scratch: Scratch, node: Any, first: int, last: int) -> int:
     """List the features of these draws, less those known to be constant. Returns how many."""
-    keep_apart()
-    for index in range(last - first):
-        features[index] = first + index
-    if plan.n_drawn < plan.n_features:
+    pivots, count, sampled = scratch.pivots, np.uint64(0), plan.n_drawn < plan.n_features
+    if sampled and first <= plan.n_drawn:  # later draws follow earlier ones at the same node
         for step in range(SHUFFLE_ROUNDS):
-            pivot, coins = policy.shuffle_pivot(node.key, step, plan.n_features)
-            for index in range(last - first):
-                features[index] = policy.shuffle_step(features[index], pivot, coins, step, plan.n_features)
-    count = 0
-    for index in range(last - first):
-        feature = features[np.uint64(count)] = features[index]
-        count += constant_until[np.uint64(feature)] <= node.start
-    return count
+            pivots[step, 0], pivots[step, 1] = policy.shuffle_pivot(node.key, step, plan.n_features)
+    for draw in range(first, last):
+        feature = draw
+        if sampled:
+            for step in range(SHUFFLE_ROUNDS):
+                feature = policy.shuffle_step(
+                    feature, pivots[step, 0], pivots[step, 1], step, plan.n_features
+                )
+        scratch.features[BY_VALUE, count] = feature
+        count += np.uint64(scratch.constant_until[np.uint64(feature)] <= node.start)
+    return np.int64(count)
 
 
 @inline
@@ -122,6 +122,7 @@ def _search_batch(
             0,
         )
         segment.bounded = shift > 0 or (shift == 0 and not buckets.exact[column])
+        scratch.targets[count, 0], scratch.targets[count, 1] = feature, stop + (shift > 0)
         count, stop = count + 1, stop + length
     stride = min(needed, capacity) + WIDTH
 
@@ -129,7 +130,17 @@ def _search_batch(
         for slot in range(node.width):
             for at in range(slot * stride, slot * stride + stop, WIDTH):
                 store(sums, at, spread(0))
-        fill_bins(sums, stride, segments[:count], node, buckets.codes, rows.order, rows.slots, rows.amounts)
+        fill_bins(
+            sums,
+            stride,
+            scratch.targets[:count],
+            shift,
+            node,
+            buckets.codes,
+            rows.order,
+            rows.slots,
+            rows.amounts,
+        )
     elif node.classify or node.width > 2:
         list_by_slot(scratch.members, scratch.tally, node, rows.slots, rows.amounts)
 

@@ -83,11 +83,14 @@ class Scratch(NamedTuple):
     other_keys: np.ndarray
     other_places: np.ndarray
     fractions: np.ndarray  # float64 per cell: fractional weights before rounding
+    codes: np.ndarray  # uint8 per cell
+    pivots: np.ndarray  # (rounds, 2): the shuffle of the node under way
     tally: np.ndarray  # int64 counts, for sorting
     left: np.ndarray  # int64 per slot
     slot_of: np.ndarray  # int64 per class
     emphases: np.ndarray  # float64 per slot
     segments: np.ndarray  # see batch.py
+    targets: np.ndarray
     sums: np.ndarray
     members: np.ndarray
     cuts: np.ndarray  # float64 per entry, as are the next two

@@ -137,9 +137,16 @@ def _sum_classes(
             data.first_class[output + 1],
         )
         own_sums = sums[first:]
-        for cell in range(len(order)):
-            label = slots[cell] = data.labels[order[cell], output]
-            own_sums[label] += weights[cell]
+        if last - first == 2:  # sums in memory would each wait for the last
+            second = 0
+            for cell in range(len(order)):
+                label = slots[cell] = data.labels[order[cell], output]
+                second += weights[cell] * np.int64(label)
+            own_sums[0], own_sums[1] = node.weight - second, second
+        else:
+            for cell in range(len(order)):
+                label = slots[cell] = data.labels[order[cell], output]
+                own_sums[label] += weights[cell]
         renumbered = False
         for channel in range(first, last):
             values[channel], slot_of[channel - first] = sums[channel], slot

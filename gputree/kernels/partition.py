@@ -1,0 +1,136 @@
+"""Applying a node's best split to its rows, on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree import policy
+from gputree.kernels.by_value import draw_threshold
+from gputree.kernels.cells import read_values
+from gputree.kernels.lanes import WIDTH, bits, highest, larger, load, pick, spread, store
+from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, VARIANT
+from gputree.kernels.state import Buckets, Categories, Data, Matrix, Rows, Scratch, Stored, value_at
+from gputree.kernels.subsets import subset_sides
+from gputree.policy import Plan
+
+CODED_ROWS = 96  # from here, bucket codes settle most rows sooner than their values can be fetched
+
+
+@inline
+def split(
+    plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, rows: Rows, scratch: Scratch,
+    record: Any, node: Any, totals: np.ndarray, best: np.ndarray,
+) -> None:  # fmt: skip
+    """Partition the node's rows, keeping their order, and describe the split in ``record``."""
+    feature, variant, cut = int(best[FEATURE]), int(best[VARIANT]), best[CUT]
+    keys, missing_left, categorical = scratch.keys, variant == 1, data.n_categories[feature] > 0
+    order, spare = rows.order[node.start : node.start + node.size], rows.spare[node.start :]
+    if node.size >= CODED_ROWS and len(data.buckets.codes) and not (categorical or plan.random_splits):
+        n_left, low, high, any_missing = _partition_by_code(
+            data.matrix, data.buckets, order, spare, scratch.codes, feature, cut, missing_left
+        )
+    else:
+        read_values(data, stored, rows, scratch, node, feature)
+        missing_cell = -1  # a random subset hides its missing values among the other numbers
+        if plan.random_splits:
+            for cell in range(len(order) if categorical else 0):
+                missing_cell = cell if keys[cell] == np.inf else missing_cell
+            _, cut, missing_left = draw_threshold(keys, node.size, node, feature, data.n_categories[feature])
+            if missing_cell >= 0:
+                missing_left = keys[missing_cell] <= cut
+        elif categories is not None and categorical:
+            missing_left, cut = subset_sides(plan, categories, rows, scratch, node, totals, variant, cut), 0.0
+        n_left, low, high, any_missing = _partition_by_key(order, spare, keys, cut, missing_left)
+        any_missing |= missing_cell >= 0
+    right = order[n_left:]
+    for cell in range(len(right)):
+        right[cell] = spare[cell]
+    if stored is not None:
+        for cell in range(len(order)):
+            stored.place_of[order[cell]] = node.start + cell
+
+    record.feature, record.boundary = feature, node.start + n_left
+    record.bottleneck = min(record.bottleneck, record.decrease)
+    record.missing_left = missing_left if any_missing else 2 * int(best[LEFT_WEIGHT]) > node.weight
+    threshold = cut if plan.random_splits and high < np.inf else policy.threshold_between(low, high)
+    record.threshold, record.gap_low, record.gap_high = (
+        (np.nan, np.nan, np.nan) if categorical else (threshold, low, high)
+    )
+
+
+@inline
+def _send(order: np.ndarray, spare: np.ndarray, cell: int, n_left: np.uint64, goes_left: bool) -> np.uint64:
+    """Left rows close up in ``order`` and right rows go to ``spare``. Writing to both needs no branch."""
+    order[n_left] = spare[np.uint64(cell) - n_left] = order[cell]
+    return n_left + np.uint64(goes_left)
+
+
+@inline
+def _partition_by_key(
+    order: np.ndarray, spare: np.ndarray, keys: np.ndarray, cut: float, missing_left: bool
+) -> tuple[int, float, float, bool]:
+    """Returns the size of the left side, the values on either side of the cut, and whether any is missing."""
+    n_left, low, minus_high, missing = np.uint64(0), spread(-np.inf), spread(-np.inf), 0
+    for cell in range(len(order)):
+        n_left = _send(
+            order, spare, cell, n_left, (keys[cell] <= cut) | (missing_left & (keys[cell] == np.inf))
+        )
+    store(keys, len(order), spread(np.nan))
+    for at in range(0, len(order), WIDTH):
+        values = load(keys, at)
+        low = larger(pick(values <= cut, values, -np.inf), low)
+        minus_high = larger(pick(values > cut, 0.0 - values, -np.inf), minus_high)
+        missing |= bits(values == np.inf)
+    return np.int64(n_left), highest(low), -highest(minus_high), missing != 0
+
+
+@helper
+def _partition_by_code(
+    matrix: Matrix, buckets: Buckets, order: np.ndarray, spare: np.ndarray, codes: np.ndarray,
+    feature: int, cut: float, missing_left: bool,
+) -> tuple[int, float, float, bool]:  # fmt: skip
+    """The same, reading the values of only the rows in the buckets nearest the cut."""
+    keep_apart()
+    lows, highs, column, exact = (
+        buckets.low[feature],
+        buckets.high[feature],
+        np.uint64(feature),
+        buckets.exact[feature],
+    )
+    last_left = 0  # the last code whose values all go left; the next may have some on each side
+    for step in (128, 64, 32, 16, 8, 4, 2, 1):
+        last_left += step * (highs[min(last_left + step, buckets.count[feature])] <= cut)
+    last_left = min(last_left, buckets.count[feature])
+    for cell in range(len(order)):
+        codes[cell] = buckets.codes[order[cell], column]
+    left_end, right_start = np.uint8(last_left), np.uint8(min(last_left + (not exact), 255))
+    below, above, least = np.uint8(0), np.uint8(255), np.uint8(255)
+    for cell in range(len(order)):
+        code = codes[cell]
+        below = max(below, code if code <= left_end else np.uint8(0))
+        above = min(above, code if code > right_start else np.uint8(255))
+        least = min(least, code)
+
+    low, high, n_left = -np.inf, np.inf, np.uint64(0)
+    first_left = np.uint64(not missing_left)
+    n_left_codes = np.uint64(last_left + 1) - first_left
+    first_near = np.uint64(max(1, below))
+    n_near = np.uint64(0) if exact else np.uint64(above + 1) - first_near
+    for cell in range(len(order)):
+        code = np.uint64(codes[cell])
+        goes_left = code - first_left < n_left_codes
+        if code - first_near < n_near:
+            value = value_at(matrix, order[cell], feature)
+            goes_left = value <= cut
+            low, high = max(low, value if goes_left else low), min(high, high if goes_left else value)
+        n_left = _send(order, spare, cell, n_left, goes_left)
+    if exact:
+        low, high = lows[below], np.inf
+        for cell in range(len(order) - np.int64(n_left)):  # unless only missing values went right
+            if buckets.codes[spare[cell], column]:
+                high = lows[above]
+                break
+    return np.int64(n_left), low, high, least == 0
