@@ -143,6 +143,16 @@ def absolute_deviation(excess: Array, excess_weight: Array, median: Array, unit:
 
 
 @formula
+def median_score(fall: Array, left_weight: Array, right_weight: Array) -> Array:
+    """The fall in absolute deviation, a whole number; if there is none, a trifle that favours even splits.
+
+    Whole stretches of thresholds gain nothing here, and taking the first would peel off one row per level.
+    """
+    lighter = where(left_weight < right_weight, left_weight, right_weight)
+    return where(fall > 0.0, fall, 0.5 * to_float(lighter) / to_float(left_weight + right_weight))
+
+
+@formula
 def summary_origin(criterion: int, low: Array, high: Array) -> Array:
     """What to measure values from for their mean and impurity: the point of their range nearest zero."""
     nearest = where(low > 0.0, low, where(high < 0.0, high, 0.0))
@@ -171,5 +181,5 @@ def score_to_gain(criterion: int, score: Array, weight: Array, unit: Array) -> A
     if criterion == POISSON:
         return score / FINER * unit
     if criterion == ABSOLUTE_ERROR:
-        return score / weight / FINER * unit
+        return where(score < 1.0, 0.0, score) / weight / FINER * unit
     return score / weight / weight / (FINER * FINER) * unit * unit

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
-from threading import Event
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +32,7 @@ COMPILE_SECONDS = 15.0
 SECONDS_PER_LEVEL, SECONDS_PER_CELL = 6e-4, 2.5e-8
 # An estimate, not a measurement: cells x levels from which a GPU repays its start-up and the transfer.
 GPU_WORK = 2e9
+WATCHED_WORK = 5e6  # cells x channels from which one node could keep Ctrl-C waiting
 HOST_BATCH_ROWS, DEVICE_BATCH_ROWS = 1 << 17, 1 << 25  # of the trees that share a level
 
 
@@ -183,18 +183,23 @@ def grow_by_level(job: Job, finder: Finder) -> list[Tree]:
 def _grow_on_threads(job: Job) -> list[Tree]:
     from gputree.kernels.cpu import CpuEngine
 
-    engine, stop, n_trees = (
-        CpuEngine(job.table, job.target, job.rules, job.plan, job.n_threads),
-        Event(),
-        len(job.seeds),
-    )
+    engine, n_trees = CpuEngine(job.table, job.target, job.rules, job.plan, job.n_threads), len(job.seeds)
+    shares = [0.0] * job.n_threads  # of the trees under way
+    finished = list[None]()
 
     def grow_tree(index: int, worker: int) -> Tree:
+        def report(share: float) -> None:
+            shares[worker] = share
+            job.progress((len(finished) + sum(shares)) / n_trees)
+
         weights = job.weights(index)
         sample = make_sample(
             job.seeds[index], None if weights is None else to_host(weights), engine.n_rows, job.target.values
         )
-        report = (lambda share: job.progress((index + share) / n_trees)) if worker == 0 else (lambda _: None)
-        return engine.grow(sample, max(1, job.n_threads // n_trees), stop, report)
+        tree = engine.grow(sample, max(1, job.n_threads // n_trees), report)
+        finished.append(None)
+        report(0.0)
+        return tree
 
-    return run_items(grow_tree, n_trees, job.n_threads, stop)
+    watch = engine.n_rows * engine.row_cost * job.plan.n_channels > WATCHED_WORK
+    return run_items(grow_tree, n_trees, job.n_threads, watch)

@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     min_decrease: float
     n_drawn: int  # features per node
     random_splits: bool
+    monotonic: bool
     gain_factor: float  # from the gain of the channels scored to the mean over outputs
     one_order: bool  # whether ordering categories by one channel's mean finds the best subset
 
@@ -60,6 +61,7 @@ def make_plan(table: Table, target: Target, rules: Rules) -> Plan:
         min_decrease=float(rules.min_impurity_decrease),
         n_drawn=int(min(rules.max_features or n_features, n_features)),
         random_splits=bool(rules.random_splits),
+        monotonic=rules.monotonic is not None,
         # The two classes' gini terms are equal, so only the second is scored.
         gain_factor=2.0 if binary and rules.criterion == "gini" else 1.0 / n_outputs,
         one_order=bool(one_channel and rules.min_samples_leaf == 1 and not rules.min_weight_fraction_leaf),

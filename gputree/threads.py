@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import cache
-from threading import Event
+from itertools import count
+from queue import SimpleQueue
+from threading import local
 from typing import TypeVar
 
 import joblib
+import numpy as np
 
 Result = TypeVar("Result")
+Task = TypeVar("Task")
+
+_job = local()
+_NEVER = np.zeros(1, bool)
 
 
 @cache
@@ -38,37 +45,83 @@ def thread_count(n_jobs: int | None) -> int:
     return 1 if joblib.parallel.get_active_backend()[0].nesting_level else _cores()
 
 
-def run_items(
-    work: Callable[[int, int], Result], n_items: int, n_threads: int, stop: Event | None = None
-) -> list[Result]:
-    """Return ``work(item, worker)`` for each item. The caller is worker 0, and items start in order.
+def halt_flag() -> np.ndarray:
+    """One bool that an error or Ctrl-C sets for all the threads of a job. Kernels watch it."""
+    return getattr(_job, "halt", _NEVER)
 
-    An error or Ctrl-C sets ``stop``, which long items should watch, and no further item starts.
+
+def check_halt() -> None:
+    """Give up, on a thread that Ctrl-C cannot reach, if its job has failed."""
+    if halt_flag()[0]:
+        raise CancelledError
+
+
+def run_items(
+    work: Callable[[int, int], Result], n_items: int, n_threads: int, watch: bool = False
+) -> list[Result]:
+    """Return ``work(item, worker)`` for each item. Items start in order, and none starts after an error.
+
+    The caller is worker 0. With ``watch`` it only waits, so that it hears Ctrl-C during a long kernel.
     """
-    if min(n_items, n_threads) <= 1:
+    n_workers = min(n_items, n_threads)
+    if n_workers <= 1 and not watch:
         return [work(item, 0) for item in range(n_items)]
-    stopped = stop or Event()
+    outer = halt_flag()
+    halt = np.zeros(1, bool) if outer is _NEVER else outer
     items = iter(range(n_items))
     results: dict[int, Result] = {}
+    errors: list[BaseException] = []
+
+    def fail(error: BaseException) -> None:
+        errors.append(error)
+        halt[0] = True
 
     def drain(worker: int) -> None:
+        before, _job.halt = halt_flag(), halt
         try:
             for item in items:
-                if stopped.is_set():
-                    break
+                check_halt()
                 results[item] = work(item, worker)
-        except BaseException:
-            stopped.set()
-            raise
+        except BaseException as error:
+            fail(error)
+        finally:
+            _job.halt = before
 
-    helpers = [_pool().submit(drain, worker) for worker in range(1, min(n_items, n_threads))]
+    helpers = [_pool().submit(drain, worker) for worker in range(not watch, n_workers)]
     try:
-        drain(0)
+        if not watch:
+            drain(0)
+            helpers = [helper for helper in helpers if not helper.cancel()]  # nothing is left for them
         for helper in helpers:
-            if not helper.cancel():  # one that has not started has nothing left to do
-                helper.result()
-    except BaseException:
-        stopped.set()
+            helper.result()
+    except BaseException as error:
+        fail(error)
         wait([helper for helper in helpers if not helper.cancel()])
-        raise
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, CancelledError))
     return [results[item] for item in range(n_items)]
+
+
+def run_growing(
+    work: Callable[[Task, int, Callable[[Task], None]], None], tasks: list[Task], n_threads: int
+) -> None:
+    """Call ``work(task, worker, add)`` for each task, and for each one that ``work`` passes to ``add``."""
+    queue: SimpleQueue[Task | None] = SimpleQueue()
+    added, finished = [None] * len(tasks), count(1)
+
+    def add(task: Task) -> None:
+        added.append(None)
+        queue.put(task)
+
+    def serve(_: int, worker: int) -> None:
+        try:
+            while (task := queue.get()) is not None:
+                work(task, worker, add)
+                if next(finished) == len(added):
+                    break
+        finally:
+            queue.put(None)  # each worker that leaves releases the next
+
+    for task in tasks:
+        queue.put(task)
+    run_items(serve, n_threads if tasks else 0, n_threads)

@@ -107,7 +107,7 @@ class ForestModel(Model):
     def _read_job(
         self, X: Any, y: Any, sample_weight: Any, resume: bool
     ) -> tuple[Job, Schema, list[np.ndarray]]:
-        table, schema = read_table(X, self.categorical_features)
+        table, schema = read_table(X, self.categorical_features, thread_count(self.n_jobs))
         n_rows = table.values.shape[0]
         target, classes = self._read_target(y, n_rows)
         weights = read_weights(sample_weight, n_rows)

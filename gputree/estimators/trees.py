@@ -41,7 +41,8 @@ class TreeModel(Model):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on an array, sparse matrix or DataFrame."""
         self._validate_params()
-        table, schema = read_table(X, self.categorical_features)
+        n_threads = thread_count(self.n_jobs)
+        table, schema = read_table(X, self.categorical_features, n_threads)
         n_rows, n_features = table.values.shape
         target, classes = self._read_target(y, n_rows)
         rules = parameters.resolve_rules(self, schema, target)
@@ -51,7 +52,7 @@ class TreeModel(Model):
         job = Job(table, target, rules, weights, float(self.ccp_alpha), self.engine, self.device)
         seed = parameters.resolve_seed(self.random_state, rules)
         with progress_bar(type(self).__name__, self.verbose) as progress:
-            grown = job.grow([seed], thread_count(self.n_jobs), progress)
+            grown = job.grow([seed], n_threads, progress)
         n_drawn = parameters.count_features(self.max_features, n_features)
         self._set_fitted(
             schema, classes, grown.device, grown.engine, tree_=grown.trees[0], max_features_=n_drawn

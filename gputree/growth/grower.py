@@ -55,7 +55,7 @@ def grow(
         finder.advance(source, n_left)
         progress(max(1 - rows.shape[0] / n_rows, (depth + 1) / (plan.max_depth + 1)))
     return [
-        build_tree(*records, plan, target.n_classes, sample.scale, max_leaf_nodes)
+        build_tree(*records, plan, target.n_classes, sample, max_leaf_nodes)
         for sample, records in zip(samples, journal.by_tree(), strict=True)
     ]
 

@@ -13,9 +13,8 @@ from gputree.backend import (
 from gputree.elementwise import to_float
 from gputree.growth.division import Division
 from gputree.growth.level import Level
-from gputree.growth.records import NODE, best_first
+from gputree.growth.records import AT_LEAVES, NODE, best_first
 from gputree.problem import MAX_CATEGORIES, Array
-from gputree.tree import UNDEFINED
 
 
 class Journal:
@@ -38,7 +37,8 @@ class Journal:
         if division is not None:
             split, count = division.splits.node, nodes.size.shape[0]
             fields |= {
-                name: scatter(split, field, count, UNDEFINED) for name, field in division.record.items()
+                name: scatter(split, field, count, AT_LEAVES.get(name, 0))
+                for name, field in division.record.items()
             }
             if division.subsets is not None:
                 owner, code = division.subsets
@@ -47,7 +47,8 @@ class Journal:
         # One transfer: float64 holds all the integers exactly.
         table = to_host(xp.concat([xp.stack([to_float(field) for field in fields.values()]), level.values]))
         records = np.zeros(table.shape[1], NODE)
-        records["depth"], records["feature"] = depth, UNDEFINED
+        for name, default in (AT_LEAVES | {"depth": depth}).items():
+            records[name] = default
         for name, field in zip(fields, table, strict=False):
             if name in (NODE.names or ()):
                 records[name] = field
@@ -56,8 +57,9 @@ class Journal:
         self.values.append(table[len(fields) :].T)
 
     def _members(self) -> list[np.ndarray]:
-        trees = np.concatenate(self.trees)
-        return np.split(np.argsort(trees, kind="stable"), np.cumsum(np.bincount(trees))[:-1])
+        """Each tree's records, depth first."""
+        trees, starts = np.concatenate(self.trees), np.concatenate([nodes["start"] for nodes in self.nodes])
+        return np.split(np.argsort(trees << 32 | starts, kind="stable"), np.cumsum(np.bincount(trees))[:-1])
 
     def best_first(self, max_leaf_nodes: int) -> Array:
         """For each node of the last level, whether its split is still among its tree's best."""

@@ -8,6 +8,7 @@ from gputree.elementwise import to_float, where
 from gputree.growth.level import COUNT, Level
 from gputree.growth.runs import Runs
 from gputree.problem import Array
+from gputree.threads import check_halt
 
 
 def median_scores(level: Level, node: Array, runs: Runs, with_predictions: bool) -> tuple[Array, list[Array]]:
@@ -62,6 +63,7 @@ def _select(
     xp = namespace(position)
     found = weight_below = amount_below = xp.zeros_like(start)
     for bit in reversed(range(n_bits)):
+        check_halt()
         low = (position >> bit) & 1 == 0
         low_weight = _range_sums(prefix_sum(where(low, weight, 0)), start, stop)
         low_amount = _range_sums(prefix_sum(where(low, amount, 0)), start, stop)

@@ -46,7 +46,7 @@ def make_sample(seed: int, weights: Array | None, n_rows: int, like: Array) -> S
                 return Sample(seed, rows, None if total == rows.shape[0] else counts, True, total, scale)
         counted = False
     scale = 2.0 ** (math.frexp(heaviest)[1] - 1)
-    weights = xp.maximum(weights / scale, 1e-290)  # no underflow to zero
+    weights = xp.maximum(weights / scale, 5e-324)  # no underflow to zero
     unit = weight_unit(xp.max(weights), beside(rows.shape[0], like))
     return Sample(
         seed, rows, weights, False, float(xp.sum(fixed_weight(weights / unit))) * float(unit), scale

@@ -13,6 +13,7 @@ from gputree.growth.level import COUNT, WEIGHT, Level
 from gputree.growth.medians import median_scores
 from gputree.growth.runs import Pairs, Runs
 from gputree.problem import Array
+from gputree.threads import check_halt
 
 MISSING_RIGHT, MISSING_LEFT = 0, 1
 
@@ -48,10 +49,12 @@ def score_splits(
     if plan.criterion == criteria.ABSOLUTE_ERROR:
         assert runs is not None
         score, predictions = median_scores(level, node, runs, with_predictions=direction is not None)
+        score = criteria.median_score(score, left_weight, right_weight)
     else:
         weights = to_float(left_weight), to_float(right_weight)
         terms = 0.0
         for channel in range(plan.binary and plan.criterion == criteria.GINI, plan.n_channels):
+            check_halt()
             left_sum = left(channel)
             right_sum = level.total(channel)[node] - left_sum
             terms += criteria.channel_term(plan.criterion, to_float(left_sum), to_float(right_sum), *weights)

@@ -39,7 +39,12 @@ def read_only(array: np.ndarray) -> np.ndarray:
 def no_buckets(n_features: int) -> Buckets:
     none = np.empty((0, 0))
     return Buckets(
-        none.astype(np.uint8), none, none, np.zeros(n_features, np.int64), *np.zeros((2, n_features), bool)
+        none.astype(np.uint8),
+        none,
+        none,
+        np.zeros(n_features, np.int64),
+        np.zeros(n_features, bool),
+        np.ones(n_features, bool),
     )
 
 
@@ -76,7 +81,7 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
 
 @inline
 def _grid_cell(value: float, start: float, scale: float) -> np.uint64:
-    position = (value - start) * scale
+    position = (value - start) * scale + 0.25  # off the edge, so that the two tests are predictable
     position = position if position > 0.0 else 0.0
     return np.uint64(np.int64(position if position < GRID - 1.0 else GRID - 1.0))
 
@@ -104,7 +109,7 @@ def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recip
 
     start = edges[0] if n_edges else 0.0
     span = edges[n_edges - 1] - start if n_edges > 1 else abs(start) + 1.0
-    scale = min((GRID - 1.5) / span, 1e300)
+    scale = min((GRID - 2.0) / span, 1e300)
     n_below, crowd = 0, 0
     for cell in range(GRID):
         grid[cell] = first = n_below

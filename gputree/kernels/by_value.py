@@ -8,10 +8,10 @@ import numpy as np
 
 from gputree import policy
 from gputree.kernels import subsets
-from gputree.kernels.cells import read_stored, read_values
+from gputree.kernels.cells import read_stored, read_values, scan_range
 from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.kernels.medians import scan_medians
-from gputree.kernels.scan import add_row, consider, scan_cells
+from gputree.kernels.scan import add_row, consider
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Categories, Data, Medians, Rows, Scratch, Stored
 from gputree.policy import CATEGORY_ORDERS, Plan
@@ -86,43 +86,15 @@ def search_feature(
         if stored is not None and count < node.size:
             while negative and keys[negative - 1] > 0.0:
                 negative -= 1
-        scan_cells(
-            best,
-            node,
-            totals,
-            left,
-            rows.slots,
-            rows.amounts,
-            keys,
-            places,
-            0,
-            negative,
-            negative,
-            feature,
-            direction,
-            variant,
-        )
+        scan_range(best, node, totals, rows, scratch, 0, negative, negative, feature, direction, variant)
         if stored is not None and count < node.size:  # with the zeros, the left is all but what follows them
             for slot in range(node.width):
                 left[slot] = totals[slot]
             for cell in range(negative, present if variant else count):
                 add_row(left, rows.slots, rows.amounts, places[cell], -1)
             consider(best, node, totals, left, feature, direction, variant, 0.0)
-            scan_cells(
-                best,
-                node,
-                totals,
-                left,
-                rows.slots,
-                rows.amounts,
-                keys,
-                places,
-                negative,
-                present,
-                present,
-                feature,
-                direction,
-                variant,
+            scan_range(
+                best, node, totals, rows, scratch, negative, present, present, feature, direction, variant
             )
     return True
 

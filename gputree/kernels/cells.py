@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.scan import scan_cells
 from gputree.kernels.state import Data, Rows, Scratch, Stored, value_at
 
+TILE = 8192
 ROWS_PER_SEARCH = 12  # stored entries that can be passed over in the time of one binary search
 
 
@@ -70,3 +72,17 @@ def read_stored(
             keys[count], places[count] = as_key(stored.values[first]), start + cell
             count += 1
     return count
+
+
+@inline
+def scan_range(
+    best: np.ndarray, node: Any, totals: np.ndarray, rows: Rows, scratch: Scratch,
+    start: int, stop: int, end: int, feature: int, direction: int, variant: int,
+) -> None:  # fmt: skip
+    """``scan_cells`` on ``scratch.keys`` from ``scratch.left``, a tile at a time so that Ctrl-C is heard."""
+    while start < stop and not scratch.halt[0]:
+        scan_cells(
+            best, node, totals, scratch.left, rows.slots, rows.amounts, scratch.keys, scratch.places,
+            start, min(start + TILE, stop), end, feature, direction, variant,
+        )  # fmt: skip
+        start += TILE

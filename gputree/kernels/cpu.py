@@ -6,9 +6,8 @@ whole subtrees, one to a thread. A forest's threads take whole trees.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from threading import Event
 
 import numpy as np
 from scipy import sparse
@@ -17,23 +16,25 @@ from gputree import criteria, policy
 from gputree.growth.records import NODE, best_first, build_tree
 from gputree.growth.sample import Sample
 from gputree.kernels import nodes as kernel
-from gputree.kernels.batch import SEGMENT
 from gputree.kernels.buckets import as_matrix, make_buckets, no_buckets, read_only
-from gputree.kernels.lanes import WIDTH
 from gputree.kernels.launch import CpuKernel
-from gputree.kernels.medians import n_blocks
 from gputree.kernels.scan import BEST_FIELDS
-from gputree.kernels.search import PAIRED_ROWS
-from gputree.kernels.state import STATE, Categories, Data, Medians, Pool, Rows, Scratch, Stored
+from gputree.kernels.space import Space, make_space
+from gputree.kernels.state import STATE, Data, Pool, Rows, Stored
 from gputree.policy import Plan
 from gputree.problem import Rules, Table, Target
-from gputree.threads import run_items
+from gputree.threads import check_halt, run_growing, run_items
 from gputree.tree import Tree
 
-BATCH_ENTRIES, BATCH_SUMS = 9000, 1 << 16  # a batch stays in the second-level cache
-CALL_CELLS = 1 << 25  # work per kernel call, about 0.1 s, so that Ctrl-C is heard
-THREAD_CELLS = 1 << 16  # work below which waking another thread costs more than it saves
+THREAD_CELLS = 1 << 17  # work below which waking another thread costs more than it saves
+CALL_CELLS = 1 << 22  # work in subtrees between returns to Python
+BUCKET_CELLS = 2000  # a table too small to repay its coding
+ROW_COST = 8  # of summarising and splitting a row, in binned cells
 SORTED_COST = 16  # of a cell that must be sorted, in binned cells
+
+POOL_NUMBERS = 1 << 22  # in the records of one allocation
+
+Part = tuple[np.ndarray, np.ndarray]  # records, and their values
 
 _list_subsets = CpuKernel(kernel.list_subsets)
 
@@ -70,8 +71,8 @@ class CpuEngine:
                 self.row_cost = 1 + SORTED_COST * values.nnz * plan.n_drawn // plan.n_features // self.n_rows
             values = np.empty((0, 0))
         matrix = as_matrix(values)
-        if values.size and not plan.random_splits and not self.medians:
-            buckets = make_buckets(values, matrix, n_threads if values.size >= THREAD_CELLS else 1)
+        if values.size >= BUCKET_CELLS and not plan.random_splits and not self.medians:
+            buckets = make_buckets(values, matrix, n_threads if 2 * values.size >= THREAD_CELLS else 1)
         else:
             buckets = no_buckets(plan.n_features)
         none = np.empty((0, 0))
@@ -86,15 +87,15 @@ class CpuEngine:
         )
         self.run = kernel_for(self.columns is not None, self.most_categories > 0, self.medians).run
 
-    def grow(self, sample: Sample, n_threads: int, stop: Event, progress: Callable[[float], None]) -> Tree:
-        return _Growth(self, sample, n_threads, stop).grow(progress)
+    def grow(self, sample: Sample, n_threads: int, progress: Callable[[float], None]) -> Tree:
+        return _Growth(self, sample, n_threads).grow(progress)
 
 
 class _Growth:
     """One tree under way."""
 
-    def __init__(self, engine: CpuEngine, sample: Sample, n_threads: int, stop: Event) -> None:
-        self.engine, self.plan, self.sample, self.stop = engine, engine.plan, sample, stop
+    def __init__(self, engine: CpuEngine, sample: Sample, n_threads: int) -> None:
+        self.engine, self.plan, self.sample = engine, engine.plan, sample
         plan, self.size = engine.plan, len(sample.rows)
         self.n_threads = min(n_threads, 1 + 4 * self.size * engine.row_cost // THREAD_CELLS)
         counted = int(sample.weights is not None and plan.min_leaf > 1)
@@ -125,104 +126,117 @@ class _Growth:
             self.stored.place_of[order] = np.arange(self.size)
         shape = (plan.n_outputs, self.size if engine.medians else 0)
         self.sorted_targets = np.empty(shape, np.uint32), np.empty(shape)
-        self.spaces: dict[int, tuple[Scratch, Categories | None, Medians | None]] = {}
+        self.spaces: dict[int, Space] = {}
 
     def grow(self, progress: Callable[[float], None]) -> Tree:
         level = np.zeros(1, NODE)
-        level[["size", "key", "lower", "upper", "bottleneck"]] = (
-            self.size,
-            policy.root_key(self.sample.seed),
-            -np.inf,
-            np.inf,
-            np.inf,
-        )
+        level["size"], level["key"] = self.size, policy.root_key(self.sample.seed)
+        level["lower"], level["upper"], level["bottleneck"] = -np.inf, np.inf, np.inf
         limit, cost = self.engine.max_leaf_nodes, self.engine.row_cost
-        # A subtree must be a small share of the work, and its root must not outlast a call.
-        share = (
-            max(self.size // (3 * self.n_threads), THREAD_CELLS // cost) if self.n_threads > 1 else self.size
-        )
-        largest_subtree = 0 if limit else min(share, CALL_CELLS // cost)
-        done: list[tuple[np.ndarray, np.ndarray]] = []
+        # Threads share a node only if it would keep the others waiting.
+        share = max(1.4 * self.size / self.n_threads, 2 * THREAD_CELLS / cost)
+        top: list[Pool] = []
         roots = []
-        while len(level) and not self.stop.is_set():
-            small = level["size"] <= largest_subtree
-            roots.append(level[small])
+        while len(level):
+            small = level["size"] <= (0 if limit else share)
+            roots += [level[index : index + 1] for index in np.flatnonzero(small)]
             if small.all():
                 break
-            pool = self.split_level(level[~small])
-            done.append((pool.nodes, pool.values))
+            top.append(pool := self.split_level(level[~small]))
             splits = pool.nodes["feature"] >= 0
             if limit:
-                splits = best_first(_concatenate([nodes for nodes, _ in done]), limit)[-len(splits) :]
+                splits = best_first(_concatenate([pool.nodes for pool in top]), limit)[-len(splits) :]
             level = pool.waiting[np.repeat(splits, 2)]
-            progress(min(len(done) / (self.plan.max_depth + 1), 0.5))
-        subtrees = _concatenate(roots)
-        subtrees = subtrees[np.argsort(-subtrees["size"])]
-
-        def finish(item: int, worker: int) -> list[tuple[np.ndarray, np.ndarray]]:
-            if worker == 0:
-                progress(0.5 + 0.5 * item / len(subtrees))
-            return self.grow_subtree(subtrees[item : item + 1], worker)
-
-        for parts in run_items(finish, len(subtrees), self.n_threads, self.stop):
-            done += parts
-        if self.stop.is_set():
-            raise InterruptedError
-        nodes, values = (
-            _concatenate([nodes for nodes, _ in done]),
-            _concatenate([values for _, values in done]),
-        )
+            progress(min(len(top) / (self.plan.max_depth + 1), 0.9 if limit else 0.1))
+        if limit:
+            nodes, values = (
+                _concatenate([pool.nodes for pool in top]),
+                _concatenate([pool.values for pool in top]),
+            )
+            order = np.argsort(nodes["start"], kind="stable")
+            nodes, values = nodes.take(order), values[order]
+        else:
+            parts = [
+                (pool.nodes[at : at + 1], pool.values[at : at + 1])
+                for pool in top
+                for at in range(len(pool.nodes))
+            ]
+            parts += self.grow_subtrees(roots, progress)
+            if len(parts) > 1:
+                parts.sort(key=lambda part: part[0][["start", "depth"]][0].item())
+            nodes, values = (_concatenate(arrays) for arrays in zip(*parts, strict=True))
         return build_tree(
-            nodes, values, self.subsets(nodes), self.plan, self.engine.n_classes, self.sample.scale, limit
+            nodes, values, self.subsets(nodes), self.plan, self.engine.n_classes, self.sample, limit
         )
 
     def split_level(self, nodes: np.ndarray) -> Pool:
-        work = np.cumsum(nodes["size"], dtype=np.int64) * self.engine.row_cost
-        n_threads = self.n_threads if work[-1] >= THREAD_CELLS else 1
-        n_parts = max(n_threads, int(nodes["size"].max()) * self.engine.row_cost // CALL_CELLS)
-        n_parts = min(n_parts, self.plan.n_drawn)
+        """Summarise the nodes, search them with the features shared among the threads, and split them."""
+        n_rows = int(nodes["size"].sum())
+        n_parts = min(
+            self.n_threads if n_rows * self.engine.row_cost >= THREAD_CELLS else 1, self.plan.n_drawn
+        )
         pool = self.pool(nodes, np.empty(2 * len(nodes), NODE), len(nodes), n_parts)
-        n_groups = min(len(nodes), max(n_threads, int(work[-1]) // CALL_CELLS))
-        groups = [
-            0,
-            *np.searchsorted(work, work[-1] * np.arange(1, n_groups) // n_groups).tolist(),
-            len(nodes),
-        ]
-        if n_groups == len(nodes):
-            groups = list(range(n_groups + 1))
-        for step, parts in [(kernel.SUMMARISE, 1), (kernel.SEARCH, n_parts), (kernel.SPLIT, 1)]:
+        n_groups = min(len(nodes), 2 * self.n_threads if n_rows * ROW_COST >= THREAD_CELLS else 1)
+        for step, groups, parts in [
+            (kernel.SUMMARISE, n_groups, 1),
+            (kernel.SEARCH, 1 if n_parts == self.n_threads else n_groups, n_parts),
+            (kernel.SPLIT, n_groups, 1),
+        ]:
 
-            def take_step(item: int, worker: int, step: int = step, parts: int = parts) -> None:
+            def take_step(
+                item: int, worker: int, step: int = step, groups: int = groups, parts: int = parts
+            ) -> None:
                 group, part = divmod(item, parts)
-                self.advance(worker, pool, step, groups[group], groups[group + 1], part)
+                self.advance(
+                    worker, pool, step, len(nodes) * group // groups, len(nodes) * (group + 1) // groups, part
+                )
 
-            run_items(take_step, n_groups * parts, n_threads, self.stop)
+            run_items(take_step, groups * parts, self.n_threads)
         return pool
 
-    def grow_subtree(self, root: np.ndarray, worker: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        size = int(root["size"][0])
-        depth = min(size, self.plan.max_depth - int(root["depth"][0]))
-        waiting = np.empty(depth + 2, NODE)
-        waiting[:1] = root
-        if worker in self.spaces:
-            self.spaces[worker][0].constant_until[:] = 0
-        capacity = min(2 * size, 2 << min(depth, 30), max(64, (1 << 22) // (self.plan.n_channels + 12)))
-        parts, n_waiting = [], 1
-        while n_waiting and not self.stop.is_set():
-            pool = self.pool(np.empty(capacity, NODE), waiting, 1, 1)
-            pool.counts[kernel.WAITING] = n_waiting
-            while (
-                pool.counts[kernel.WAITING] and pool.counts[kernel.DONE] < capacity and not self.stop.is_set()
-            ):
-                self.advance(worker, pool, kernel.SUBTREES, 0, 1 + CALL_CELLS // self.call_cost, 0)
-            n_done, n_waiting = pool.counts
-            parts.append((pool.nodes[:n_done], pool.values[:n_done]))
-        return parts
+    def grow_subtrees(self, roots: list[np.ndarray], progress: Callable[[float], None]) -> list[Part]:
+        """Each part is a stretch of the tree's nodes in depth-first order."""
+        parts: list[Part] = []
+        cells = (
+            CALL_CELLS
+            if self.n_threads == 1
+            else min(CALL_CELLS, max(THREAD_CELLS, self.size * self.engine.row_cost // 4))
+        )
+        rows_per_call = 1 + cells // max(self.engine.row_cost + ROW_COST, self.plan.n_drawn // 8)
+        unfinished = dict[int, int]()  # rows not yet in a leaf, by the start of their subtree
 
-    @property
-    def call_cost(self) -> int:
-        """A row's cost at worst: in a small sparse node, or with many classes."""
-        return max(self.engine.row_cost, self.plan.n_drawn // 8) * (1 + self.plan.n_channels // 8)
+        def grow_subtree(root: np.ndarray, worker: int, add: Callable[[np.ndarray], None]) -> None:
+            start, size, depth = root[0].item()[:3]
+            depth = min(size, self.plan.max_depth - depth)
+            waiting, n_waiting = np.empty(depth + 2, NODE), 1
+            waiting[:1] = root
+            self.space(worker)[0].constant_until[:] = 0
+            capacity = min(
+                2 * size, 2 << min(depth, 30), max(64, POOL_NUMBERS // (self.plan.n_channels + 14))
+            )
+            while n_waiting:
+                pool = self.pool(np.empty(capacity, NODE), waiting, 1, 1)
+                n_done = 0
+                while n_waiting and n_done < capacity:
+                    if (
+                        n_waiting > 1 and len(unfinished) < self.n_threads
+                    ):  # give an idle thread the last subtree
+                        unfinished[int(waiting["start"][0])] = int(waiting["size"][0])
+                        add(waiting[:1].copy())
+                        n_waiting -= 1
+                        waiting[:n_waiting] = waiting[1 : n_waiting + 1]
+                    pool.counts[kernel.WAITING] = n_waiting
+                    self.advance(worker, pool, kernel.SUBTREES, 0, rows_per_call, 0)
+                    n_done, n_waiting = pool.counts.tolist()
+                    if n_waiting:
+                        unfinished[start] = int(waiting["size"][:n_waiting].sum())
+                        progress(1.0 - sum(list(unfinished.values())) / self.size)
+                parts.append((pool.nodes[:n_done], pool.values[:n_done]))
+            del unfinished[start]
+
+        unfinished.update(root[0].item()[:2] for root in roots)
+        run_growing(grow_subtree, sorted(roots, key=lambda root: -root["size"][0]), self.n_threads)
+        return parts
 
     def pool(self, nodes: np.ndarray, waiting: np.ndarray, n_under_way: int, n_parts: int) -> Pool:
         return Pool(
@@ -235,68 +249,18 @@ class _Growth:
             np.empty((n_under_way, n_parts, BEST_FIELDS)),
         )
 
-    def advance(self, worker: int, pool: Pool, steps: int, first: int, last: int, part: int) -> None:
+    def space(self, worker: int) -> Space:
         if worker not in self.spaces:
-            self.spaces[worker] = self.working_space()
-        scratch, categories, medians = self.spaces[worker]
-        self.engine.run(
-            self.plan,
-            self.engine.data,
-            self.stored,
-            categories,
-            medians,
-            self.rows,
-            scratch,
-            pool,
-            steps,
-            first,
-            last,
-            part,
-        )
-
-    def working_space(self) -> tuple[Scratch, Categories | None, Medians | None]:
-        size, width, n_features = self.size + WIDTH, self.width, self.plan.n_features
-        scratch = Scratch(
-            keys=np.empty(size),
-            places=np.empty(size, np.uint32),
-            other_keys=np.empty(size),
-            other_places=np.empty(size, np.uint32),
-            fractions=np.empty(0 if self.sample.whole else size),
-            codes=np.empty(size, np.uint8),
-            pivots=np.empty((policy.SHUFFLE_ROUNDS, 2), np.int64),
-            tally=np.empty(min(1 << 14, 256 + size), np.int64),
-            left=np.empty(width, np.int64),
-            slot_of=np.empty(width, np.int64),
-            emphases=np.empty(width),
-            segments=np.empty(BATCH_ENTRIES // WIDTH, SEGMENT),
-            targets=np.empty((BATCH_ENTRIES // WIDTH, 2), np.uint64),
-            sums=_aligned(min(BATCH_ENTRIES * width, BATCH_SUMS), np.int64),
-            members=np.empty((PAIRED_ROWS * len(self.rows.slots), 2), np.int64),
-            cuts=_aligned(BATCH_ENTRIES, np.float64),
-            estimates=_aligned(BATCH_ENTRIES, np.float64),
-            bounds=_aligned(BATCH_ENTRIES, np.float64),
-            opened=np.empty(256, np.int64),
-            is_open=np.zeros(256, bool),
-            features=np.empty((4, n_features), np.int64),
-            n_listed=np.empty(4, np.int64),
-            constant_until=np.zeros(n_features, np.int32),
-        )
-        categories = medians = None
-        if self.engine.most_categories:
-            most = min(self.engine.most_categories + 1, size)
-            categories = Categories(
-                np.full(self.engine.most_categories + 1, -1, np.int32), np.empty(size, np.uint32),
-                np.empty(most, np.uint64), np.empty(most * width, np.int64), np.empty(most, np.uint32), np.empty(most, np.uint32),
-            )  # fmt: skip
-        if self.engine.medians:
-            medians = Medians(
-                *self.sorted_targets,
-                np.empty((n_blocks(size), 2), np.int64),
-                np.empty(size, np.int64),
-                np.empty(size),
-                np.empty((2, size)),
+            self.spaces[worker] = make_space(
+                self.plan, self.rows, self.width, self.engine.most_categories, self.sorted_targets
             )
-        return scratch, categories, medians
+        return self.spaces[worker]
+
+    def advance(self, worker: int, pool: Pool, steps: int, first: int, last: int, part: int) -> None:
+        scratch, categories, medians = self.space(worker)
+        data = self.plan, self.engine.data, self.stored
+        self.engine.run(*data, categories, medians, self.rows, scratch, pool, steps, first, last, part)
+        check_halt()
 
     def subsets(self, nodes: np.ndarray) -> np.ndarray:
         if not self.engine.most_categories:
@@ -307,14 +271,8 @@ class _Growth:
         return subsets[: _list_subsets.run(self.engine.data, self.rows.order, splits, seen, subsets)]
 
 
-def _concatenate(arrays: list[np.ndarray]) -> np.ndarray:
+def _concatenate(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """As bytes: NumPy would copy records field by field."""
     if len(arrays) == 1:
         return arrays[0]
     return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
-
-
-def _aligned(count: int, dtype: type) -> np.ndarray:
-    """An empty array of 8-byte numbers whose lanes do not straddle cache lines."""
-    array = np.empty(count + WIDTH, dtype)
-    return array[-array.ctypes.data % 64 // 8 :][:count]

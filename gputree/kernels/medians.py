@@ -113,10 +113,11 @@ def scan_medians(
         if min(cell + 1, size - 1 - cell) >= node.least_size and policy.keeps_order(
             direction, left, right, node.lower, node.upper
         ):
+            score = criteria.median_score(medians.score[cell], weight, node.weight - weight)
             offer(
                 best,
                 node,
-                medians.score[cell],
+                score,
                 feature,
                 variant,
                 keys[cell],

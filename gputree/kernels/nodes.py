@@ -32,7 +32,7 @@ def advance(
     is full or the nodes done hold ``last`` rows in all; another call carries on.
     """
     n_parts = pool.best.shape[1]
-    while first < last:
+    while first < last and not scratch.halt[0]:
         if steps == SUBTREES:
             index, slot, children = pool.counts[DONE], 0, pool.counts[WAITING] - 1
             if children < 0 or index == len(pool.nodes):

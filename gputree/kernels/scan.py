@@ -182,7 +182,7 @@ def scan_cells(
 ) -> None:  # fmt: skip
     """Try a split after each of the sorted cells ``start .. stop`` whose key differs from the next.
 
-    ``left`` comes with the sums before ``start``, and is spoiled. The keys go on to ``end``.
+    ``left`` comes with the sums before ``start``, and leaves with those before ``stop``. The keys go on to ``end``.
     """
     keep_apart()
     weight, last = float(node.weight), node.width - 1
@@ -225,8 +225,15 @@ def scan_cells(
         is_last = cell + 1 == end
         differs = keys[at] != keys[at + np.uint64(not is_last)]
         if (estimate >= best[BAR] * on_left * on_right) & (differs | is_last):
-            if one_channel:
-                left[node.counted], left[last] = left_weight - (left_sum if node.classify else 0), left_sum
-            if node.counted:
-                left[0] = count + cell + 1 - start
+            _catch_up(left, node, left_weight, left_sum, count + cell + 1 - start)
             consider(best, node, totals, left, feature, direction, variant, float(keys[at]))
+    _catch_up(left, node, left_weight, left_sum, count + stop - start)
+
+
+@inline
+def _catch_up(left: Array, node: Scoring, left_weight: int, left_sum: int, count: int) -> None:
+    """Write the sums that the scan keeps in registers."""
+    if has_one_channel(node):
+        left[node.counted], left[node.width - 1] = left_weight - left_sum * node.classify, left_sum
+    if node.counted:
+        left[0] = count

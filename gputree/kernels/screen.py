@@ -14,6 +14,7 @@ import numpy as np
 
 from gputree import criteria
 from gputree.kernels.batch import PAIRED
+from gputree.kernels.cells import scan_range
 from gputree.kernels.lanes import (
     WIDTH,
     bits,
@@ -29,7 +30,7 @@ from gputree.kernels.lanes import (
     store,
 )
 from gputree.kernels.launch import helper, inline, keep_apart
-from gputree.kernels.scan import BAR, consider, emphasis, has_one_channel, one_channel_emphasis, scan_cells
+from gputree.kernels.scan import BAR, consider, emphasis, has_one_channel, one_channel_emphasis
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Data, Rows, Scratch, value_at
 
@@ -184,10 +185,19 @@ def look_inside(
             stop += 1
         if keys[start] < keys[stop - 1]:
             read_entry(scratch.left, scratch.sums, stride, node.width, entry - 1)
-            scan_cells(
-                best, node, totals, scratch.left, rows.slots, rows.amounts, keys, places,
-                start, stop - 1, stop, feature, data.directions[feature], segment.variant,
-            )  # fmt: skip
+            scan_range(
+                best,
+                node,
+                totals,
+                rows,
+                scratch,
+                start,
+                stop - 1,
+                stop,
+                feature,
+                data.directions[feature],
+                segment.variant,
+            )
         start = stop
 
 

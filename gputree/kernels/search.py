@@ -38,13 +38,15 @@ def search(
         shift = _assign_methods(data, features, n_listed, node, capacity)
         for method in range(BY_VALUE):
             done = 0
-            while done < n_listed[method]:
+            while done < n_listed[method] and not scratch.halt[0]:
                 method_shift = PAIRED if method == BY_PAIRS else shift * method
                 waiting = features[method, done : n_listed[method]]
                 done += _search_batch(
                     data, rows, scratch, node, totals, best, waiting, method_shift, capacity
                 )
     for feature in features[BY_VALUE, : n_listed[BY_VALUE]]:
+        if scratch.halt[0]:
+            break
         if not search_feature(
             plan, data, stored, categories, medians, rows, scratch, node, totals, best, feature
         ):
@@ -86,6 +88,8 @@ def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node
             method = BY_VALUE
         elif paired and not (exact and n_codes < min(node.size, most_bins)):
             method = BY_PAIRS
+        elif not len(data.buckets.codes):
+            method = BY_VALUE
         elif n_codes <= most_bins and (exact or shift == 0 or data.buckets.missing[column]):
             method = FINE
         else:  # a coarse bin would mix missing values with others

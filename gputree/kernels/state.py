@@ -100,6 +100,7 @@ class Scratch(NamedTuple):
     is_open: np.ndarray  # per bin; all False between uses
     features: np.ndarray  # (methods, features): those to search by each method
     n_listed: np.ndarray  # per method
+    halt: np.ndarray  # see threads.halt_flag
     constant_until: np.ndarray  # per feature: it is constant in the nodes still to come that start below
 
 

@@ -31,7 +31,9 @@ def summarise(
         pure = _sum_classes(plan, data, rows, scratch, order, values, node, totals)
     else:
         pure = _sum_values(plan, data, medians, rows, scratch, order, record, values, node, totals)
-    record.weight, record.feature = node.precise_weight * node.weight_unit, UNDEFINED
+    record.weight = node.precise_weight * node.weight_unit
+    record.feature, record.threshold, record.boundary, record.missing_left = UNDEFINED, UNDEFINED, 0, 0
+    record.gap_low = record.gap_high = np.nan
     node.least_weight = policy.least_side_weight(plan, rows.total_weight, node.weight_unit)
     node.is_open = not pure and policy.may_split(
         plan, record.depth, node.size, node.weight, node.least_weight
