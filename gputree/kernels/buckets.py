@@ -90,12 +90,20 @@ def _grid_cell(value: float, start: float, scale: float) -> np.uint64:
 def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recipe: np.ndarray) -> None:
     """Choose each bucket's upper edge from a sorted sample. ``recipe`` gets the grid's start and scale,
     and the first step of the binary search that tells apart the edges in one grid cell."""
-    size, n_distinct = 0, 0
+    size, n_distinct, whole = 0, 0, True
     while size < len(sample) and sample[size] == sample[size]:
         n_distinct += size == 0 or sample[size] != sample[size - 1]
+        whole &= sample[size] == np.floor(sample[size])
         size += 1
     edges[:] = np.inf
     n_edges, bucket_start, share = 0, 0, max(1, size // MAX_EDGES)
+    if size and whole and sample[size - 1] - sample[0] < 2 * n_distinct + 4 and abs(sample[0]) < 1e15:
+        # Counts or codes. The rare ones that the sample missed get buckets too.
+        first = sample[0] - (2 if sample[0] else 0)
+        if sample[size - 1] - first <= MAX_EDGES:
+            for edge in range(MAX_EDGES):
+                edges[edge] = first + edge
+            size, n_edges = 0, MAX_EDGES
     for at in range(size):
         if at + 1 < size and sample[at] == sample[at + 1]:
             continue

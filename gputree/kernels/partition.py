@@ -30,7 +30,7 @@ def split(
     order, spare = rows.order[node.start : node.start + node.size], rows.spare[node.start :]
     if node.size >= CODED_ROWS and len(data.buckets.codes) and not (categorical or plan.random_splits):
         n_left, low, high, any_missing = _partition_by_code(
-            data.matrix, data.buckets, order, spare, scratch.codes, feature, cut, missing_left
+            data.matrix, data.buckets, order, spare, scratch.codes, scratch.seen, feature, cut, missing_left
         )
     else:
         read_values(data, stored, rows, scratch, node, feature)
@@ -89,8 +89,7 @@ def _partition_by_key(
 
 @helper
 def _partition_by_code(
-    matrix: Matrix, buckets: Buckets, order: np.ndarray, spare: np.ndarray, codes: np.ndarray,
-    feature: int, cut: float, missing_left: bool,
+    matrix: Matrix, buckets: Buckets, order: np.ndarray, spare: np.ndarray, codes: np.ndarray, seen: np.ndarray, feature: int, cut: float, missing_left: bool,
 ) -> tuple[int, float, float, bool]:  # fmt: skip
     """The same, reading the values of only the rows in the buckets nearest the cut."""
     keep_apart()
@@ -104,15 +103,16 @@ def _partition_by_code(
     for step in (128, 64, 32, 16, 8, 4, 2, 1):
         last_left += step * (highs[min(last_left + step, buckets.count[feature])] <= cut)
     last_left = min(last_left, buckets.count[feature])
+    seen[:] = False
     for cell in range(len(order)):
-        codes[cell] = buckets.codes[order[cell], column]
-    left_end, right_start = np.uint8(last_left), np.uint8(min(last_left + (not exact), 255))
-    below, above, least = np.uint8(0), np.uint8(255), np.uint8(255)
-    for cell in range(len(order)):
-        code = codes[cell]
-        below = max(below, code if code <= left_end else np.uint8(0))
-        above = min(above, code if code > right_start else np.uint8(255))
-        least = min(least, code)
+        code = codes[cell] = buckets.codes[order[cell], column]
+        seen[code] = True
+    n_codes, any_missing = buckets.count[feature], seen[0]
+    below, above = last_left, last_left + 1 + (not exact)  # the nearest codes wholly on each side
+    while below > 1 and not seen[below]:
+        below -= 1
+    while above <= n_codes and not seen[above]:
+        above += 1
 
     low, high, n_left = -np.inf, np.inf, np.uint64(0)
     first_left = np.uint64(not missing_left)
@@ -128,9 +128,5 @@ def _partition_by_code(
             low, high = max(low, value if goes_left else low), min(high, high if goes_left else value)
         n_left = _send(order, spare, cell, n_left, goes_left)
     if exact:
-        low, high = lows[below], np.inf
-        for cell in range(len(order) - np.int64(n_left)):  # unless only missing values went right
-            if buckets.codes[spare[cell], column]:
-                high = lows[above]
-                break
-    return np.int64(n_left), low, high, least == 0
+        low, high = lows[below], lows[above] if above <= n_codes else np.inf
+    return np.int64(n_left), low, high, any_missing

@@ -9,11 +9,11 @@ import numpy as np
 from gputree import policy
 from gputree.kernels.batch import PAIRED, fill_bins, list_by_slot, padded, sum_bins, sum_pairs
 from gputree.kernels.by_value import search_feature
-from gputree.kernels.cells import read_dense
+from gputree.kernels.cells import as_key, read_dense
 from gputree.kernels.lanes import WIDTH, bits, larger, load, pick, spread, store
 from gputree.kernels.launch import inline
 from gputree.kernels.screen import NEVER, emphasise, estimate, look_inside, try_entries
-from gputree.kernels.state import Categories, Data, Medians, Rows, Scratch, Stored
+from gputree.kernels.state import Categories, Data, Matrix, Medians, Rows, Scratch, Stored, value_at
 from gputree.policy import SHUFFLE_ROUNDS, Plan
 
 PAIRED_ROWS = 48  # the most rows for which comparing all pairs beats bins
@@ -30,6 +30,8 @@ def search(
     """Offer ``best`` the splits of a range of the node's draws."""
     features, n_listed = scratch.features, scratch.n_listed
     n_drawn = _draw(plan, scratch, node, first_draw, last_draw)
+    if stored is None and node.size == 2 and not plan.monotonic:
+        n_drawn = _keep_winner(data.matrix, features[BY_VALUE, :n_drawn], rows.order[node.start :], node.key)
     if not n_drawn:
         return
     n_listed[FINE], n_listed[COARSE], n_listed[BY_PAIRS], n_listed[BY_VALUE] = 0, 0, 0, n_drawn
@@ -70,6 +72,19 @@ def _draw(plan: Plan, scratch: Scratch, node: Any, first: int, last: int) -> int
         scratch.features[BY_VALUE, count] = feature
         count += np.uint64(scratch.constant_until[np.uint64(feature)] <= node.start)
     return np.int64(count)
+
+
+@inline
+def _keep_winner(matrix: Matrix, features: np.ndarray, order: np.ndarray, key: int) -> int:
+    """All features that tell two rows apart tie, so list only the one that wins ties. Returns how many."""
+    winner, top = 0, -1
+    for feature in features:
+        differs = as_key(value_at(matrix, order[0], feature)) != as_key(value_at(matrix, order[1], feature))
+        precedence = policy.precedence(key, feature, 0) if differs else -1
+        winner, top = feature if precedence > top else winner, max(top, precedence)
+    if top >= 0:
+        features[0] = winner
+    return np.int64(top >= 0)
 
 
 @inline

@@ -84,6 +84,7 @@ class Scratch(NamedTuple):
     other_places: np.ndarray
     fractions: np.ndarray  # float64 per cell: fractional weights before rounding
     codes: np.ndarray  # uint8 per cell
+    seen: np.ndarray  # bool per code
     pivots: np.ndarray  # (rounds, 2): the shuffle of the node under way
     tally: np.ndarray  # int64 counts, for sorting
     left: np.ndarray  # int64 per slot

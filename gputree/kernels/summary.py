@@ -234,8 +234,12 @@ def _sum_values(
                 max(_mean(terms, max(-least, most), node, weights, scratch.fractions, whole), least), most
             )
             values[output] = min(max(anchor + centre, low), high)
-        for cell in range(len(order)):
-            terms[cell] = criteria.row_loss(criterion, targets[cell] - anchor, centre)
+        if criterion == criteria.SQUARED_ERROR:  # or LLVM would compute every criterion's loss, and pick
+            for cell in range(len(order)):
+                terms[cell] = criteria.row_loss(criteria.SQUARED_ERROR, targets[cell] - anchor, centre)
+        else:
+            for cell in range(len(order)):
+                terms[cell] = criteria.row_loss(criterion, targets[cell] - anchor, centre)
         worst = max(criteria.row_loss(criterion, least, centre), criteria.row_loss(criterion, most, centre))
         record.impurity += _mean(terms, worst, node, weights, scratch.fractions, whole)
     record.impurity /= plan.n_outputs
