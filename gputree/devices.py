@@ -15,7 +15,7 @@ import psutil
 
 from gputree.problem import Array
 
-INSTALL = 'pip install "gputree[cuda13]", or "gputree[cuda12]" if nvidia-smi shows CUDA 12'
+INSTALL = 'pip install ".[cuda13]" in a checkout of gputree, or ".[cuda12]" if nvidia-smi shows CUDA 12'
 
 # Per cgroup version: the folder under the mount point, then the names of the cap, the usage, and the
 # entries of memory.stat for file cache, which counts as usage but is given back on demand.

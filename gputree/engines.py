@@ -20,7 +20,7 @@ from gputree.growth.finder import Finder
 from gputree.growth.sample import make_sample
 from gputree.growth.sparse import SparseFinder
 from gputree.memory import bytes_needed, require_memory
-from gputree.policy import Plan, make_plan
+from gputree.policy import Plan, Variant, make_plan, variant_of
 from gputree.problem import Array, Rules, Table, Target
 from gputree.threads import run_items
 from gputree.tree import Tree
@@ -91,7 +91,7 @@ def grow(
                 finder = tiles.tile_finder(finder, plan, cuda.launch)
             trees = grow_by_level(job, finder)
     if engine == "fused":
-        _warmup(*_variant(job), device != "cpu").ready = True
+        _warmup(variant_of(job.table, job.plan), device != "cpu").ready = True
     job.progress(1.0)
     return Grown(trees, engine, device)
 
@@ -114,20 +114,12 @@ def _choose_device(job: Job, device: str) -> str:
     return gpu if bytes_needed(job.table, job.plan, "fused", gpu, 1) <= devices.free_memory(gpu) else chosen
 
 
-def _variant(job: Job) -> tuple[bool, bool, bool]:
-    return (
-        sparse.issparse(job.table.values),
-        bool(job.table.n_categories.any()),
-        job.rules.criterion == "absolute_error",
-    )
-
-
 @cache
-def _warmup(is_sparse: bool, categorical: bool, medians: bool, on_gpu: bool) -> Warmup:
+def _warmup(variant: Variant, on_gpu: bool) -> Warmup:
     def is_stored() -> bool:
         from gputree.kernels.cpu import kernel_for
 
-        return not on_gpu and kernel_for(is_sparse, categorical, medians).is_stored()
+        return not on_gpu and kernel_for(variant).is_stored()
 
     return Warmup(COMPILE_SECONDS / (3 if on_gpu else 1), is_stored)
 
@@ -144,7 +136,7 @@ def _choose_engine(job: Job, engine: str, device: str) -> str:
         20 * job.plan.n_outputs if job.rules.criterion == "absolute_error" else 1 + job.plan.n_channels / 8
     )
     seconds = levels * SECONDS_PER_LEVEL + cells * passes * SECONDS_PER_CELL / (50 if on_gpu else 1)
-    return "fused" if _warmup(*_variant(job), on_gpu).pays(seconds) else "array"
+    return "fused" if _warmup(variant_of(job.table, job.plan), on_gpu).pays(seconds) else "array"
 
 
 def array_finder(table: Table, target: Target, rules: Rules, plan: Plan, n_threads: int) -> Finder:

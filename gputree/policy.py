@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from scipy.sparse import issparse
+
 from gputree.criteria import ABSOLUTE_ERROR, CODES, score_to_gain
 from gputree.elementwise import formula, times, to_float, to_int, where
 from gputree.problem import Array, Rules, Table, Target
@@ -66,6 +68,20 @@ def make_plan(table: Table, target: Target, rules: Rules) -> Plan:
         gain_factor=2.0 if binary and rules.criterion == "gini" else 1.0 / n_outputs,
         one_order=bool(one_channel and rules.min_samples_leaf == 1 and not rules.min_weight_fraction_leaf),
     )
+
+
+class Variant(NamedTuple):
+    """What decides which CPU kernel a fit needs."""
+
+    sparse: bool
+    categorical: bool
+    medians: bool
+    random_splits: bool
+
+
+def variant_of(table: Table, plan: Plan) -> Variant:
+    categorical = bool(table.n_categories.any())
+    return Variant(issparse(table.values), categorical, plan.criterion == ABSOLUTE_ERROR, plan.random_splits)
 
 
 # Stopping

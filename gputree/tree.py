@@ -2,12 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 LEAF = -1  # in children_left and children_right
 UNDEFINED = -2  # a leaf's feature and threshold
+
+
+class Deferred:
+    """A field that may be given as a function, which makes the array when it is first read.
+
+    A fit keeps its nodes in narrow types, and arrays that nobody reads never take their full size.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, tree: Tree, array: np.ndarray | Callable[[], np.ndarray]) -> None:
+        vars(tree)[self.name] = array
+
+    def __get__(self, tree: Tree, owner: type) -> np.ndarray:
+        if tree is None:
+            raise AttributeError(self.name)  # tells the dataclass that there is no default
+        array = vars(tree)[self.name]
+        if callable(array):
+            array = vars(tree)[self.name] = array()
+        return array
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,24 +49,24 @@ class Tree:
     n_features: int
     n_classes: np.ndarray  # (outputs,) int64; ones for regression
     max_depth: int
-    children_left: np.ndarray  # int64
-    children_right: np.ndarray  # int64
-    feature: np.ndarray  # int64
+    children_left: Deferred = Deferred()  # int64
+    children_right: Deferred = Deferred()  # int64
+    feature: Deferred = Deferred()  # int64
     threshold: np.ndarray  # float64
     # (nodes, 2) float64: the largest training value sent left and the smallest sent right, which is
     # infinity if only missing values were. NaN at leaves and subset splits.
-    gap: np.ndarray
+    gap: Deferred = Deferred()
     missing_go_to_left: np.ndarray  # uint8
-    impurity: np.ndarray  # float64
-    n_node_samples: np.ndarray  # int64: rows of positive weight
-    weighted_n_node_samples: np.ndarray  # float64
-    value: np.ndarray  # (nodes, outputs, max classes) float64: class shares, or the prediction
-    category_offsets: np.ndarray  # (nodes + 1,) int64: each node's range of category_codes
+    impurity: Deferred = Deferred()  # float64
+    n_node_samples: Deferred = Deferred()  # int64: rows of positive weight
+    weighted_n_node_samples: Deferred = Deferred()  # float64
+    value: Deferred = Deferred()  # (nodes, outputs, max classes) float64: class shares, or the prediction
+    category_offsets: Deferred = Deferred()  # (nodes + 1,) int64: each node's range of category_codes
     category_codes: np.ndarray  # int32, ascending within a node
 
     @property
     def node_count(self) -> int:
-        return len(self.feature)
+        return len(self.threshold)
 
     @property
     def n_leaves(self) -> int:
@@ -56,7 +78,7 @@ class Tree:
 
     @property
     def max_n_classes(self) -> int:
-        return int(self.value.shape[2])
+        return int(self.n_classes.max())
 
     def categories(self, node: int) -> np.ndarray:
         """The codes that go the opposite way to missing values; empty unless this is a subset split."""

@@ -17,8 +17,8 @@ from gputree.elementwise import to_float
 from gputree.growth.division import Division, divide
 from gputree.growth.finder import Finder
 from gputree.growth.journal import Journal
+from gputree.growth.layout import build_tree
 from gputree.growth.level import Frontier, Level, summarise
-from gputree.growth.records import build_tree
 from gputree.growth.sample import Sample
 from gputree.policy import Plan
 from gputree.problem import Array, Target

@@ -9,8 +9,9 @@ import numpy as np
 from gputree import policy
 from gputree.kernels import subsets
 from gputree.kernels.cells import read_stored, read_values, scan_range
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import inline
 from gputree.kernels.medians import scan_medians
+from gputree.kernels.random_splits import draw_threshold, try_threshold
 from gputree.kernels.scan import add_row, consider
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Categories, Data, Medians, Rows, Scratch, Stored
@@ -20,7 +21,8 @@ from gputree.policy import CATEGORY_ORDERS, Plan
 @inline
 def search_feature(
     plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
-    rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray, feature: int,
+    at_random: bool | None, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    feature: int,
 ) -> bool:  # fmt: skip
     """Search one feature from its values. Returns False if it is constant in the node."""
     keys, places, left, direction = scratch.keys, scratch.places, scratch.left, data.directions[feature]
@@ -34,14 +36,14 @@ def search_feature(
     else:
         read_values(data, stored, rows, scratch, node, feature)
 
-    if plan.random_splits:
+    if at_random is not None:
         varies, threshold, missing_left = draw_threshold(
             keys, count, node, feature, data.n_categories[feature]
         )
         if not varies:
             return False
         if medians is None:
-            _try_threshold(
+            try_threshold(
                 best,
                 node,
                 totals,
@@ -149,49 +151,3 @@ def _search_subsets(
                 variant,
             )
     return True
-
-
-@helper
-def draw_threshold(
-    keys: np.ndarray, count: int, node: Any, feature: int, n_categories: int
-) -> tuple[bool, float, bool]:
-    """Whether the feature varies in the node, its random threshold, and whether missing values go left.
-
-    A categorical feature's keys are replaced by the numbers that the threshold applies to.
-    """
-    keep_apart()
-    if n_categories:
-        for cell in range(count):
-            keys[cell] = policy.random_category_value(
-                node.key, feature, keys[cell] if keys[cell] < np.inf else np.nan
-            )
-    low, high = (np.inf, -np.inf) if count == node.size else (0.0, 0.0)
-    missing = False
-    for cell in range(count):
-        low = min(low, keys[cell])
-        high = max(high, keys[cell] if keys[cell] < np.inf else -np.inf)
-        missing |= keys[cell] == np.inf
-    threshold = policy.random_threshold(node.key, feature, low, high)
-    return (
-        low < high or (missing and low == high),
-        threshold,
-        policy.random_missing_left(node.key, feature, low, high),
-    )
-
-
-@helper
-def _try_threshold(
-    best: np.ndarray, node: Any, totals: np.ndarray, left: np.ndarray, slots: np.ndarray, amounts: np.ndarray,
-    keys: np.ndarray, places: np.ndarray, count: int, threshold: float, missing_left: bool, feature: int, direction: int,
-) -> None:  # fmt: skip
-    keep_apart()
-    zero_left = threshold >= 0.0  # start with every row on the side of zero, and move the cells that differ
-    for slot in range(node.width):
-        left[slot] = totals[slot] * zero_left
-    for entry in range(len(slots)):
-        for cell in range(count):
-            goes_left = (keys[cell] <= threshold) | (missing_left & (keys[cell] == np.inf))
-            left[slots[entry, places[cell]]] += amounts[entry, places[cell]] * (
-                np.int64(goes_left) - np.int64(zero_left)
-            )
-    consider(best, node, totals, left, feature, direction, 0, 0.0)

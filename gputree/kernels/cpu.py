@@ -13,7 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from gputree import criteria, policy
-from gputree.growth.records import NODE, best_first, build_tree
+from gputree.growth.layout import build_tree
+from gputree.growth.records import NODE, best_first
 from gputree.growth.sample import Sample
 from gputree.kernels import nodes as kernel
 from gputree.kernels.buckets import as_matrix, make_buckets, no_buckets, read_only
@@ -21,7 +22,7 @@ from gputree.kernels.launch import CpuKernel
 from gputree.kernels.scan import BEST_FIELDS
 from gputree.kernels.space import Space, make_space
 from gputree.kernels.state import STATE, Data, Pool, Rows, Stored
-from gputree.policy import Plan
+from gputree.policy import Plan, Variant, variant_of
 from gputree.problem import Rules, Table, Target
 from gputree.threads import check_halt, run_growing, run_items
 from gputree.tree import Tree
@@ -40,13 +41,9 @@ _list_subsets = CpuKernel(kernel.list_subsets)
 
 
 @cache
-def _advance(variant: tuple[bool, ...]) -> CpuKernel:
+def kernel_for(variant: Variant) -> CpuKernel:
+    """Each variant is compiled when first needed, without the code for the others."""
     return CpuKernel(kernel.advance, "".join(str(int(flag)) for flag in variant))
-
-
-def kernel_for(is_sparse: bool, categorical: bool, medians: bool) -> CpuKernel:
-    """Each combination is compiled when first needed, without the code for the others."""
-    return _advance((is_sparse, categorical, medians))
 
 
 class CpuEngine:
@@ -70,8 +67,10 @@ class CpuEngine:
             if not self.medians:
                 self.row_cost = 1 + SORTED_COST * values.nnz * plan.n_drawn // plan.n_features // self.n_rows
             values = np.empty((0, 0))
+        in_batches = self.columns is None and not plan.random_splits and not self.medians
+        self.switches = plan.random_splits or None, in_batches or None
         matrix = as_matrix(values)
-        if values.size >= BUCKET_CELLS and not plan.random_splits and not self.medians:
+        if values.size >= BUCKET_CELLS and in_batches:
             buckets = make_buckets(values, matrix, n_threads if 2 * values.size >= THREAD_CELLS else 1)
         else:
             buckets = no_buckets(plan.n_features)
@@ -85,7 +84,7 @@ class CpuEngine:
             np.cumsum((0, *target.n_classes)),
             read_only(none if plan.classify else target.values),
         )
-        self.run = kernel_for(self.columns is not None, self.most_categories > 0, self.medians).run
+        self.run = kernel_for(variant_of(table, plan)).run
 
     def grow(self, sample: Sample, n_threads: int, progress: Callable[[float], None]) -> Tree:
         return _Growth(self, sample, n_threads).grow(progress)
@@ -259,7 +258,19 @@ class _Growth:
     def advance(self, worker: int, pool: Pool, steps: int, first: int, last: int, part: int) -> None:
         scratch, categories, medians = self.space(worker)
         data = self.plan, self.engine.data, self.stored
-        self.engine.run(*data, categories, medians, self.rows, scratch, pool, steps, first, last, part)
+        self.engine.run(
+            *data,
+            categories,
+            medians,
+            *self.engine.switches,
+            self.rows,
+            scratch,
+            pool,
+            steps,
+            first,
+            last,
+            part,
+        )
         check_halt()
 
     def subsets(self, nodes: np.ndarray) -> np.ndarray:

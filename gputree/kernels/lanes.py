@@ -122,6 +122,35 @@ def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def gather(_: Any, array: Any, indices: Any) -> Any:
+    """``array[indices]`` of a flat array of floats, as float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, number = (
+            context.make_array(array)(context, builder, args[0]),
+            context.get_value_type(array.dtype),
+        )
+        for lane in range(WIDTH if context.enable_boundscheck else 0):
+            cgutils.do_boundscheck(
+                context, builder, builder.extract_element(args[1], ir.IntType(32)(lane)), source.nitems
+            )
+        offsets = builder.mul(args[1], _spread(builder, ir.IntType(64)(array.dtype.bitwidth // 8)))
+        addresses = builder.add(_spread(builder, builder.ptrtoint(source.data, ir.IntType(64))), offsets)
+        operands = [
+            builder.inttoptr(addresses, ir.VectorType(number.as_pointer(), WIDTH)),
+            ir.IntType(32)(4),  # alignment
+            _spread(builder, cgutils.true_bit),
+            ir.Constant(ir.VectorType(number, WIDTH), None),
+        ]
+        kind = ir.FunctionType(operands[-1].type, [operand.type for operand in operands])
+        name = f"llvm.masked.gather.v{WIDTH}f{array.dtype.bitwidth}.v{WIDTH}p0"
+        values = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        return builder.fpext(values, ir.VectorType(ir.DoubleType(), WIDTH))
+
+    return REALS(array, INTEGERS), emit
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Start fetching ``array[at]`` into the cache."""
 

@@ -23,13 +23,15 @@ DONE, WAITING = 0, 1  # in Pool.counts
 
 def advance(
     plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
-    rows: Rows, scratch: Scratch, pool: Pool, steps: int, first: int, last: int, part: int,
+    at_random: bool | None, in_batches: bool | None, rows: Rows, scratch: Scratch, pool: Pool, steps: int, first: int, last: int, part: int,
 ) -> None:  # fmt: skip
     """Take one step for the nodes ``first .. last`` of a level, or grow whole subtrees.
 
     In a level, a search covers one ``part`` of the draws, and node i's children go to ``waiting[2 i:]``.
     Subtrees grow depth first from the waiting nodes, while their rows are in the cache, until the pool
     is full or the nodes done hold ``last`` rows in all; another call carries on.
+
+    Numba leaves out the code for an argument that is None, so the two switches are True or None.
     """
     n_parts = pool.best.shape[1]
     while first < last and not scratch.halt[0]:
@@ -80,6 +82,8 @@ def advance(
                 stored,
                 categories,
                 medians,
+                at_random,
+                in_batches,
                 rows,
                 scratch,
                 node,
@@ -97,7 +101,20 @@ def advance(
                 plan, best[SCORE], node.weight, node.unit, node.weight_unit, rows.total_weight
             )
             if policy.is_enough(plan, record.decrease):
-                split(plan, data, stored, categories, rows, scratch, record, node, totals, best)
+                split(
+                    plan,
+                    data,
+                    stored,
+                    categories,
+                    medians,
+                    at_random,
+                    rows,
+                    scratch,
+                    record,
+                    node,
+                    totals,
+                    best,
+                )
                 _make_children(record, data.directions[record.feature], best[MIDDLE], pool.waiting, children)
                 if steps == SUBTREES:
                     pool.counts[WAITING] += 2

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gputree import policy
-from gputree.kernels.by_value import draw_threshold
 from gputree.kernels.cells import read_values
 from gputree.kernels.lanes import WIDTH, bits, highest, larger, load, pick, spread, store
 from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.random_splits import draw_threshold
 from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, VARIANT
-from gputree.kernels.state import Buckets, Categories, Data, Matrix, Rows, Scratch, Stored, value_at
+from gputree.kernels.state import Buckets, Categories, Data, Matrix, Medians, Rows, Scratch, Stored, value_at
 from gputree.kernels.subsets import subset_sides
 from gputree.policy import Plan
 
@@ -21,21 +21,21 @@ CODED_ROWS = 96  # from here, bucket codes settle most rows sooner than their va
 
 @inline
 def split(
-    plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, rows: Rows, scratch: Scratch,
-    record: Any, node: Any, totals: np.ndarray, best: np.ndarray,
+    plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
+    at_random: bool | None, rows: Rows, scratch: Scratch, record: Any, node: Any, totals: np.ndarray, best: np.ndarray,
 ) -> None:  # fmt: skip
     """Partition the node's rows, keeping their order, and describe the split in ``record``."""
     feature, variant, cut = int(best[FEATURE]), int(best[VARIANT]), best[CUT]
     keys, missing_left, categorical = scratch.keys, variant == 1, data.n_categories[feature] > 0
     order, spare = rows.order[node.start : node.start + node.size], rows.spare[node.start :]
-    if node.size >= CODED_ROWS and len(data.buckets.codes) and not (categorical or plan.random_splits):
+    if node.size >= CODED_ROWS and len(data.buckets.codes) and not categorical:
         n_left, low, high, any_missing = _partition_by_code(
             data.matrix, data.buckets, order, spare, scratch.codes, scratch.seen, feature, cut, missing_left
         )
     else:
         read_values(data, stored, rows, scratch, node, feature)
         missing_cell = -1  # a random subset hides its missing values among the other numbers
-        if plan.random_splits:
+        if at_random is not None and (categorical or medians is not None):  # their cut is not the threshold
             for cell in range(len(order) if categorical else 0):
                 missing_cell = cell if keys[cell] == np.inf else missing_cell
             _, cut, missing_left = draw_threshold(keys, node.size, node, feature, data.n_categories[feature])

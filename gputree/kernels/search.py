@@ -12,6 +12,7 @@ from gputree.kernels.by_value import search_feature
 from gputree.kernels.cells import as_key, read_dense
 from gputree.kernels.lanes import WIDTH, bits, larger, load, pick, spread, store
 from gputree.kernels.launch import inline
+from gputree.kernels.random_splits import try_in_lanes
 from gputree.kernels.screen import NEVER, emphasise, estimate, look_inside, try_entries
 from gputree.kernels.state import Categories, Data, Matrix, Medians, Rows, Scratch, Stored, value_at
 from gputree.policy import SHUFFLE_ROUNDS, Plan
@@ -25,7 +26,7 @@ FINE, COARSE, BY_PAIRS, BY_VALUE = range(4)  # methods, and the rows of ``Scratc
 @inline
 def search(
     plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
-    rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray, first_draw: int, last_draw: int,
+    at_random: bool | None, in_batches: bool | None, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray, first_draw: int, last_draw: int,
 ) -> None:  # fmt: skip
     """Offer ``best`` the splits of a range of the node's draws."""
     features, n_listed = scratch.features, scratch.n_listed
@@ -35,7 +36,29 @@ def search(
     if not n_drawn:
         return
     n_listed[FINE], n_listed[COARSE], n_listed[BY_PAIRS], n_listed[BY_VALUE] = 0, 0, 0, n_drawn
-    if stored is None and medians is None and not plan.random_splits:
+    if (
+        at_random is not None
+        and stored is None
+        and medians is None
+        and 2 * WIDTH * node.width <= len(scratch.sums)
+    ):
+        n_ordered = n_listed[BY_VALUE] = 0
+        for feature in features[BY_VALUE, :n_drawn]:
+            features[FINE, n_ordered] = features[BY_VALUE, n_listed[BY_VALUE]] = feature
+            n_ordered += data.n_categories[feature] == 0
+            n_listed[BY_VALUE] += data.n_categories[feature] > 0
+        for first in range(0, n_ordered, WIDTH):
+            if not scratch.halt[0]:
+                try_in_lanes(
+                    data,
+                    rows,
+                    scratch,
+                    node,
+                    totals,
+                    best,
+                    features[FINE, first : min(first + WIDTH, n_ordered)],
+                )
+    if in_batches is not None:
         capacity = min(len(scratch.estimates), len(scratch.sums) // node.width) - 2 * WIDTH
         shift = _assign_methods(data, features, n_listed, node, capacity)
         for method in range(BY_VALUE):
@@ -50,7 +73,7 @@ def search(
         if scratch.halt[0]:
             break
         if not search_feature(
-            plan, data, stored, categories, medians, rows, scratch, node, totals, best, feature
+            plan, data, stored, categories, medians, at_random, rows, scratch, node, totals, best, feature
         ):
             scratch.constant_until[feature] = node.start + node.size
 

@@ -1,0 +1,122 @@
+"""From node records to a ``Tree``."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from gputree import criteria
+from gputree.growth.records import AT_LEAVES, best_first
+from gputree.growth.sample import Sample
+from gputree.policy import Plan
+from gputree.problem import MAX_CATEGORIES
+from gputree.tree import LEAF, Tree
+
+
+def build_tree(
+    nodes: np.ndarray,
+    values: np.ndarray,
+    subsets: np.ndarray,
+    plan: Plan,
+    n_classes: tuple[int, ...],
+    sample: Sample,
+    max_leaf_nodes: int | None,
+) -> Tree:
+    """Lay out nodes as a ``Tree``. They come depth first: in order of start, then of depth.
+
+    ``values`` is (nodes, channels): each class's weight, in any unit, or each output's prediction.
+    ``subsets`` holds boundary x MAX_CATEGORIES + code for the codes that oppose the missing values.
+    """
+    if max_leaf_nodes is not None:
+        chosen = best_first(nodes, max_leaf_nodes)
+        for name, default in AT_LEAVES.items():
+            nodes[name][~chosen] = default
+        made = np.append(nodes["boundary"][chosen], 0)
+        kept = np.flatnonzero(np.isin(nodes["parent"], made))
+        nodes, values = nodes.take(kept), values[kept]
+        subsets = subsets[np.isin(subsets // MAX_CATEGORIES, made)]
+
+    count, feature = len(nodes), nodes["feature"].copy()
+    # Each node after a leaf is a right child, which starts at its parent's boundary.
+    right_children = np.flatnonzero(feature[:-1] < 0) + 1
+    child_at = np.empty(nodes["size"][0], np.int32)
+    child_at[0], child_at[nodes["start"][right_children]] = LEAF, right_children
+    splits = np.flatnonzero(feature >= 0)
+    if len(subsets):
+        split_at = np.empty(len(child_at), np.int64)
+        split_at[nodes["boundary"][splits]] = splits
+        subsets = np.sort(split_at[subsets // MAX_CATEGORIES] * MAX_CATEGORIES + subsets % MAX_CATEGORIES)
+
+    weight = nodes["weight"].astype(np.min_scalar_type(int(sample.total)) if sample.whole else float)
+    bounds = (nodes["lower"].copy(), nodes["upper"].copy()) if plan.monotonic else None
+    if plan.classify:
+        weights = values.astype(weight.dtype)
+        value = partial(_class_shares, weights, n_classes, bounds)
+        impurity = partial(_class_impurity, weights, n_classes, plan.criterion)
+    else:
+        value = ((values if bounds is None else np.clip(values, *np.array(bounds)[..., None])) + 0.0)[
+            ..., None
+        ]
+        impurity = nodes["impurity"] + 0.0  # which makes a negative zero positive
+    return Tree(
+        n_features=plan.n_features,
+        n_classes=np.array(n_classes or [1] * plan.n_outputs, np.int64),
+        max_depth=int(nodes["depth"].max()),
+        children_left=partial(_left_children, feature),
+        children_right=partial(np.asarray, child_at[nodes["boundary"]], np.int64),
+        feature=partial(np.asarray, feature, np.int64),
+        threshold=nodes["threshold"] + 0.0,
+        gap=partial(_gaps, feature, nodes["gap_low"][splits], nodes["gap_high"][splits]),
+        missing_go_to_left=nodes["missing_left"].astype(np.uint8),
+        impurity=impurity,
+        n_node_samples=partial(np.asarray, nodes["size"].copy(), np.int64),
+        weighted_n_node_samples=partial(np.multiply, weight, sample.scale, dtype=float),
+        value=value,
+        category_offsets=partial(_offsets, (subsets // MAX_CATEGORIES).astype(np.uint32), count),
+        category_codes=(subsets % MAX_CATEGORIES).astype(np.int32),
+    )
+
+
+def _left_children(feature: np.ndarray) -> np.ndarray:
+    return np.where(feature < 0, LEAF, np.arange(1, len(feature) + 1))
+
+
+def _gaps(feature: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    gap = np.full((len(feature), 2), np.nan)
+    gap[feature >= 0] = np.column_stack([low, high]) + 0.0
+    return gap
+
+
+def _offsets(owners: np.ndarray, count: int) -> np.ndarray:
+    offsets = np.zeros(count + 1, np.int64)
+    if len(owners):
+        np.cumsum(np.bincount(owners, minlength=count), out=offsets[1:])
+    return offsets
+
+
+def _class_shares(
+    weights: np.ndarray, n_classes: tuple[int, ...], bounds: tuple[np.ndarray, np.ndarray] | None = None
+) -> np.ndarray:
+    value, first = np.zeros((len(weights), len(n_classes), max(n_classes))), 0
+    for output, count in enumerate(n_classes):
+        own, first = weights[:, first : first + count], first + count
+        np.divide(own, np.einsum("nk->n", own)[:, None], out=value[:, output, :count], dtype=float)
+    if bounds is not None:
+        share = np.clip(value[:, 0, 1], *bounds)
+        beyond = share != value[:, 0, 1]
+        value[beyond, 0] = np.column_stack([1.0 - share, share])[beyond]
+    return value
+
+
+def _class_impurity(weights: np.ndarray, n_classes: tuple[int, ...], criterion: int) -> np.ndarray:
+    """A share near 1 has lost its distance from 1, so such a class's term comes from the other shares."""
+    shares = _class_shares(weights, n_classes)
+    minor = np.where(shares > 0.99, 0.0, shares)
+    rest = np.where(np.einsum("nok->no", shares - minor) > 0.0, np.einsum("nok->no", minor), 0.0)
+    if criterion == criteria.GINI:
+        terms = np.einsum("nok,nok->no", minor, 1.0 - minor) + (1.0 - rest) * rest
+    else:
+        logs = np.log2(minor, out=np.zeros_like(minor), where=minor > 0.0)
+        terms = 0.0 - np.einsum("nok,nok->no", minor, logs) - (1.0 - rest) * np.log1p(-rest) / criteria.LN2
+    return np.einsum("no->n", terms) / len(n_classes)

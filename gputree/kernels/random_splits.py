@@ -1,0 +1,176 @@
+"""One random threshold for each feature, on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree import policy
+from gputree.kernels.batch import PAIRED
+from gputree.kernels.lanes import (
+    WIDTH,
+    bits,
+    gather,
+    highest,
+    larger,
+    load,
+    lowest_bit,
+    pick,
+    prefetch,
+    smaller,
+    spread,
+    store,
+)
+from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.scan import BAR, consider, has_one_channel
+from gputree.kernels.screen import emphasise, estimate, read_entry
+from gputree.kernels.state import Data, Matrix, Rows, Scratch
+
+AHEAD = 8  # rows
+
+
+@inline
+def try_in_lanes(
+    data: Data,
+    rows: Rows,
+    scratch: Scratch,
+    node: Any,
+    totals: np.ndarray,
+    best: np.ndarray,
+    features: np.ndarray,
+) -> None:
+    """Try up to WIDTH ordered features of a dense table, one in each lane. Entry WIDTH + i is feature i's."""
+    matrix, sums, kept, stride = data.matrix, scratch.sums, scratch.cuts, 2 * WIDTH
+    order, count = rows.order[node.start : node.start + node.size], len(features)
+    for lane in range(WIDTH):
+        scratch.opened[lane] = features[min(lane, count - 1)] * np.int64(matrix.column_step)
+    columns, keeps = load(scratch.opened, 0), node.size * WIDTH <= len(kept)
+    low, high, missing = spread(np.inf), spread(-np.inf), 0
+    for cell in range(len(order)):
+        if not keeps:
+            _fetch_row(matrix, order[min(cell + AHEAD, len(order) - 1)], scratch.opened[0])
+        values = _read_row(matrix, order[cell], columns)
+        if keeps:
+            store(kept, cell * WIDTH, values)
+        low, high, missing = smaller(values, low), larger(values, high), missing | ~bits(values == values)
+
+    # Missing values go left if they are at most ``stand_ins``.
+    lows, highs, thresholds, stand_ins = (
+        scratch.bounds,
+        scratch.bounds[WIDTH:],
+        scratch.bounds[2 * WIDTH :],
+        scratch.bounds[3 * WIDTH :],
+    )
+    store(lows, 0, low)
+    store(highs, 0, high)
+    varies = (bits(low < high) | (missing & bits(low == high))) & ((1 << count) - 1)
+    for lane in range(count):
+        feature = features[lane]
+        thresholds[lane], stand_ins[lane] = (
+            policy.random_threshold(node.key, feature, lows[lane], highs[lane]),
+            np.inf,
+        )
+        if missing >> lane & 1 and policy.random_missing_left(node.key, feature, lows[lane], highs[lane]):
+            stand_ins[lane] = -np.inf
+        until = scratch.constant_until[np.uint64(feature)]
+        scratch.constant_until[np.uint64(feature)] = until if varies >> lane & 1 else node.start + node.size
+    if not varies:
+        return
+
+    threshold, stand_in, last = load(thresholds, 0), load(stand_ins, 0), node.width - 1
+    in_registers, weight, last_sum = has_one_channel(node) and not node.counted, spread(0), spread(0)
+    for slot in range(node.width):
+        store(sums, slot * stride + WIDTH, spread(0))
+    for cell in range(len(order)):
+        values = load(kept, cell * WIDTH) if keeps else _read_row(matrix, order[cell], columns)
+        on_left, place = pick(values == values, values, stand_in) <= threshold, np.uint64(node.start + cell)
+        if in_registers:
+            amount = (
+                rows.amounts[0, place] * np.int64(rows.slots[0, place])
+                if node.classify
+                else rows.amounts[1, place]
+            )
+            weight = pick(on_left, weight + rows.amounts[0, place], weight)
+            last_sum = pick(on_left, last_sum + amount, last_sum)
+        else:
+            for entry in range(len(rows.slots)):
+                at = np.int64(rows.slots[entry, place]) * stride + WIDTH
+                store(sums, at, load(sums, at) + pick(on_left, spread(rows.amounts[entry, place]), 0))
+    if in_registers:
+        store(sums, WIDTH, weight - last_sum * node.classify)
+        store(sums, last * stride + WIDTH, last_sum)
+
+    segment = scratch.segments[0]
+    segment.start, segment.stop, segment.shift, segment.bounded = WIDTH, stride, PAIRED, 0
+    estimates = estimate(scratch, stride, segment, node, totals, emphasise(scratch.emphases, node, totals))[0]
+    first = bits(estimates == highest(estimates)) & varies  # to raise the bar
+    for lanes in (first, varies - first):
+        lanes &= bits(estimates >= max(best[BAR], 0.0))
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+            read_entry(scratch.left, sums, stride, node.width, WIDTH + lane)
+            feature, variant = features[lane], np.int64(stand_ins[lane] < 0.0)
+            consider(
+                best, node, totals, scratch.left, feature, data.directions[feature], variant, thresholds[lane]
+            )
+
+
+@inline
+def _read_row(matrix: Matrix, row: int, columns: Any) -> Any:
+    at = columns + np.int64(row * matrix.row_step)
+    return gather(matrix.doubles, at) if len(matrix.doubles) else gather(matrix.singles, at)
+
+
+@inline
+def _fetch_row(matrix: Matrix, row: int, column: int) -> None:
+    if len(matrix.doubles):
+        prefetch(matrix.doubles, np.int64(row * matrix.row_step) + column)
+    else:
+        prefetch(matrix.singles, np.int64(row * matrix.row_step) + column)
+
+
+@helper
+def draw_threshold(
+    keys: np.ndarray, count: int, node: Any, feature: int, n_categories: int
+) -> tuple[bool, float, bool]:
+    """Whether the feature varies in the node, its random threshold, and whether missing values go left.
+
+    A categorical feature's keys are replaced by the numbers that the threshold applies to.
+    """
+    keep_apart()
+    if n_categories:
+        for cell in range(count):
+            keys[cell] = policy.random_category_value(
+                node.key, feature, keys[cell] if keys[cell] < np.inf else np.nan
+            )
+    low, high = (np.inf, -np.inf) if count == node.size else (0.0, 0.0)
+    missing = False
+    for cell in range(count):
+        low = min(low, keys[cell])
+        high = max(high, keys[cell] if keys[cell] < np.inf else -np.inf)
+        missing |= keys[cell] == np.inf
+    threshold = policy.random_threshold(node.key, feature, low, high)
+    return (
+        low < high or (missing and low == high),
+        threshold,
+        policy.random_missing_left(node.key, feature, low, high),
+    )
+
+
+@helper
+def try_threshold(
+    best: np.ndarray, node: Any, totals: np.ndarray, left: np.ndarray, slots: np.ndarray, amounts: np.ndarray,
+    keys: np.ndarray, places: np.ndarray, count: int, threshold: float, missing_left: bool, feature: int, direction: int,
+) -> None:  # fmt: skip
+    keep_apart()
+    zero_left = threshold >= 0.0  # start with every row on the side of zero, and move the cells that differ
+    for slot in range(node.width):
+        left[slot] = totals[slot] * zero_left
+    for entry in range(len(slots)):
+        for cell in range(count):
+            goes_left = (keys[cell] <= threshold) | (missing_left & (keys[cell] == np.inf))
+            left[slots[entry, places[cell]]] += amounts[entry, places[cell]] * (
+                np.int64(goes_left) - np.int64(zero_left)
+            )
+    consider(best, node, totals, left, feature, direction, np.int64(missing_left), threshold)
