@@ -108,7 +108,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
     """``array[at : at + WIDTH]`` of a flat, contiguous array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=8)
+        return builder.load(_address(context, builder, signature, args), align=4)
 
     return Lanes(array.dtype)(array, at), emit
 
@@ -122,32 +122,11 @@ def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def gather(_: Any, array: Any, indices: Any) -> Any:
-    """``array[indices]`` of a flat array of floats, as float64."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source, number = (
-            context.make_array(array)(context, builder, args[0]),
-            context.get_value_type(array.dtype),
-        )
-        for lane in range(WIDTH if context.enable_boundscheck else 0):
-            cgutils.do_boundscheck(
-                context, builder, builder.extract_element(args[1], ir.IntType(32)(lane)), source.nitems
-            )
-        offsets = builder.mul(args[1], _spread(builder, ir.IntType(64)(array.dtype.bitwidth // 8)))
-        addresses = builder.add(_spread(builder, builder.ptrtoint(source.data, ir.IntType(64))), offsets)
-        operands = [
-            builder.inttoptr(addresses, ir.VectorType(number.as_pointer(), WIDTH)),
-            ir.IntType(32)(4),  # alignment
-            _spread(builder, cgutils.true_bit),
-            ir.Constant(ir.VectorType(number, WIDTH), None),
-        ]
-        kind = ir.FunctionType(operands[-1].type, [operand.type for operand in operands])
-        name = f"llvm.masked.gather.v{WIDTH}f{array.dtype.bitwidth}.v{WIDTH}p0"
-        values = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
-        return builder.fpext(values, ir.VectorType(ir.DoubleType(), WIDTH))
-
-    return REALS(array, INTEGERS), emit
+def with_lane(_: Any, lanes: Any, lane: Any, number: Any) -> Any:
+    """``lanes`` with one replaced. Eight of these are quicker than many CPUs' own gather instruction."""
+    return lanes(lanes, numba.int64, lanes.dtype), lambda _, builder, __, args: builder.insert_element(
+        args[0], args[2], args[1]
+    )
 
 
 @intrinsic
@@ -172,9 +151,14 @@ def spread(_: Any, number: Any) -> Any:
 
 
 @intrinsic
-def reals(_: Any, integers: Any) -> Any:
-    vector = ir.VectorType(ir.DoubleType(), WIDTH)
-    return REALS(INTEGERS), lambda _, builder, __, args: builder.sitofp(args[0], vector)
+def reals(_: Any, lanes: Any) -> Any:
+    """Integers or narrower floats, as float64."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        convert = builder.sitofp if lanes == INTEGERS else builder.fpext
+        return convert(args[0], ir.VectorType(ir.DoubleType(), WIDTH))
+
+    return REALS(lanes), emit
 
 
 @intrinsic

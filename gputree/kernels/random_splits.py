@@ -11,23 +11,24 @@ from gputree.kernels.batch import PAIRED
 from gputree.kernels.lanes import (
     WIDTH,
     bits,
-    gather,
     highest,
     larger,
     load,
     lowest_bit,
     pick,
     prefetch,
+    reals,
     smaller,
     spread,
     store,
+    with_lane,
 )
 from gputree.kernels.launch import helper, inline, keep_apart
 from gputree.kernels.scan import BAR, consider, has_one_channel
 from gputree.kernels.screen import emphasise, estimate, read_entry
-from gputree.kernels.state import Data, Matrix, Rows, Scratch
+from gputree.kernels.state import Data, Matrix, Rows, Scratch, value_at
 
-AHEAD = 8  # rows
+AHEAD, FAR_ROWS = 12, 256  # in a node of this many rows, fetch each that far ahead
 
 
 @inline
@@ -40,20 +41,44 @@ def try_in_lanes(
     best: np.ndarray,
     features: np.ndarray,
 ) -> None:
-    """Try up to WIDTH ordered features of a dense table, one in each lane. Entry WIDTH + i is feature i's."""
+    """Try ordered features of a dense table, up to WIDTH at a time, one in each lane."""
+    matrix, in_lane, n_features, done = data.matrix, scratch.opened, len(scratch.constant_until), 0
+    while done < len(features) and not scratch.halt[0]:
+        # Neighbouring columns are read with one load, even if some of them are not wanted.
+        first, wanted, count = min(features[done], n_features - WIDTH), 0, 0
+        while done + count < len(features) and first <= features[done + count] < first + WIDTH:
+            wanted |= 1 << (features[done + count] - first)
+            count += 1
+        if first >= 0 and matrix.column_step == 1 and count >= min(3, len(features) - done):
+            for lane in range(WIDTH):
+                in_lane[lane] = first + lane
+        else:
+            first, count = -1, min(WIDTH, len(features) - done)
+            wanted = (1 << count) - 1
+            for lane in range(WIDTH):
+                in_lane[lane] = features[done + min(lane, count - 1)]
+        _try_lanes(data, rows, scratch, node, totals, best, in_lane, wanted, first)
+        done += count
+
+
+@inline
+def _try_lanes(
+    data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    features: np.ndarray, wanted: int, first: int,
+) -> None:  # fmt: skip
+    """Bit i of ``wanted`` says whether to try ``features[i]``, whose sums go to entry WIDTH + i."""
     matrix, sums, kept, stride = data.matrix, scratch.sums, scratch.cuts, 2 * WIDTH
-    order, count = rows.order[node.start : node.start + node.size], len(features)
-    for lane in range(WIDTH):
-        scratch.opened[lane] = features[min(lane, count - 1)] * np.int64(matrix.column_step)
-    columns, keeps = load(scratch.opened, 0), node.size * WIDTH <= len(kept)
-    low, high, missing = spread(np.inf), spread(-np.inf), 0
+    order = rows.order[node.start : node.start + node.size]
+    keeps = first < 0 and node.size * WIDTH <= len(kept)
+    low, high, lacking = spread(np.inf), spread(-np.inf), spread(0.0)
     for cell in range(len(order)):
-        if not keeps:
-            _fetch_row(matrix, order[min(cell + AHEAD, len(order) - 1)], scratch.opened[0])
-        values = _read_row(matrix, order[cell], columns)
+        if node.size > FAR_ROWS:
+            _fetch_row(matrix, order[min(cell + AHEAD, len(order) - 1)], features[0])
+        values = _read_row(matrix, order[cell], features, wanted, first)
         if keeps:
             store(kept, cell * WIDTH, values)
-        low, high, missing = smaller(values, low), larger(values, high), missing | ~bits(values == values)
+        low, high, lacking = smaller(values, low), larger(values, high), pick(values == values, lacking, 1.0)
+    missing = bits(lacking > 0.0)
 
     # Missing values go left if they are at most ``stand_ins``.
     lows, highs, thresholds, stand_ins = (
@@ -64,17 +89,19 @@ def try_in_lanes(
     )
     store(lows, 0, low)
     store(highs, 0, high)
-    varies = (bits(low < high) | (missing & bits(low == high))) & ((1 << count) - 1)
-    for lane in range(count):
-        feature = features[lane]
-        thresholds[lane], stand_ins[lane] = (
-            policy.random_threshold(node.key, feature, lows[lane], highs[lane]),
-            np.inf,
+    varies = (bits(low < high) | (missing & bits(low == high))) & wanted
+    lanes = wanted - varies
+    while lanes:
+        scratch.constant_until[features[lowest_bit(lanes)]], lanes = (
+            node.start + node.size,
+            lanes & (lanes - 1),
         )
-        if missing >> lane & 1 and policy.random_missing_left(node.key, feature, lows[lane], highs[lane]):
+    for lane in range(WIDTH):
+        thresholds[lane] = policy.random_threshold(node.key, features[lane], lows[lane], highs[lane])
+    store(stand_ins, 0, spread(np.inf))
+    for lane in range(WIDTH if missing else 0):
+        if policy.random_missing_left(node.key, features[lane], lows[lane], highs[lane]):
             stand_ins[lane] = -np.inf
-        until = scratch.constant_until[np.uint64(feature)]
-        scratch.constant_until[np.uint64(feature)] = until if varies >> lane & 1 else node.start + node.size
     if not varies:
         return
 
@@ -83,7 +110,9 @@ def try_in_lanes(
     for slot in range(node.width):
         store(sums, slot * stride + WIDTH, spread(0))
     for cell in range(len(order)):
-        values = load(kept, cell * WIDTH) if keeps else _read_row(matrix, order[cell], columns)
+        values = (
+            load(kept, cell * WIDTH) if keeps else _read_row(matrix, order[cell], features, wanted, first)
+        )
         on_left, place = pick(values == values, values, stand_in) <= threshold, np.uint64(node.start + cell)
         if in_registers:
             amount = (
@@ -104,8 +133,8 @@ def try_in_lanes(
     segment = scratch.segments[0]
     segment.start, segment.stop, segment.shift, segment.bounded = WIDTH, stride, PAIRED, 0
     estimates = estimate(scratch, stride, segment, node, totals, emphasise(scratch.emphases, node, totals))[0]
-    first = bits(estimates == highest(estimates)) & varies  # to raise the bar
-    for lanes in (first, varies - first):
+    leaders = bits(estimates == highest(estimates)) & varies  # first, to raise the bar
+    for lanes in (leaders, varies - leaders):
         lanes &= bits(estimates >= max(best[BAR], 0.0))
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
@@ -117,17 +146,25 @@ def try_in_lanes(
 
 
 @inline
-def _read_row(matrix: Matrix, row: int, columns: Any) -> Any:
-    at = columns + np.int64(row * matrix.row_step)
-    return gather(matrix.doubles, at) if len(matrix.doubles) else gather(matrix.singles, at)
+def _read_row(matrix: Matrix, row: int, features: np.ndarray, wanted: int, first: int) -> Any:
+    if first >= 0:
+        at = np.int64(row * matrix.row_step) + first
+        return load(matrix.doubles, at) if len(matrix.doubles) else reals(load(matrix.singles, at))
+    values = spread(0.0)
+    for lane in range(WIDTH):
+        if lane == WIDTH // 2 and not wanted >> lane:
+            break
+        values = with_lane(values, lane, value_at(matrix, row, features[lane]))
+    return values
 
 
 @inline
-def _fetch_row(matrix: Matrix, row: int, column: int) -> None:
+def _fetch_row(matrix: Matrix, row: int, feature: int) -> None:
+    at = row * matrix.row_step + np.uint64(feature) * matrix.column_step
     if len(matrix.doubles):
-        prefetch(matrix.doubles, np.int64(row * matrix.row_step) + column)
+        prefetch(matrix.doubles, at)
     else:
-        prefetch(matrix.singles, np.int64(row * matrix.row_step) + column)
+        prefetch(matrix.singles, at)
 
 
 @helper

@@ -47,17 +47,7 @@ def search(
             features[FINE, n_ordered] = features[BY_VALUE, n_listed[BY_VALUE]] = feature
             n_ordered += data.n_categories[feature] == 0
             n_listed[BY_VALUE] += data.n_categories[feature] > 0
-        for first in range(0, n_ordered, WIDTH):
-            if not scratch.halt[0]:
-                try_in_lanes(
-                    data,
-                    rows,
-                    scratch,
-                    node,
-                    totals,
-                    best,
-                    features[FINE, first : min(first + WIDTH, n_ordered)],
-                )
+        try_in_lanes(data, rows, scratch, node, totals, best, features[FINE, :n_ordered])
     if in_batches is not None:
         capacity = min(len(scratch.estimates), len(scratch.sums) // node.width) - 2 * WIDTH
         shift = _assign_methods(data, features, n_listed, node, capacity)
