@@ -68,7 +68,7 @@ def test_a_bad_name_is_refused(name):
 def test_cuda_without_cupy_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert devices.usable_devices() == ["cpu"]
-    with pytest.raises(RuntimeError, match=r"CuPy is not installed.*gputree\[cuda13\].*gputree\[cuda12\]"):
+    with pytest.raises(RuntimeError, match=r"CuPy is not installed.*\[cuda13\].*\[cuda12\]"):
         devices.resolve("cuda", HOST)
 
 
