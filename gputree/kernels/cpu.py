@@ -19,6 +19,7 @@ from gputree.growth.sample import Sample
 from gputree.kernels import nodes as kernel
 from gputree.kernels.buckets import as_matrix, make_buckets, no_buckets, read_only
 from gputree.kernels.launch import CpuKernel
+from gputree.kernels.listing import dense_tails, no_tails, sparse_tails
 from gputree.kernels.scan import BEST_FIELDS
 from gputree.kernels.space import Space, make_space
 from gputree.kernels.state import STATE, Data, Pool, Rows, Stored
@@ -74,10 +75,22 @@ class CpuEngine:
             buckets = make_buckets(values, matrix, n_threads if 2 * values.size >= THREAD_CELLS else 1)
         else:
             buckets = no_buckets(plan.n_features)
+        if plan.n_drawn < plan.n_features or self.medians:
+            tails = no_tails(plan.n_features)
+        elif self.columns is not None:
+            tails = sparse_tails(table.values, self.columns[2], plan.n_channels)
+        else:
+            tails = dense_tails(buckets, table.n_categories, plan.n_channels, n_threads)
+        self.n_plain = min(plan.n_drawn, len(tails.plain))
+        if len(tails.starts):
+            self.row_cost = (
+                self.row_cost * self.n_plain // plan.n_features + 1 + int((tails.stops - tails.starts).mean())
+            )
         none = np.empty((0, 0))
         self.data = Data(
             matrix,
             buckets,
+            tails,
             np.array(table.n_categories, np.int64),
             np.array(rules.monotonic or np.zeros(plan.n_features), np.int64),
             read_only(target.values.view(np.uint32) if plan.classify else none.astype(np.uint32)),
@@ -172,7 +185,8 @@ class _Growth:
         """Summarise the nodes, search them with the features shared among the threads, and split them."""
         n_rows = int(nodes["size"].sum())
         n_parts = min(
-            self.n_threads if n_rows * self.engine.row_cost >= THREAD_CELLS else 1, self.plan.n_drawn
+            self.n_threads if n_rows * self.engine.row_cost >= THREAD_CELLS else 1,
+            max(1, self.engine.n_plain),
         )
         pool = self.pool(nodes, np.empty(2 * len(nodes), NODE), len(nodes), n_parts)
         n_groups = min(len(nodes), 2 * self.n_threads if n_rows * ROW_COST >= THREAD_CELLS else 1)
@@ -201,7 +215,7 @@ class _Growth:
             if self.n_threads == 1
             else min(CALL_CELLS, max(THREAD_CELLS, self.size * self.engine.row_cost // 4))
         )
-        rows_per_call = 1 + cells // max(self.engine.row_cost + ROW_COST, self.plan.n_drawn // 8)
+        rows_per_call = 1 + cells // max(self.engine.row_cost + ROW_COST, self.engine.n_plain // 8)
         unfinished = dict[int, int]()  # rows not yet in a leaf, by the start of their subtree
 
         def grow_subtree(root: np.ndarray, worker: int, add: Callable[[np.ndarray], None]) -> None:
@@ -251,7 +265,12 @@ class _Growth:
     def space(self, worker: int) -> Space:
         if worker not in self.spaces:
             self.spaces[worker] = make_space(
-                self.plan, self.rows, self.width, self.engine.most_categories, self.sorted_targets
+                self.plan,
+                self.rows,
+                len(self.engine.data.tails.feature),
+                self.width,
+                self.engine.most_categories,
+                self.sorted_targets,
             )
         return self.spaces[worker]
 

@@ -13,8 +13,10 @@ from gputree.kernels.cells import as_key, read_dense
 from gputree.kernels.lanes import WIDTH, bits, larger, load, pick, spread, store
 from gputree.kernels.launch import inline
 from gputree.kernels.random_splits import try_in_lanes
+from gputree.kernels.scan import BAR
 from gputree.kernels.screen import NEVER, emphasise, estimate, look_inside, try_entries
 from gputree.kernels.state import Categories, Data, Matrix, Medians, Rows, Scratch, Stored, value_at
+from gputree.kernels.tails import bound_tails, list_rivals
 from gputree.policy import SHUFFLE_ROUNDS, Plan
 
 PAIRED_ROWS = 48  # the most rows for which comparing all pairs beats bins
@@ -28,9 +30,39 @@ def search(
     plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
     at_random: bool | None, in_batches: bool | None, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray, first_draw: int, last_draw: int,
 ) -> None:  # fmt: skip
-    """Offer ``best`` the splits of a range of the node's draws."""
+    """Offer ``best`` the splits of a range of the node's draws. The first range also covers the tails."""
+    features, tails, with_tails = scratch.features[BY_VALUE], data.tails, False
+    count = _draw(plan, tails.plain, scratch, node, first_draw, last_draw)
+    if medians is None and first_draw == 0 and len(tails.starts):
+        features[count] = bound_tails(tails, rows, scratch.tail_sums, scratch.emphases, node, totals)
+        count, with_tails = count + (features[count] >= 0), True
+    for is_second in range(1 + with_tails):
+        if medians is None and is_second:
+            count = list_rivals(tails, scratch.tail_sums, best[BAR], features)
+        _search_listed(
+            plan,
+            data,
+            stored,
+            categories,
+            medians,
+            at_random,
+            in_batches,
+            rows,
+            scratch,
+            node,
+            totals,
+            best,
+            count,
+        )
+
+
+@inline
+def _search_listed(
+    plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
+    at_random: bool | None, in_batches: bool | None, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray, n_drawn: int,
+) -> None:  # fmt: skip
+    """Search the first features in the BY_VALUE list."""
     features, n_listed = scratch.features, scratch.n_listed
-    n_drawn = _draw(plan, scratch, node, first_draw, last_draw)
     if stored is None and node.size == 2 and not plan.monotonic:
         n_drawn = _keep_winner(data.matrix, features[BY_VALUE, :n_drawn], rows.order[node.start :], node.key)
     if not n_drawn:
@@ -69,14 +101,16 @@ def search(
 
 
 @inline
-def _draw(plan: Plan, scratch: Scratch, node: Any, first: int, last: int) -> int:
+def _draw(plan: Plan, plain: np.ndarray, scratch: Scratch, node: Any, first: int, last: int) -> int:
     """List the features of these draws, less those known to be constant. Returns how many."""
     pivots, count, sampled = scratch.pivots, np.uint64(0), plan.n_drawn < plan.n_features
     if sampled and first <= plan.n_drawn:  # later draws follow earlier ones at the same node
         for step in range(SHUFFLE_ROUNDS):
             pivots[step, 0], pivots[step, 1] = policy.shuffle_pivot(node.key, step, plan.n_features)
+    if len(plain) < plan.n_features:
+        first, last = len(plain) * first // plan.n_features, len(plain) * last // plan.n_features
     for draw in range(first, last):
-        feature = draw
+        feature = draw if sampled else plain[np.uint64(draw)]
         if sampled:
             for step in range(SHUFFLE_ROUNDS):
                 feature = policy.shuffle_step(

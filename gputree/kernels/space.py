@@ -9,7 +9,7 @@ from gputree.kernels.batch import SEGMENT
 from gputree.kernels.lanes import WIDTH
 from gputree.kernels.medians import n_blocks
 from gputree.kernels.search import PAIRED_ROWS
-from gputree.kernels.state import Categories, Medians, Rows, Scratch
+from gputree.kernels.state import Categories, Medians, Rows, Scratch, TailSums
 from gputree.policy import SHUFFLE_ROUNDS, Plan
 from gputree.threads import halt_flag
 
@@ -19,7 +19,12 @@ Space = tuple[Scratch, Categories | None, Medians | None]
 
 
 def make_space(
-    plan: Plan, rows: Rows, width: int, most_categories: int, sorted_targets: tuple[np.ndarray, np.ndarray]
+    plan: Plan,
+    rows: Rows,
+    n_tail_bins: int,
+    width: int,
+    most_categories: int,
+    sorted_targets: tuple[np.ndarray, np.ndarray],
 ) -> Space:
     size = len(rows.order) + WIDTH
     # One block, aligned so that lanes do not straddle cache lines.
@@ -48,8 +53,14 @@ def make_space(
         bounds=per_entry[2],
         opened=np.empty(256, np.int64),
         is_open=np.zeros(256, bool),
-        features=np.empty((4, plan.n_features), np.int64),
+        features=np.empty((4, 2 * plan.n_features), np.int64),
         n_listed=np.empty(4, np.int64),
+        tail_sums=TailSums(
+            sums=np.zeros(n_tail_bins * width, np.int64),
+            bounds=np.empty(n_tail_bins),
+            blocks=np.empty(n_tail_bins // WIDTH + 1, np.int64),
+            is_listed=np.zeros(n_tail_bins // WIDTH, bool),
+        ),
         halt=halt_flag(),
         constant_until=np.zeros(plan.n_features, np.int32),
     )

@@ -50,11 +50,24 @@ class Stored(NamedTuple):
     place_of: np.ndarray  # per row of the table; -1 for a row without weight
 
 
+class Tails(NamedTuple):
+    """The cells that differ from their feature's usual value, as bins. See ``tails.py``."""
+
+    plain: np.ndarray  # the features that have no tails, and are searched in every node
+    starts: np.ndarray  # per row: its range of ``bins``; empty if every feature is plain
+    stops: np.ndarray
+    bins: np.ndarray  # uint32 per cell
+    feature: np.ndarray  # per bin; garbage in an unused one
+    mixed: np.ndarray  # float64 per bin: 1 if it holds more than one value
+    is_ladder: np.ndarray  # per block of bins
+
+
 class Data(NamedTuple):
     """What all the trees of a fit read."""
 
     matrix: Matrix
     buckets: Buckets
+    tails: Tails
     n_categories: np.ndarray
     directions: np.ndarray
     labels: np.ndarray  # (rows, outputs) uint32, or empty
@@ -73,6 +86,15 @@ class Rows(NamedTuple):
     whole: bool
     counted: int
     total_weight: float
+
+
+class TailSums(NamedTuple):
+    """One thread's working space for ``tails.py``."""
+
+    sums: np.ndarray  # slots x bins; zeros between nodes, except in block 0
+    bounds: np.ndarray  # per bin
+    blocks: np.ndarray  # where this list ends, and then the blocks that the node has rows in
+    is_listed: np.ndarray  # per block
 
 
 class Scratch(NamedTuple):
@@ -101,6 +123,7 @@ class Scratch(NamedTuple):
     is_open: np.ndarray  # per bin; all False between uses
     features: np.ndarray  # (methods, features): those to search by each method
     n_listed: np.ndarray  # per method
+    tail_sums: TailSums
     halt: np.ndarray  # see threads.halt_flag
     constant_until: np.ndarray  # per feature: it is constant in the nodes still to come that start below
 
