@@ -29,6 +29,12 @@ def padded(count: int) -> int:
     return (count + WIDTH - 1) & -WIDTH
 
 
+@inline
+def bin_of(code: Any, shift: Any) -> Any:
+    """Bin 0 has only code 0, the missing values. Both arguments are unsigned."""
+    return (code + ((np.uint64(1) << shift) - np.uint64(1))) >> shift
+
+
 @helper
 def fill_bins(
     sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Any,
@@ -49,14 +55,32 @@ def fill_bins(
                     prefetch(codes[order[min(place + np.uint64(AHEAD), last)]], group[0, 0])
                     row, plane = codes[order[place]], row_slots[place] * plane_size
                     amount, output = first[place], second[place]
-                    for index in range(GROUP):
-                        if index == len(group):
-                            break
-                        at = plane + group[index, 1] + (row[group[index, 0]] >> step)
-                        sums[at] += amount
-                        if both:
-                            sums[at + plane_size] += output
+                    if shift:  # large nodes have none, and a loop of their own spares them the arithmetic
+                        _add_row(sums, plane, plane_size, group, row, step, amount, output, both)
+                    else:
+                        _add_row(sums, plane, plane_size, group, row, np.uint64(0), amount, output, both)
         entry += 1 + both
+
+
+@inline
+def _add_row(
+    sums: np.ndarray,
+    plane: Any,
+    plane_size: Any,
+    group: np.ndarray,
+    codes: np.ndarray,
+    shift: Any,
+    amount: int,
+    output: int,
+    both: bool,
+) -> None:
+    for index in range(GROUP):
+        if index == len(group):
+            break
+        at = plane + group[index, 1] + bin_of(codes[group[index, 0]], shift)
+        sums[at] += amount
+        if both:
+            sums[at + plane_size] += output
 
 
 @inline

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria
-from gputree.kernels.batch import PAIRED
+from gputree.kernels.batch import PAIRED, bin_of
 from gputree.kernels.cells import scan_range
 from gputree.kernels.lanes import (
     WIDTH,
@@ -95,11 +95,9 @@ def estimate(
 @inline
 def value_range(data: Data, segment: Any, entry: int) -> tuple[float, float]:
     """The least and greatest value of an entry's bin, over the whole table."""
-    number, feature = entry - segment.start - (segment.shift > 0), np.uint64(segment.feature)
-    last = min(((number + 1) << segment.shift) - 1, data.buckets.count[feature])
-    return data.buckets.low[feature, np.uint64(max(1, number << segment.shift))], data.buckets.high[
-        feature, np.uint64(last)
-    ]
+    number, feature, buckets = entry - segment.start, np.uint64(segment.feature), data.buckets
+    first, last = ((number - 1) << segment.shift) + 1, min(number << segment.shift, buckets.count[feature])
+    return buckets.low[feature, np.uint64(first)], buckets.high[feature, np.uint64(last)]
 
 
 @inline
@@ -160,14 +158,13 @@ def look_inside(
 ) -> None:
     """Sort and scan the bins of a segment whose bound reaches the bar."""
     count, opened, is_open, bar = 0, scratch.opened, scratch.is_open, max(best[BAR], 0.0)
-    first_bin = segment.start + (segment.shift > 0)
     for at in range(segment.start, segment.stop, WIDTH):
         hits = bits(load(scratch.bounds, at) >= bar)
         while hits:
             entry, hits = at + lowest_bit(hits), hits & (hits - 1)
             least, greatest = value_range(data, segment, entry)
             if least < greatest and _tight_bound(node, totals, scratch.sums, stride, entry) >= best[BAR]:
-                opened[count], is_open[entry - first_bin] = entry, True
+                opened[count], is_open[entry - segment.start] = entry, True
                 count += 1
     if not count:
         return
@@ -180,7 +177,7 @@ def look_inside(
         scratch.constant_until[feature] = node.start + node.size
     start = 0
     for entry in opened[:count]:
-        is_open[entry - first_bin], stop, greatest = False, start, value_range(data, segment, entry)[1]
+        is_open[entry - segment.start], stop, greatest = False, start, value_range(data, segment, entry)[1]
         while stop < n_cells and keys[stop] <= greatest:
             stop += 1
         if keys[start] < keys[stop - 1]:
@@ -215,7 +212,7 @@ def _collect(
     count, column, step = np.uint64(0), np.uint64(feature), np.uint64(shift)
     for place in range(np.uint64(node.start), np.uint64(node.start + node.size)):
         places[count] = place
-        count += np.uint64(is_open[codes[order[place], column] >> step])
+        count += np.uint64(is_open[bin_of(codes[order[place], column], step)])
     return np.int64(count)
 
 

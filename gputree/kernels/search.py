@@ -152,14 +152,10 @@ def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node
             method = BY_PAIRS
         elif not len(data.buckets.codes):
             method = BY_VALUE
-        elif n_codes <= most_bins and (exact or shift == 0 or data.buckets.missing[column]):
+        elif n_codes <= most_bins and (exact or shift == 0):
             method = FINE
-        else:  # a coarse bin would mix missing values with others
-            method = (
-                COARSE
-                if shift and 256 >> shift <= most_bins and not data.buckets.missing[column]
-                else BY_VALUE
-            )
+        else:
+            method = COARSE if shift and 256 >> shift <= most_bins else BY_VALUE
         features[method, np.uint64(n_listed[method])] = feature
         n_listed[method] += 1
     return shift
@@ -175,7 +171,7 @@ def _search_batch(
     count, stop, needed = 0, WIDTH, 0  # bounds read the entry before a segment
     for feature in features:
         column = np.uint64(feature)
-        length = padded(node.size if shift == PAIRED else (buckets.count[column] >> shift) + 1 + (shift > 0))
+        length = padded(node.size if shift == PAIRED else ((buckets.count[column] - 1) >> shift) + 2)
         needed += length << buckets.missing[column]
         if needed > capacity:
             break
@@ -188,7 +184,7 @@ def _search_batch(
             0,
         )
         segment.bounded = shift > 0 or (shift == 0 and not buckets.exact[column])
-        scratch.targets[count, 0], scratch.targets[count, 1] = feature, stop + (shift > 0)
+        scratch.targets[count, 0], scratch.targets[count, 1] = feature, stop
         count, stop = count + 1, stop + length
     stride = min(needed, capacity) + WIDTH
 
