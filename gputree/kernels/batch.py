@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from gputree.kernels.lanes import WIDTH, load, pick, prefetch, running_sum, spread, store
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import helper, keep_apart
+from gputree.kernels.sections import section
 
 SEGMENT = np.dtype([(name, np.int64) for name in ("feature", "start", "stop", "shift", "variant", "bounded")])
 PAIRED = -1  # as a shift
@@ -24,12 +25,12 @@ AHEAD = 12  # rows
 BLOCK = 2048  # rows whose codes stay in the cache from one group of features to the next
 
 
-@inline
+@section
 def padded(count: int) -> int:
     return (count + WIDTH - 1) & -WIDTH
 
 
-@inline
+@section
 def bin_of(code: Any, shift: Any) -> Any:
     """Bin 0 has only code 0, the missing values. Both arguments are unsigned."""
     return (code + ((np.uint64(1) << shift) - np.uint64(1))) >> shift
@@ -62,7 +63,7 @@ def fill_bins(
         entry += 1 + both
 
 
-@inline
+@section
 def _add_row(
     sums: np.ndarray,
     plane: Any,
@@ -83,7 +84,7 @@ def _add_row(
             sums[at + plane_size] += output
 
 
-@inline
+@section
 def sum_bins(sums: np.ndarray, stride: int, width: int, start: int, stop: int) -> None:
     for slot in range(width):
         so_far = spread(0)
@@ -113,7 +114,7 @@ def list_by_slot(
             bounds[following] += 1
 
 
-@inline
+@section
 def sum_pairs(
     sums: np.ndarray, stride: int, node: Any, keys: np.ndarray, start: int, stop: int,
     amounts: np.ndarray, members: np.ndarray, bounds: np.ndarray,

@@ -9,16 +9,16 @@ import numpy as np
 from gputree import policy
 from gputree.kernels import subsets
 from gputree.kernels.cells import read_stored, read_values, scan_range
-from gputree.kernels.launch import inline
 from gputree.kernels.medians import scan_medians
 from gputree.kernels.random_splits import draw_threshold, try_threshold
 from gputree.kernels.scan import add_row, consider
+from gputree.kernels.sections import section
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Categories, Data, Medians, Rows, Scratch, Stored
 from gputree.policy import CATEGORY_ORDERS, Plan
 
 
-@inline
+@section
 def search_feature(
     plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
     at_random: bool | None, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
@@ -101,7 +101,7 @@ def search_feature(
     return True
 
 
-@inline
+@section
 def _search_subsets(
     plan: Plan, categories: Categories, medians: Medians | None, rows: Rows, scratch: Scratch,
     node: Any, totals: np.ndarray, best: np.ndarray, feature: int,

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.scan import scan_cells
+from gputree.kernels.sections import section
 from gputree.kernels.state import Data, Rows, Scratch, Stored, value_at
 
 TILE = 8192
 ROWS_PER_SEARCH = 12  # stored entries that can be passed over in the time of one binary search
 
 
-@inline
+@section
 def read_values(
     data: Data, stored: Stored | None, rows: Rows, scratch: Scratch, node: Any, feature: int
 ) -> None:
@@ -32,7 +33,7 @@ def read_values(
         read_dense(data, order, feature, keys)
 
 
-@inline
+@section
 def read_dense(data: Data, order: np.ndarray, feature: int, keys: np.ndarray) -> None:
     column = np.uint64(feature)
     if data.buckets.exact[column]:  # the codes are more often in the cache
@@ -43,7 +44,7 @@ def read_dense(data: Data, order: np.ndarray, feature: int, keys: np.ndarray) ->
             keys[cell] = as_key(value_at(data.matrix, order[cell], feature))
 
 
-@inline
+@section
 def as_key(value: float) -> float:
     return value if value < np.inf else np.inf
 
@@ -74,7 +75,7 @@ def read_stored(
     return count
 
 
-@inline
+@section
 def scan_range(
     best: np.ndarray, node: Any, totals: np.ndarray, rows: Rows, scratch: Scratch,
     start: int, stop: int, end: int, feature: int, direction: int, variant: int,

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria, policy
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.scan import offer
+from gputree.kernels.sections import section
 from gputree.kernels.state import Medians
 
 BITS = 4
@@ -24,7 +25,7 @@ def n_blocks(n_rows: int) -> int:
     return n_rows + n_rows // 15 + 32
 
 
-@inline
+@section
 def _walk(
     blocks: np.ndarray, size: int, position: int, below: int, amount: int, wanted: int
 ) -> tuple[int, int, int]:

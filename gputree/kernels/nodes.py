@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gputree import policy
-from gputree.kernels.launch import inline
 from gputree.kernels.partition import split
 from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, MIDDLE, SCORE, VARIANT, forget, offer
 from gputree.kernels.search import search
+from gputree.kernels.sections import section
 from gputree.kernels.state import Categories, Data, Medians, Pool, Rows, Scratch, Stored, value_at
 from gputree.kernels.summary import summarise
 from gputree.policy import Plan
@@ -120,7 +120,7 @@ def advance(
                     pool.counts[WAITING] += 2
 
 
-@inline
+@section
 def _make_children(record: Any, direction: int, middle: float, waiting: np.ndarray, at: int) -> None:
     """The right child goes first, so that a stack yields the left."""
     for side in range(2):

@@ -9,9 +9,10 @@ import numpy as np
 from gputree import policy
 from gputree.kernels.cells import read_values
 from gputree.kernels.lanes import WIDTH, bits, highest, larger, load, pick, spread, store
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.random_splits import draw_threshold
 from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, VARIANT
+from gputree.kernels.sections import section
 from gputree.kernels.state import Buckets, Categories, Data, Matrix, Medians, Rows, Scratch, Stored, value_at
 from gputree.kernels.subsets import subset_sides
 from gputree.policy import Plan
@@ -19,7 +20,7 @@ from gputree.policy import Plan
 CODED_ROWS = 96  # from here, bucket codes settle most rows sooner than their values can be fetched
 
 
-@inline
+@section
 def split(
     plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
     at_random: bool | None, rows: Rows, scratch: Scratch, record: Any, node: Any, totals: np.ndarray, best: np.ndarray,
@@ -61,14 +62,14 @@ def split(
     )
 
 
-@inline
+@section
 def _send(order: np.ndarray, spare: np.ndarray, cell: int, n_left: np.uint64, goes_left: bool) -> np.uint64:
     """Left rows close up in ``order`` and right rows go to ``spare``. Writing to both needs no branch."""
     order[n_left] = spare[np.uint64(cell) - n_left] = order[cell]
     return n_left + np.uint64(goes_left)
 
 
-@inline
+@section
 def _partition_by_key(
     order: np.ndarray, spare: np.ndarray, keys: np.ndarray, cut: float, missing_left: bool
 ) -> tuple[int, float, float, bool]:

@@ -23,15 +23,16 @@ from gputree.kernels.lanes import (
     store,
     with_lane,
 )
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.scan import BAR, consider, has_one_channel
 from gputree.kernels.screen import emphasise, estimate, read_entry
+from gputree.kernels.sections import section
 from gputree.kernels.state import Data, Matrix, Rows, Scratch, value_at
 
 AHEAD, FAR_ROWS = 12, 256  # in a node of this many rows, fetch each that far ahead
 
 
-@inline
+@section
 def try_in_lanes(
     data: Data,
     rows: Rows,
@@ -61,7 +62,7 @@ def try_in_lanes(
         done += count
 
 
-@inline
+@section
 def _try_lanes(
     data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
     features: np.ndarray, wanted: int, first: int,
@@ -145,7 +146,7 @@ def _try_lanes(
             )
 
 
-@inline
+@section
 def _read_row(matrix: Matrix, row: int, features: np.ndarray, wanted: int, first: int) -> Any:
     if first >= 0:
         at = np.int64(row * matrix.row_step) + first
@@ -158,7 +159,7 @@ def _read_row(matrix: Matrix, row: int, features: np.ndarray, wanted: int, first
     return values
 
 
-@inline
+@section
 def _fetch_row(matrix: Matrix, row: int, feature: int) -> None:
     at = row * matrix.row_step + np.uint64(feature) * matrix.column_step
     if len(matrix.doubles):

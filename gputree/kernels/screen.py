@@ -29,15 +29,16 @@ from gputree.kernels.lanes import (
     spread,
     store,
 )
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.scan import BAR, consider, emphasis, has_one_channel, one_channel_emphasis
+from gputree.kernels.sections import section
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Data, Rows, Scratch, value_at
 
 NEVER = -1.0  # an estimate or bound below every score
 
 
-@inline
+@section
 def emphasise(emphases: np.ndarray, node: Any, totals: np.ndarray) -> int:
     """Fill in each channel's emphasis. Returns the first slot that estimates need."""
     if has_one_channel(node):
@@ -48,7 +49,7 @@ def emphasise(emphases: np.ndarray, node: Any, totals: np.ndarray) -> int:
     return node.first_channel
 
 
-@inline
+@section
 def estimate(
     scratch: Scratch, stride: int, segment: Any, node: Any, totals: np.ndarray, first_slot: int
 ) -> tuple[Any, bool]:
@@ -92,7 +93,7 @@ def estimate(
     return top, divides != 0
 
 
-@inline
+@section
 def value_range(data: Data, segment: Any, entry: int) -> tuple[float, float]:
     """The least and greatest value of an entry's bin, over the whole table."""
     number, feature, buckets = entry - segment.start, np.uint64(segment.feature), data.buckets
@@ -100,13 +101,13 @@ def value_range(data: Data, segment: Any, entry: int) -> tuple[float, float]:
     return buckets.low[feature, np.uint64(first)], buckets.high[feature, np.uint64(last)]
 
 
-@inline
+@section
 def read_entry(left: np.ndarray, sums: np.ndarray, stride: int, width: int, entry: int) -> None:
     for slot in range(width):
         left[slot] = sums[np.uint64(slot * stride + entry)]
 
 
-@inline
+@section
 def try_entries(
     data: Data,
     scratch: Scratch,
@@ -145,7 +146,7 @@ def try_entries(
                     last_cut = cut
 
 
-@inline
+@section
 def look_inside(
     data: Data,
     rows: Rows,

@@ -11,10 +11,10 @@ from gputree.kernels.batch import PAIRED, fill_bins, list_by_slot, padded, sum_b
 from gputree.kernels.by_value import search_feature
 from gputree.kernels.cells import as_key, read_dense
 from gputree.kernels.lanes import WIDTH, bits, larger, load, pick, spread, store
-from gputree.kernels.launch import inline
 from gputree.kernels.random_splits import try_in_lanes
 from gputree.kernels.scan import BAR
 from gputree.kernels.screen import NEVER, emphasise, estimate, look_inside, try_entries
+from gputree.kernels.sections import section
 from gputree.kernels.state import Categories, Data, Matrix, Medians, Rows, Scratch, Stored, value_at
 from gputree.kernels.tails import bound_tails, list_rivals
 from gputree.policy import SHUFFLE_ROUNDS, Plan
@@ -25,7 +25,7 @@ SUMS_PER_ROW = 24  # bins x slots, beyond which sorting is quicker
 FINE, COARSE, BY_PAIRS, BY_VALUE = range(4)  # methods, and the rows of ``Scratch.features``
 
 
-@inline
+@section
 def search(
     plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
     at_random: bool | None, in_batches: bool | None, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray, first_draw: int, last_draw: int,
@@ -56,7 +56,7 @@ def search(
         )
 
 
-@inline
+@section
 def _search_listed(
     plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
     at_random: bool | None, in_batches: bool | None, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray, n_drawn: int,
@@ -100,7 +100,7 @@ def _search_listed(
             scratch.constant_until[feature] = node.start + node.size
 
 
-@inline
+@section
 def _draw(plan: Plan, plain: np.ndarray, scratch: Scratch, node: Any, first: int, last: int) -> int:
     """List the features of these draws, less those known to be constant. Returns how many."""
     pivots, count, sampled = scratch.pivots, np.uint64(0), plan.n_drawn < plan.n_features
@@ -121,7 +121,7 @@ def _draw(plan: Plan, plain: np.ndarray, scratch: Scratch, node: Any, first: int
     return np.int64(count)
 
 
-@inline
+@section
 def _keep_winner(matrix: Matrix, features: np.ndarray, order: np.ndarray, key: int) -> int:
     """All features that tell two rows apart tie, so list only the one that wins ties. Returns how many."""
     winner, top = 0, -1
@@ -134,7 +134,7 @@ def _keep_winner(matrix: Matrix, features: np.ndarray, order: np.ndarray, key: i
     return np.int64(top >= 0)
 
 
-@inline
+@section
 def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node: Any, capacity: int) -> int:
     """Move features from the BY_VALUE list to those of quicker methods. Returns the shift for COARSE."""
     most_bins = min(SUMS_PER_ROW * node.size // node.width, capacity // 2 - WIDTH)
@@ -161,7 +161,7 @@ def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node
     return shift
 
 
-@inline
+@section
 def _search_batch(
     data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
     features: np.ndarray, shift: int, capacity: int,
@@ -245,7 +245,7 @@ def _search_batch(
     return count
 
 
-@inline
+@section
 def _read_pairs(data: Data, rows: Rows, cuts: np.ndarray, node: Any, segment: Any, twin_start: int) -> bool:
     """Read a paired segment's values. If any are missing, give its twin a copy with those lowest."""
     if segment.variant:
@@ -262,7 +262,7 @@ def _read_pairs(data: Data, rows: Rows, cuts: np.ndarray, node: Any, segment: An
     return missing != 0
 
 
-@inline
+@section
 def _move_missing(sums: np.ndarray, stride: int, node: Any, segment: Any, twin_start: int) -> bool:
     """If a binned segment has missing values, copy it to its twin and empty its own bin of them."""
     weight = 0

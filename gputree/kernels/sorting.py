@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gputree.kernels.lanes import WIDTH, load, lowest_bit, pick, spread, store
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import helper, keep_apart
+from gputree.kernels.sections import section
 
 CHUNK = 32  # keys that are sorted by counting
 PER_PILE = 8
@@ -64,13 +65,13 @@ def sort_cells(
         start = stop
 
 
-@inline
+@section
 def _pile(key: float, low: float, scale: float, last: float) -> np.uint64:
     position = (key - low) * scale if key > low else 0.0  # infinite or NaN only above all the rest
     return np.uint64(np.int64(position if position < last else last))
 
 
-@inline
+@section
 def _sort_by_counting(
     keys: np.ndarray,
     places: np.ndarray,
@@ -94,7 +95,7 @@ def _sort_by_counting(
         to_keys[np.uint64(rank)], to_places[np.uint64(rank)] = keys[at], places[at]
 
 
-@inline
+@section
 def _merge_chunks(
     keys: np.ndarray,
     places: np.ndarray,
@@ -122,7 +123,7 @@ def _merge_chunks(
         width, in_other = 2 * width, not in_other
 
 
-@inline
+@section
 def _merge(
     keys: np.ndarray,
     places: np.ndarray,

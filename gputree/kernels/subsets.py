@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.scan import BAR, consider, estimate_reaches, weight_of
+from gputree.kernels.sections import section
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Categories, Rows, Scratch
 from gputree.policy import CATEGORY_ORDERS, Plan
 
 
-@inline
+@section
 def sum_categories(categories: Categories, rows: Rows, scratch: Scratch, node: Any) -> int:
     """Number and sum the categories in ``scratch.keys``. Returns how many.
 
@@ -61,7 +62,7 @@ def heavy_channel(node: Any, totals: np.ndarray, binary: bool, variant: int) -> 
     return chosen
 
 
-@inline
+@section
 def order_categories(categories: Categories, scratch: Scratch, node: Any, count: int, slot: int) -> None:
     """Sort the numbers by their mean in ``slot``, into ``scratch.places`` and ``categories.position``."""
     for index in range(count):
@@ -119,7 +120,7 @@ def try_all_subsets(
             consider(best, node, totals, left, feature, 0, CATEGORY_ORDERS, float(mask))
 
 
-@inline
+@section
 def subset_sides(
     plan: Plan,
     categories: Categories,

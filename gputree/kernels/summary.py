@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria, policy
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.scan import rounding_slack
+from gputree.kernels.sections import section
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Data, Medians, Rows, Scratch
 from gputree.policy import Plan
 from gputree.tree import UNDEFINED
 
 
-@inline
+@section
 def summarise(
     plan: Plan, data: Data, medians: Medians | None, rows: Rows, scratch: Scratch,
     record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
@@ -45,7 +46,7 @@ def summarise(
         node.slack += rounding_slack(plan.criterion, float(node.weight), node.largest, float(totals[slot]))
 
 
-@inline
+@section
 def _sum_weights(rows: Rows, order: np.ndarray, node: Any, fractions: np.ndarray) -> float:
     """Returns the node's weight before rounding. Fractional weights are also left in ``fractions``."""
     node.weight, node.weight_unit = node.size, 1.0
@@ -117,7 +118,7 @@ def _precise_class_weights(
         values[label] = criteria.from_steps(float(steps[label]), values[label])
 
 
-@inline
+@section
 def _sum_classes(
     plan: Plan,
     data: Data,
@@ -171,7 +172,7 @@ def _sum_classes(
     return slot - node.counted == plan.n_outputs
 
 
-@inline
+@section
 def _value_range(
     targets: np.ndarray, order: np.ndarray, output: int, copy: np.ndarray
 ) -> tuple[float, float]:
@@ -182,7 +183,7 @@ def _value_range(
     return low, high
 
 
-@inline
+@section
 def _sum_values(
     plan: Plan, data: Data, medians: Medians | None, rows: Rows, scratch: Scratch, order: np.ndarray,
     record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
@@ -246,7 +247,7 @@ def _sum_values(
     return False
 
 
-@inline
+@section
 def _find_median(medians: Medians, rows: Rows, scratch: Scratch, node: Any, output: int) -> float:
     """Sort the targets in ``scratch.keys`` into ``medians``, and return their median."""
     ordered, places = scratch.keys, scratch.places

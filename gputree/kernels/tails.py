@@ -29,8 +29,9 @@ from gputree.kernels.lanes import (
     spread,
     store,
 )
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.screen import NEVER, emphasise
+from gputree.kernels.sections import section
 from gputree.kernels.state import Rows, Tails, TailSums
 
 
@@ -70,7 +71,7 @@ def list_rivals(tails: Tails, space: TailSums, bar: float, features: np.ndarray)
     return count
 
 
-@inline
+@section
 def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Any) -> int:
     """Also list the blocks that may have been added to, from ``space.blocks[1]``. Returns where that ends."""
     bins, sums, stride, n_cells = tails.bins, space.sums, np.uint64(len(tails.feature)), 0
@@ -100,7 +101,7 @@ def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Any) -> int:
     return int(count)
 
 
-@inline
+@section
 def _bound_block(
     tails: Tails,
     space: TailSums,
@@ -138,7 +139,7 @@ def _bound_block(
     return estimates
 
 
-@inline
+@section
 def _term(left: Any, total: int, on_left: Any, on_right: Any) -> Any:
     """A channel's estimate before its emphasis; zero if a side is empty."""
     difference = criteria.imbalance(reals(left), reals(total - left), on_left, on_right)
