@@ -173,9 +173,10 @@ def grow_by_level(job: Job, finder: Finder) -> list[Tree]:
 
 
 def _grow_on_threads(job: Job) -> list[Tree]:
-    from gputree.kernels.cpu import CpuEngine
+    from gputree.kernels.cpu import Growth
+    from gputree.kernels.encoding import Encoded
 
-    engine, n_trees = CpuEngine(job.table, job.target, job.rules, job.plan, job.n_threads), len(job.seeds)
+    table, n_trees = Encoded(job.table, job.target, job.rules, job.plan, job.n_threads), len(job.seeds)
     shares = [0.0] * job.n_threads  # of the trees under way
     finished = list[None]()
 
@@ -186,12 +187,12 @@ def _grow_on_threads(job: Job) -> list[Tree]:
 
         weights = job.weights(index)
         sample = make_sample(
-            job.seeds[index], None if weights is None else to_host(weights), engine.n_rows, job.target.values
+            job.seeds[index], None if weights is None else to_host(weights), table.n_rows, job.target.values
         )
-        tree = engine.grow(sample, max(1, job.n_threads // n_trees), report)
+        tree = Growth(table, sample, max(1, job.n_threads // n_trees)).grow(report)
         finished.append(None)
         report(0.0)
         return tree
 
-    watch = engine.n_rows * engine.row_cost * job.plan.n_channels > WATCHED_WORK
+    watch = table.n_rows * table.row_cost * job.plan.n_channels > WATCHED_WORK
     return run_items(grow_tree, n_trees, job.n_threads, watch)

@@ -199,11 +199,13 @@ def shuffle_step(place: Array, pivot: Array, coins: Array, step: int, n_features
     Steps 0, 1, .. SHUFFLE_ROUNDS - 1 take the number of a draw to its feature without a list of all the
     features. Each step is its own inverse, so the same steps backwards take a feature to its draw.
     """
-    mirror = where(pivot >= place, pivot - place, pivot - place + n_features)
+    mirror = pivot - place
+    mirror += (mirror >> 63) & n_features  # shifts and masks, since a CPU would mispredict branches here
     if step == 0:  # always swapping makes each draw uniform
         return mirror
-    pair = where(mirror > place, mirror, place)
-    return where(((pair ^ coins) * 0x21F0AAAD >> 31) & 1 == 1, mirror, place)
+    distance = mirror - place
+    higher = mirror - (distance & (distance >> 63))
+    return place + distance * (((higher ^ coins) * 0x21F0AAAD >> 31) & 1)
 
 
 @formula

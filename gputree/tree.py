@@ -32,7 +32,7 @@ class Deferred:
         return array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Tree:
     """A fitted tree, with the array names and meanings of scikit-learn's ``tree_``.
 

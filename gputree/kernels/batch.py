@@ -97,7 +97,7 @@ def sum_bins(sums: np.ndarray, stride: int, width: int, start: int, stop: int) -
 def list_by_slot(
     members: np.ndarray, bounds: np.ndarray, node: Any, slots: np.ndarray, amounts: np.ndarray
 ) -> None:
-    """Slot s sums ``members[bounds[s] : bounds[s + 1]]``, each the number of a row in the node and an amount."""
+    """Slot s sums ``members[bounds[s] : bounds[s + 1]]``, each a row's number in the node and an amount."""
     keep_apart()
     bounds[: node.width + 2] = 0
     places = range(np.uint64(node.start), np.uint64(node.start + node.size))
@@ -116,11 +116,12 @@ def list_by_slot(
 
 @section
 def sum_pairs(
-    sums: np.ndarray, stride: int, node: Any, keys: np.ndarray, start: int, stop: int,
+    sums: np.ndarray, stride: int, node: Any, keys: np.ndarray, segment: Any,
     amounts: np.ndarray, members: np.ndarray, bounds: np.ndarray,
 ) -> None:  # fmt: skip
-    """``keys[start:stop]`` holds the rows' values."""
-    for at in range(start, stop, WIDTH):
+    """The segment's range of ``keys`` holds the rows' values."""
+    start = segment.start
+    for at in range(start, segment.stop, WIDTH):
         cuts = load(keys, at)
         if node.width == 2 and not node.classify:
             weight = output = spread(0)

@@ -133,17 +133,15 @@ def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recip
 @CpuKernel
 def _code_strip(
     matrix: Matrix, samples: np.ndarray, first_feature: int, first_row: int, last_row: int,
-    codes: np.ndarray, low: np.ndarray, high: np.ndarray, edges: np.ndarray, grid: np.ndarray, recipes: np.ndarray,
+    codes: np.ndarray, low: np.ndarray, high: np.ndarray,
+    edges: np.ndarray, grid: np.ndarray, recipes: np.ndarray,
 ) -> None:  # fmt: skip
     for column in range(len(samples)):
         _plan_buckets(samples[column], edges[column], grid[column], recipes[column])
     for block in range(first_row, last_row, BLOCK):
+        rows = range(np.uint64(block), np.uint64(min(block + BLOCK, last_row)))
         for column in range(len(samples)):
-            rows, feature = (
-                range(np.uint64(block), np.uint64(min(block + BLOCK, last_row))),
-                first_feature + column,
-            )
-            plan = edges[column], grid[column], recipes[column]
+            feature, plan = first_feature + column, (edges[column], grid[column], recipes[column])
             if len(matrix.doubles):
                 _code_rows(matrix.doubles, matrix, rows, feature, *plan, codes, low[feature], high[feature])
             else:
@@ -180,12 +178,10 @@ def _finish(buckets: Buckets, low: np.ndarray, high: np.ndarray) -> None:
         for code in range(1, n_codes):
             least, greatest = np.inf, -np.inf
             for part in range(n_parts):
-                least, greatest = (
-                    min(least, low[part, feature, code]),
-                    max(greatest, high[part, feature, code]),
-                )
+                least = min(least, low[part, feature, code])
+                greatest = max(greatest, high[part, feature, code])
             if least <= greatest:
-                buckets.count[feature] = code
+                buckets.last_code[feature] = code
             if least < greatest:
                 buckets.exact[feature] = False
             buckets.low[feature, code] = least

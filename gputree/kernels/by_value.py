@@ -44,19 +44,7 @@ def search_feature(
             return False
         if medians is None:
             try_threshold(
-                best,
-                node,
-                totals,
-                left,
-                rows.slots,
-                rows.amounts,
-                keys,
-                places,
-                count,
-                threshold,
-                missing_left,
-                feature,
-                direction,
+                best, node, totals, rows, scratch, count, threshold, missing_left, feature, direction
             )
             return True
         for cell in range(count):
@@ -123,31 +111,10 @@ def _search_subsets(
             subsets.try_order(
                 best, node, totals, scratch.left, categories.sums, scratch.places[:count], feature, variant
             )
-        else:
-            for cell in range(node.size):
-                scratch.keys[cell], scratch.places[cell] = (
-                    categories.position[categories.cell_number[cell]],
-                    node.start + cell,
-                )
-            sort_cells(
-                scratch.keys,
-                scratch.places,
-                scratch.other_keys,
-                scratch.other_places,
-                scratch.tally,
-                node.size,
-            )
-            scan_medians(
-                best,
-                node,
-                medians,
-                rows.amounts,
-                rows.whole,
-                scratch.keys,
-                scratch.places,
-                0,
-                feature,
-                0,
-                variant,
-            )
+            continue
+        keys, places = scratch.keys, scratch.places
+        for cell in range(node.size):
+            keys[cell], places[cell] = categories.position[categories.cell_number[cell]], node.start + cell
+        sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, node.size)
+        scan_medians(best, node, medians, rows.amounts, rows.whole, keys, places, 0, feature, 0, variant)
     return True

@@ -19,7 +19,7 @@ ROWS_PER_SEARCH = 12  # stored entries that can be passed over in the time of on
 def read_values(
     data: Data, stored: Stored | None, rows: Rows, scratch: Scratch, node: Any, feature: int
 ) -> None:
-    """Fill ``scratch.keys`` with the node's values, infinity for missing, and ``places`` with their places."""
+    """Fill ``scratch.keys`` with the node's values, infinity for missing, and ``places`` to match."""
     keys, places, order = scratch.keys, scratch.places, rows.order[node.start : node.start + node.size]
     for cell in range(len(order)):
         places[cell] = node.start + cell

@@ -1,7 +1,7 @@
 """Eight numbers handled as one, in CPU kernels. LLVM maps them to the vector registers that the CPU has.
 
 Numba's own vectoriser leaves short loops and running sums scalar, and those are most of a small node's work.
-Lanes support ``+ - * /``, comparisons and ``&``, with each other or with one number of their type.
+Lanes support ``+ - * / & ^ >>`` and comparisons, with each other or with one number of their type.
 """
 
 from __future__ import annotations
@@ -82,11 +82,11 @@ def smaller(left: Any, right: Any) -> Any:
     """The smaller in each lane; ``right`` if either is NaN."""
 
 
-for _name, _integer_name in [("add", "add"), ("sub", "sub"), ("mul", "mul")]:
+for _name in ("add", "sub", "mul"):
     for _function in (getattr(operator, _name), getattr(operator, "i" + _name)):
-        _operator(_function, _arithmetic("f" + _name, _integer_name))
-_operator(operator.truediv, _arithmetic("fdiv", "sdiv"))
-_operator(operator.and_, _arithmetic("and_", "and_"))
+        _operator(_function, _arithmetic("f" + _name, _name))
+for _name, _instruction in [("truediv", "fdiv"), ("and_", "and_"), ("xor", "xor"), ("rshift", "ashr")]:
+    _operator(getattr(operator, _name), _arithmetic(_instruction, _instruction))
 for _name, _sign in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "==")]:
     _operator(getattr(operator, _name), _comparison(_sign), FLAGS)
 _operator(larger, lambda builder, real, *args: builder.select(_comparison(">")(builder, real, *args), *args))
@@ -190,7 +190,7 @@ def lowest_bit(_: Any, number: Any) -> Any:
 def delayed(_: Any, earlier: Any, lanes: Any) -> Any:
     """Each lane's predecessor: the last of ``earlier``, then all of ``lanes`` but the last."""
     picks = list(range(WIDTH - 1, 2 * WIDTH - 1))
-    return lanes(lanes, lanes), lambda _, builder, __, args: _shuffle(builder, *args, picks)
+    return lanes(lanes, lanes), lambda _, builder, __, args: _shuffle(builder, args[0], args[1], picks)
 
 
 @intrinsic
@@ -207,25 +207,13 @@ def running_sum(_: Any, earlier: Any, integers: Any) -> Any:
     return INTEGERS(INTEGERS, INTEGERS), emit
 
 
-def _reduction(combine: Callable[..., Any]) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        (lanes,) = args
-        for step in (4, 2, 1):
-            lanes = combine(
-                builder, lanes, _shuffle(builder, lanes, lanes, [lane ^ step for lane in range(WIDTH)])
-            )
-        return builder.extract_element(lanes, ir.IntType(32)(0))
-
-    return emit
-
-
 @intrinsic
 def highest(_: Any, lanes: Any) -> Any:
-    return numba.float64(REALS), _reduction(
-        lambda builder, *args: builder.select(builder.fcmp_ordered(">", *args), *args)
-    )
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        (top,) = args
+        for step in (4, 2, 1):
+            other = _shuffle(builder, top, top, [lane ^ step for lane in range(WIDTH)])
+            top = builder.select(builder.fcmp_ordered(">", top, other), top, other)
+        return builder.extract_element(top, ir.IntType(32)(0))
 
-
-@intrinsic
-def total(_: Any, lanes: Any) -> Any:
-    return numba.int64(INTEGERS), _reduction(lambda builder, *args: builder.add(*args))
+    return numba.float64(REALS), emit

@@ -50,7 +50,7 @@ def dense_tails(buckets: Buckets, n_categories: np.ndarray, n_channels: int, n_t
         return no_tails(n_features)
 
     # Bin each column's distinct values, and then look up the cells by their codes.
-    distinct = buckets.low[chosen, : buckets.count[chosen].max() + 1]
+    distinct = buckets.low[chosen, : buckets.last_code[chosen].max() + 1]
     bounds = np.arange(len(chosen) + 1) * distinct.shape[1]
     tails = _make_bins(np.arange(n_features), chosen, bounds, distinct.ravel(), buckets.low[chosen, usual], 0)
     bin_of = tails.bins.reshape(distinct.shape)
@@ -75,7 +75,7 @@ def _make_bins(
     usual: np.ndarray,
     rare: int,
 ) -> Tails:
-    """Tails with a bin for each of ``values``, of which feature ``chosen[i]`` has those from ``bounds[i]``."""
+    """Tails with a bin for each of ``values``, of which feature ``chosen[i]``'s start at ``bounds[i]``."""
     n_blocks = 1 + min(2 * len(chosen), len(values))
     tails = no_tails(0)._replace(
         bins=np.zeros(len(values), np.uint32),

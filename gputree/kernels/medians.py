@@ -31,7 +31,7 @@ def _walk(
 ) -> tuple[int, int, int]:
     """Move to where the weight reaches ``wanted``. ``below`` and ``amount`` are the sums before it."""
     while below >= wanted or below + blocks[np.uint64(position), WEIGHT] < wanted:
-        back = np.int64(below >= wanted)
+        back = int(below >= wanted)
         shift, offset, block = 0, 0, position - back
         while position & ((1 << (shift + BITS)) - 1) == 0 and size >> (shift + BITS):
             offset += (size >> shift) + 1
@@ -55,7 +55,7 @@ def scan_medians(
     best: np.ndarray, node: Any, medians: Medians, amounts: np.ndarray, whole: bool,
     keys: np.ndarray, places: np.ndarray, first: int, feature: int, direction: int, variant: int,
 ) -> None:  # fmt: skip
-    """Try a split after each of the node's sorted cells, from ``first`` on, whose key differs from the next."""
+    """Try a split after each sorted cell, from ``first`` on, whose key differs from the next."""
     keep_apart()
     size, blocks = node.size, medians.blocks
     constrained = direction != 0
@@ -67,13 +67,10 @@ def scan_medians(
                 blocks[block, WEIGHT] = blocks[block, AMOUNT] = 0
             median, below, amount_below, weight, total = size // 2, 0, 0, 0, 0
             for step in range(size - side):
-                cell = np.uint64(size - 1 - step if side else step)
-                place = places[cell]
-                position, row_weight, amount = (
-                    np.int64(positions[place]),
-                    amounts[0, place],
-                    amounts[1 + output, place],
-                )
+                at = np.uint64(size - 1 - step if side else step)
+                place = places[at]
+                position = np.int64(positions[place])
+                row_weight, amount = amounts[0, place], amounts[1 + output, place]
                 shift = offset = 0
                 while size >> shift:
                     blocks[np.uint64(offset + (position >> shift)), WEIGHT] += row_weight
@@ -82,7 +79,7 @@ def scan_medians(
                 weight, total = weight + row_weight, total + amount
                 below += row_weight * (position < median)
                 amount_below += amount * (position < median)
-                split = cell - np.uint64(side)  # the split after this cell
+                split = at - np.uint64(side)  # the split after this cell
                 if step < size - 1 and keys[split] == keys[split + np.uint64(1)]:
                     continue
                 median, below, amount_below = _walk(
@@ -115,13 +112,4 @@ def scan_medians(
             direction, left, right, node.lower, node.upper
         ):
             score = criteria.median_score(medians.score[cell], weight, node.weight - weight)
-            offer(
-                best,
-                node,
-                score,
-                feature,
-                variant,
-                keys[cell],
-                policy.halfway(left, right),
-                float(weight),
-            )
+            offer(best, node, score, feature, variant, keys[cell], policy.halfway(left, right), float(weight))

@@ -11,7 +11,7 @@ from gputree.kernels.partition import split
 from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, MIDDLE, SCORE, VARIANT, forget, offer
 from gputree.kernels.search import search
 from gputree.kernels.sections import section
-from gputree.kernels.state import Categories, Data, Medians, Pool, Rows, Scratch, Stored, value_at
+from gputree.kernels.state import Data, Extras, Pool, Rows, Scratch, value_at
 from gputree.kernels.summary import summarise
 from gputree.policy import Plan
 from gputree.problem import MAX_CATEGORIES
@@ -22,16 +22,14 @@ DONE, WAITING = 0, 1  # in Pool.counts
 
 
 def advance(
-    plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
-    at_random: bool | None, in_batches: bool | None, rows: Rows, scratch: Scratch, pool: Pool, steps: int, first: int, last: int, part: int,
+    plan: Plan, data: Data, rows: Rows, scratch: Scratch, extras: Extras,
+    pool: Pool, steps: int, first: int, last: int, part: int,
 ) -> None:  # fmt: skip
     """Take one step for the nodes ``first .. last`` of a level, or grow whole subtrees.
 
     In a level, a search covers one ``part`` of the draws, and node i's children go to ``waiting[2 i:]``.
     Subtrees grow depth first from the waiting nodes, while their rows are in the cache, until the pool
     is full or the nodes done hold ``last`` rows in all; another call carries on.
-
-    Numba leaves out the code for an argument that is None, so the two switches are True or None.
     """
     n_parts = pool.best.shape[1]
     while first < last and not scratch.halt[0]:
@@ -46,14 +44,10 @@ def advance(
             index, slot, children = first, first, 2 * first
             first += 1
             scratch.constant_until[:] = 0
-        record, node, totals, best = (
-            pool.nodes[index],
-            pool.states[slot],
-            pool.totals[slot],
-            pool.best[slot, part],
-        )
+        record, node = pool.nodes[index], pool.states[slot]
+        totals, best = pool.totals[slot], pool.best[slot, part]
         if steps & SUMMARISE:
-            summarise(plan, data, medians, rows, scratch, record, pool.values[index], node, totals)
+            summarise(plan, data, extras.medians, rows, scratch, record, pool.values[index], node, totals)
         if steps == SUMMARISE or not node.is_open:
             continue
 
@@ -62,62 +56,27 @@ def advance(
             forget(best)
             first_draw, last_draw = plan.n_drawn * part // n_parts, plan.n_drawn * (part + 1) // n_parts
         else:
-            for other in range(1, n_parts):
-                rival = pool.best[slot, other]
-                if rival[FEATURE] >= 0:
-                    offer(
-                        best,
-                        node,
-                        rival[SCORE],
-                        int(rival[FEATURE]),
-                        int(rival[VARIANT]),
-                        rival[CUT],
-                        rival[MIDDLE],
-                        rival[LEFT_WEIGHT],
-                    )
-        while True:
-            search(
-                plan,
-                data,
-                stored,
-                categories,
-                medians,
-                at_random,
-                in_batches,
-                rows,
-                scratch,
-                node,
-                totals,
-                best,
-                first_draw,
-                last_draw,
-            )
-            if steps == SEARCH or best[FEATURE] >= 0 or last_draw == plan.n_features:
-                break
-            first_draw, last_draw = last_draw, last_draw + 1
+            _join_parts(best, node, pool.best[slot])
+        search(plan, data, rows, scratch, node, totals, best, first_draw, last_draw, steps != SEARCH, extras)
+        if steps == SEARCH or best[FEATURE] < 0:
+            continue
 
-        if steps & SPLIT and best[FEATURE] >= 0:
-            record.decrease = policy.decrease(
-                plan, best[SCORE], node.weight, node.unit, node.weight_unit, rows.total_weight
-            )
-            if policy.is_enough(plan, record.decrease):
-                split(
-                    plan,
-                    data,
-                    stored,
-                    categories,
-                    medians,
-                    at_random,
-                    rows,
-                    scratch,
-                    record,
-                    node,
-                    totals,
-                    best,
-                )
-                _make_children(record, data.directions[record.feature], best[MIDDLE], pool.waiting, children)
-                if steps == SUBTREES:
-                    pool.counts[WAITING] += 2
+        record.decrease = policy.decrease(
+            plan, best[SCORE], node.weight, node.unit, node.weight_unit, rows.total_weight
+        )
+        if policy.is_enough(plan, record.decrease):
+            split(plan, data, rows, scratch, record, node, totals, best, *extras[:4])
+            _make_children(record, data.directions[record.feature], best[MIDDLE], pool.waiting, children)
+            if steps == SUBTREES:
+                pool.counts[WAITING] += 2
+
+
+@section
+def _join_parts(best: np.ndarray, node: Any, parts: np.ndarray) -> None:
+    for part in parts[1:]:
+        feature, variant = int(part[FEATURE]), int(part[VARIANT])
+        if feature >= 0:
+            offer(best, node, part[SCORE], feature, variant, part[CUT], part[MIDDLE], part[LEFT_WEIGHT])
 
 
 @section

@@ -22,8 +22,9 @@ CODED_ROWS = 96  # from here, bucket codes settle most rows sooner than their va
 
 @section
 def split(
-    plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
-    at_random: bool | None, rows: Rows, scratch: Scratch, record: Any, node: Any, totals: np.ndarray, best: np.ndarray,
+    plan: Plan, data: Data, rows: Rows, scratch: Scratch, record: Any, node: Any, totals: np.ndarray,
+    best: np.ndarray, stored: Stored | None, categories: Categories | None, medians: Medians | None,
+    at_random: bool | None,
 ) -> None:  # fmt: skip
     """Partition the node's rows, keeping their order, and describe the split in ``record``."""
     feature, variant, cut = int(best[FEATURE]), int(best[VARIANT]), best[CUT]
@@ -72,7 +73,7 @@ def _send(order: np.ndarray, spare: np.ndarray, cell: int, n_left: np.uint64, go
 @section
 def _partition_by_key(
     order: np.ndarray, spare: np.ndarray, keys: np.ndarray, cut: float, missing_left: bool
-) -> tuple[int, float, float, bool]:
+) -> tuple[np.int64, float, float, bool]:
     """Returns the size of the left side, the values on either side of the cut, and whether any is missing."""
     n_left, low, minus_high, missing = np.uint64(0), spread(-np.inf), spread(-np.inf), 0
     for cell in range(len(order)):
@@ -90,25 +91,21 @@ def _partition_by_key(
 
 @helper
 def _partition_by_code(
-    matrix: Matrix, buckets: Buckets, order: np.ndarray, spare: np.ndarray, codes: np.ndarray, seen: np.ndarray, feature: int, cut: float, missing_left: bool,
-) -> tuple[int, float, float, bool]:  # fmt: skip
+    matrix: Matrix, buckets: Buckets, order: np.ndarray, spare: np.ndarray, codes: np.ndarray,
+    seen: np.ndarray, feature: int, cut: float, missing_left: bool,
+) -> tuple[np.int64, float, float, bool]:  # fmt: skip
     """The same, reading the values of only the rows in the buckets nearest the cut."""
     keep_apart()
-    lows, highs, column, exact = (
-        buckets.low[feature],
-        buckets.high[feature],
-        np.uint64(feature),
-        buckets.exact[feature],
-    )
+    lows, highs, exact = buckets.low[feature], buckets.high[feature], buckets.exact[feature]
+    column, n_codes = np.uint64(feature), buckets.last_code[feature]
     last_left = 0  # the last code whose values all go left; the next may have some on each side
     for step in (128, 64, 32, 16, 8, 4, 2, 1):
-        last_left += step * (highs[min(last_left + step, buckets.count[feature])] <= cut)
-    last_left = min(last_left, buckets.count[feature])
+        last_left += step * (highs[min(last_left + step, n_codes)] <= cut)
+    last_left = min(last_left, n_codes)
     seen[:] = False
     for cell in range(len(order)):
         code = codes[cell] = buckets.codes[order[cell], column]
         seen[code] = True
-    n_codes, any_missing = buckets.count[feature], seen[0]
     below, above = last_left, last_left + 1 + (not exact)  # the nearest codes wholly on each side
     while below > 1 and not seen[below]:
         below -= 1
@@ -122,7 +119,7 @@ def _partition_by_code(
     n_near = np.uint64(0) if exact else np.uint64(above + 1) - first_near
     for cell in range(len(order)):
         code = np.uint64(codes[cell])
-        goes_left = code - first_left < n_left_codes
+        goes_left = bool(code - first_left < n_left_codes)
         if code - first_near < n_near:
             value = value_at(matrix, order[cell], feature)
             goes_left = value <= cut
@@ -130,4 +127,4 @@ def _partition_by_code(
         n_left = _send(order, spare, cell, n_left, goes_left)
     if exact:
         low, high = lows[below], lows[above] if above <= n_codes else np.inf
-    return np.int64(n_left), low, high, any_missing
+    return np.int64(n_left), low, high, seen[0]

@@ -82,21 +82,15 @@ def _try_lanes(
     missing = bits(lacking > 0.0)
 
     # Missing values go left if they are at most ``stand_ins``.
-    lows, highs, thresholds, stand_ins = (
-        scratch.bounds,
-        scratch.bounds[WIDTH:],
-        scratch.bounds[2 * WIDTH :],
-        scratch.bounds[3 * WIDTH :],
-    )
+    lows, highs = scratch.bounds, scratch.bounds[WIDTH:]
+    thresholds, stand_ins = scratch.bounds[2 * WIDTH :], scratch.bounds[3 * WIDTH :]
     store(lows, 0, low)
     store(highs, 0, high)
     varies = (bits(low < high) | (missing & bits(low == high))) & wanted
     lanes = wanted - varies
     while lanes:
-        scratch.constant_until[features[lowest_bit(lanes)]], lanes = (
-            node.start + node.size,
-            lanes & (lanes - 1),
-        )
+        scratch.constant_until[features[lowest_bit(lanes)]] = node.start + node.size
+        lanes &= lanes - 1
     for lane in range(WIDTH):
         thresholds[lane] = policy.random_threshold(node.key, features[lane], lows[lane], highs[lane])
     store(stand_ins, 0, spread(np.inf))
@@ -140,7 +134,7 @@ def _try_lanes(
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             read_entry(scratch.left, sums, stride, node.width, WIDTH + lane)
-            feature, variant = features[lane], np.int64(stand_ins[lane] < 0.0)
+            feature, variant = features[lane], int(stand_ins[lane] < 0.0)
             consider(
                 best, node, totals, scratch.left, feature, data.directions[feature], variant, thresholds[lane]
             )
@@ -196,12 +190,12 @@ def draw_threshold(
     )
 
 
-@helper
+@section
 def try_threshold(
-    best: np.ndarray, node: Any, totals: np.ndarray, left: np.ndarray, slots: np.ndarray, amounts: np.ndarray,
-    keys: np.ndarray, places: np.ndarray, count: int, threshold: float, missing_left: bool, feature: int, direction: int,
+    best: np.ndarray, node: Any, totals: np.ndarray, rows: Rows, scratch: Scratch,
+    count: int, threshold: float, missing_left: bool, feature: int, direction: int,
 ) -> None:  # fmt: skip
-    keep_apart()
+    keys, places, left, slots, amounts = scratch.keys, scratch.places, scratch.left, rows.slots, rows.amounts
     zero_left = threshold >= 0.0  # start with every row on the side of zero, and move the cells that differ
     for slot in range(node.width):
         left[slot] = totals[slot] * zero_left
@@ -211,4 +205,4 @@ def try_threshold(
             left[slots[entry, places[cell]]] += amounts[entry, places[cell]] * (
                 np.int64(goes_left) - np.int64(zero_left)
             )
-    consider(best, node, totals, left, feature, direction, np.int64(missing_left), threshold)
+    consider(best, node, totals, left, feature, direction, int(missing_left), threshold)

@@ -77,11 +77,8 @@ def offer(
             or precedence > best[PRECEDENCE]
             or (precedence == best[PRECEDENCE] and cut < best[CUT])
         ):
-            best[SCORE], best[BAR], best[PRECEDENCE] = (
-                score,
-                times(score, 1.0 - 1e-9) - node.slack,
-                precedence,
-            )
+            best[SCORE], best[PRECEDENCE] = score, precedence
+            best[BAR] = times(score, 1.0 - 1e-9) - node.slack
             best[FEATURE], best[VARIANT], best[CUT], best[MIDDLE] = feature, variant, cut, middle
             best[LEFT_WEIGHT] = left_weight
 
@@ -182,7 +179,8 @@ def scan_cells(
 ) -> None:  # fmt: skip
     """Try a split after each of the sorted cells ``start .. stop`` whose key differs from the next.
 
-    ``left`` comes with the sums before ``start``, and leaves with those before ``stop``. The keys go on to ``end``.
+    ``left`` comes with the sums before ``start``, and leaves with those before ``stop``. The keys go on
+    to ``end``.
     """
     keep_apart()
     weight, last = float(node.weight), node.width - 1

@@ -97,7 +97,10 @@ def estimate(
 def value_range(data: Data, segment: Any, entry: int) -> tuple[float, float]:
     """The least and greatest value of an entry's bin, over the whole table."""
     number, feature, buckets = entry - segment.start, np.uint64(segment.feature), data.buckets
-    first, last = ((number - 1) << segment.shift) + 1, min(number << segment.shift, buckets.count[feature])
+    first, last = (
+        ((number - 1) << segment.shift) + 1,
+        min(number << segment.shift, buckets.last_code[feature]),
+    )
     return buckets.low[feature, np.uint64(first)], buckets.high[feature, np.uint64(last)]
 
 
@@ -133,15 +136,9 @@ def try_entries(
                 cut = scratch.cuts[entry] if segment.shift == PAIRED else value_range(data, segment, entry)[1]
                 if scratch.estimates[entry] >= best[BAR] and cut != last_cut and cut > -np.inf:
                     read_entry(scratch.left, scratch.sums, stride, node.width, entry)
+                    feature, variant = segment.feature, segment.variant
                     consider(
-                        best,
-                        node,
-                        totals,
-                        scratch.left,
-                        segment.feature,
-                        data.directions[segment.feature],
-                        segment.variant,
-                        cut,
+                        best, node, totals, scratch.left, feature, data.directions[feature], variant, cut
                     )
                     last_cut = cut
 
@@ -176,26 +173,14 @@ def look_inside(
     sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, n_cells)
     if n_cells == node.size and keys[0] == keys[n_cells - 1]:
         scratch.constant_until[feature] = node.start + node.size
-    start = 0
+    start, direction, variant = 0, data.directions[feature], segment.variant
     for entry in opened[:count]:
         is_open[entry - segment.start], stop, greatest = False, start, value_range(data, segment, entry)[1]
         while stop < n_cells and keys[stop] <= greatest:
             stop += 1
         if keys[start] < keys[stop - 1]:
             read_entry(scratch.left, scratch.sums, stride, node.width, entry - 1)
-            scan_range(
-                best,
-                node,
-                totals,
-                rows,
-                scratch,
-                start,
-                stop - 1,
-                stop,
-                feature,
-                data.directions[feature],
-                segment.variant,
-            )
+            scan_range(best, node, totals, rows, scratch, start, stop - 1, stop, feature, direction, variant)
         start = stop
 
 
@@ -208,7 +193,7 @@ def _collect(
     node: Any,
     feature: int,
     shift: int,
-) -> int:
+) -> Any:
     keep_apart()
     count, column, step = np.uint64(0), np.uint64(feature), np.uint64(shift)
     for place in range(np.uint64(node.start), np.uint64(node.start + node.size)):

@@ -49,7 +49,7 @@ def section(function: Function) -> Function:
         context.add_linking_libs([result.library])
         return context.call_internal(builder, result.fndesc, signature, arguments)
 
-    signature_of.pysig = inspect.signature(function)
+    vars(signature_of)["pysig"] = inspect.signature(function)
     type_callable(function)(lambda _: signature_of)
     lower_builtin(function, types.VarArg(types.Any))(call)
     return function

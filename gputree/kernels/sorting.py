@@ -52,9 +52,9 @@ def sort_cells(
         for pile in range(n_piles):
             ends[pile + 1] += ends[pile]
         for cell in range(count):
-            pile = _pile(keys[cell], low, scale, last)
-            to = np.uint64(ends[pile])
-            other_keys[to], other_places[to], ends[pile] = keys[cell], places[cell], to + np.uint64(1)
+            own = _pile(keys[cell], low, scale, last)
+            to = np.uint64(ends[own])
+            other_keys[to], other_places[to], ends[own] = keys[cell], places[cell], to + np.uint64(1)
     start = 0
     for pile in range(n_piles):
         stop = ends[pile]
@@ -110,15 +110,8 @@ def _merge_chunks(
     width, in_other = CHUNK, False
     while disorder and (width < stop - start or in_other):  # a last round may only copy the cells back
         for first in range(start, stop, 2 * width):
-            _merge(
-                keys,
-                places,
-                other_keys,
-                other_places,
-                first,
-                min(first + width, stop),
-                min(first + 2 * width, stop),
-            )
+            middle, last = min(first + width, stop), min(first + 2 * width, stop)
+            _merge(keys, places, other_keys, other_places, first, middle, last)
         keys, places, other_keys, other_places = other_keys, other_places, keys, places
         width, in_other = 2 * width, not in_other
 

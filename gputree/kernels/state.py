@@ -6,7 +6,7 @@ nodes share the arrays of ``Rows`` without meeting.
 
 from __future__ import annotations
 
-from typing import NamedTuple, get_type_hints
+from typing import Literal, NamedTuple, get_type_hints
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Buckets(NamedTuple):
     codes: np.ndarray  # (rows, features) uint8: 0 if missing, and otherwise ascending with the value
     low: np.ndarray  # (features, codes): the least value with this code or a higher one; infinity for code 0
     high: np.ndarray  # (features, codes): the greatest value with this code or a lower one
-    count: np.ndarray  # (features,): the highest code
+    last_code: np.ndarray  # (features,)
     exact: np.ndarray  # (features,) bool: each code stands for one value
     missing: np.ndarray  # (features,) bool
 
@@ -108,6 +108,7 @@ class Scratch(NamedTuple):
     codes: np.ndarray  # uint8 per cell
     seen: np.ndarray  # bool per code
     pivots: np.ndarray  # (rounds, 2): the shuffle of the node under way
+    drawn: np.ndarray  # its latest draws, one to a lane
     tally: np.ndarray  # int64 counts, for sorting
     left: np.ndarray  # int64 per slot
     slot_of: np.ndarray  # int64 per class
@@ -148,6 +149,16 @@ class Medians(NamedTuple):
     deviation: np.ndarray  # int64 per cell
     score: np.ndarray  # float64 per cell
     sides: np.ndarray  # (2, cells): each side's median
+
+
+class Extras(NamedTuple):
+    """What only some fits need. Numba leaves out the code for an argument that is None."""
+
+    stored: Stored | None
+    categories: Categories | None
+    medians: Medians | None
+    at_random: Literal[True] | None
+    in_batches: Literal[True] | None
 
 
 class Pool(NamedTuple):

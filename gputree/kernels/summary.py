@@ -108,10 +108,8 @@ def _precise_class_weights(
     for cell in range(len(labels)):
         values[labels[cell]] = max(values[labels[cell]], fractions[cell])
     for label in range(len(values)):
-        values[label], steps[label] = (
-            criteria.value_unit(values[label], len(labels)) if values[label] else 0.0,
-            0,
-        )
+        values[label] = criteria.value_unit(values[label], len(labels)) if values[label] else 0.0
+        steps[label] = 0
     for cell in range(len(labels)):
         steps[labels[cell]] += criteria.weighted_steps(fractions[cell], values[labels[cell]], 1, True)
     for label in range(len(values)):
@@ -134,12 +132,8 @@ def _sum_classes(
     sums[: plan.n_channels] = 0
     slot = node.counted
     for output in range(plan.n_outputs):
-        slots, first, last = (
-            rows.slots[output, node.start :],
-            data.first_class[output],
-            data.first_class[output + 1],
-        )
-        own_sums = sums[first:]
+        first, last = data.first_class[output], data.first_class[output + 1]
+        slots, own_sums = rows.slots[output, node.start :], sums[first:]
         if last - first == 2:  # sums in memory would each wait for the last
             second = 0
             for cell in range(len(order)):
@@ -189,22 +183,15 @@ def _sum_values(
     record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
 ) -> bool:  # fmt: skip
     """Returns whether the node is pure."""
-    criterion, whole, targets, weights = (
-        plan.criterion,
-        rows.whole,
-        scratch.keys,
-        rows.amounts[0, node.start :],
-    )
+    criterion, whole = plan.criterion, rows.whole
+    targets, weights = scratch.keys, rows.amounts[0, node.start :]
     node.weights_end = node.first_channel = node.counted + 1
     node.width, totals[node.counted] = node.first_channel + plan.n_outputs, node.weight
     spread, pure, low, high = 0.0, True, 0.0, 0.0
     for output in range(plan.n_outputs - 1, -1, -1):
         low, high = _value_range(data.targets, order, output, targets)
-        spread, pure = (
-            max(spread, high - (0.0 if criterion == criteria.POISSON else low)),
-            pure and low == high,
-        )
-        values[output] = low
+        spread = max(spread, high - (0.0 if criterion == criteria.POISSON else low))
+        values[output], pure = low, pure and low == high
     record.impurity = 0.0
     if pure:
         return True

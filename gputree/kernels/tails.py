@@ -72,7 +72,7 @@ def list_rivals(tails: Tails, space: TailSums, bar: float, features: np.ndarray)
 
 
 @section
-def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Any) -> int:
+def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Any) -> Any:
     """Also list the blocks that may have been added to, from ``space.blocks[1]``. Returns where that ends."""
     bins, sums, stride, n_cells = tails.bins, space.sums, np.uint64(len(tails.feature)), 0
     places = range(np.uint64(node.start), np.uint64(node.start + node.size))
@@ -98,7 +98,7 @@ def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Any) -> int:
             listed = space.blocks[count] = bins[cell] // np.uint32(WIDTH)
             count += np.uint64(not space.is_listed[listed])
             space.is_listed[listed] = True
-    return int(count)
+    return np.int64(count)
 
 
 @section

@@ -1,0 +1,104 @@
+"""Searching many features at once: fill a batch (``batch.py``), and screen it (``screen.py``)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.kernels.batch import PAIRED, fill_bins, list_by_slot, padded, sum_bins, sum_pairs
+from gputree.kernels.cells import read_dense
+from gputree.kernels.lanes import WIDTH, bits, larger, load, pick, spread, store
+from gputree.kernels.screen import NEVER, emphasise, estimate, look_inside, try_entries
+from gputree.kernels.sections import section
+from gputree.kernels.state import Data, Rows, Scratch
+
+
+@section
+def search_batch(
+    data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    features: np.ndarray, shift: int, capacity: int,
+) -> int:  # fmt: skip
+    """Search as many of the features as fit in one batch, and return how many that is."""
+    segments, sums, buckets = scratch.segments, scratch.sums, data.buckets
+    count, stop, needed = 0, WIDTH, 0  # bounds read the entry before a segment
+    for feature in features:
+        column = np.uint64(feature)
+        length = padded(node.size if shift == PAIRED else ((buckets.last_code[column] - 1) >> shift) + 2)
+        needed += length << buckets.missing[column]
+        if needed > capacity:
+            break
+        segment = segments[count]
+        segment.feature, segment.shift, segment.variant = feature, shift, 0
+        segment.start, segment.stop = stop, stop + length
+        segment.bounded = shift > 0 or (shift == 0 and not buckets.exact[column])
+        scratch.targets[count, 0], scratch.targets[count, 1] = feature, stop
+        count, stop = count + 1, stop + length
+    stride = min(needed, capacity) + WIDTH
+
+    if shift != PAIRED:
+        for slot in range(node.width):
+            for at in range(slot * stride, slot * stride + stop, WIDTH):
+                store(sums, at, spread(0))
+        targets = scratch.targets[:count]
+        fill_bins(sums, stride, targets, shift, node, buckets.codes, rows.order, rows.slots, rows.amounts)
+    elif node.classify or node.width > 2:
+        list_by_slot(scratch.members, scratch.tally, node, rows.slots, rows.amounts)
+
+    first_slot, top, index, n_segments = emphasise(scratch.emphases, node, totals), spread(NEVER), 0, count
+    while index < n_segments:  # a feature with missing values in the node adds a segment
+        segment, twin = segments[index], segments[n_segments]
+        if shift == PAIRED:
+            missing = _read_pairs(data, rows, scratch.cuts, node, segment, stop)
+            sum_pairs(sums, stride, node, scratch.cuts, segment, rows.amounts, scratch.members, scratch.tally)
+        else:
+            missing = (
+                segment.variant == 0
+                and buckets.missing[segment.feature]
+                and _move_missing(sums, stride, node, segment, stop)
+            )
+            sum_bins(sums, stride, node.width, segment.start, segment.stop)
+        if missing:
+            segments[n_segments] = segment
+            twin.start, twin.stop, twin.variant = stop, stop + segment.stop - segment.start, 1
+            n_segments, stop = n_segments + 1, twin.stop
+        segment_top, divides = estimate(scratch, stride, segment, node, totals, first_slot)
+        top, index = larger(segment_top, top), index + 1
+        if not (divides or segment.bounded or segment.variant):
+            scratch.constant_until[segment.feature] = node.start + node.size
+
+    try_entries(data, scratch, stride, segments[:n_segments], top, node, totals, best)
+    for index in range(n_segments):
+        if segments[index].bounded:
+            look_inside(data, rows, scratch, stride, segments[index], node, totals, best)
+    return count
+
+
+@section
+def _read_pairs(data: Data, rows: Rows, cuts: np.ndarray, node: Any, segment: Any, twin_start: int) -> bool:
+    """Read a paired segment's values. If any are missing, give its twin a copy with those lowest."""
+    if segment.variant:
+        return False
+    store(cuts, segment.stop - WIDTH, spread(np.nan))
+    read_dense(data, rows.order[node.start : node.start + node.size], segment.feature, cuts[segment.start :])
+    missing = 0
+    for offset in range(
+        0, segment.stop - segment.start if data.buckets.missing[segment.feature] else 0, WIDTH
+    ):
+        values = load(cuts, segment.start + offset)
+        store(cuts, twin_start + offset, pick(values == np.inf, spread(-np.inf), values))
+        missing |= bits(values == np.inf)
+    return missing != 0
+
+
+@section
+def _move_missing(sums: np.ndarray, stride: int, node: Any, segment: Any, twin_start: int) -> bool:
+    """If a binned segment has missing values, copy it to its twin and empty its own bin of them."""
+    weight = 0
+    for slot in range(node.counted, node.weights_end):
+        weight += sums[slot * stride + segment.start]
+    for plane in range(0, node.width * stride if weight else 0, stride):
+        for offset in range(0, segment.stop - segment.start, WIDTH):
+            store(sums, plane + twin_start + offset, load(sums, plane + segment.start + offset))
+        sums[plane + segment.start] = 0
+    return weight > 0

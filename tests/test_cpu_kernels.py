@@ -1,0 +1,79 @@
+"""The CPU kernel's short cuts change no tree, and read nothing out of bounds."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from cuda_checks import run_python
+from problems import CRITERIA, assert_same_trees, grow, make_problem
+from scipy import sparse
+
+from gputree.kernels.encoding import Encoded
+from gputree.policy import make_plan, variant_of
+from gputree.problem import Table
+
+
+def mostly_usual_problem(seed, layout):
+    """A few ordinary columns, and many whose cells mostly hold one value."""
+    table, target, rules, weights = make_problem(seed, [1200], CRITERIA[:4], ["dense"])
+    rng = np.random.default_rng(seed)
+    n_rows, n_more = len(table.values), 24
+    leaning = target.values[:, :1] > np.median(target.values[:, 0])
+    unusual = rng.random((n_rows, n_more)) < rng.choice([0.003, 0.03, 0.1], n_more) * (1 + 0.5 * leaning)
+    more = rng.integers(rng.choice([1, -5], n_more), rng.choice([2, 4, 40], n_more), unusual.shape) * unusual
+    more = more + rng.choice([0.0, 3.0], n_more) * (layout is np.asarray)
+    if layout is not np.asarray:
+        more[:, ::3] *= rng.random(more[:, ::3].shape)
+    more[:5, 0], more[:, 1] = np.nan, more[:, 2]
+    values = np.hstack([table.values, more]).astype(table.values.dtype)
+    rules = dataclasses.replace(
+        rules,
+        max_depth=30 if seed % 4 == 0 else rules.max_depth,
+        max_features=None,
+        random_splits=rules.random_splits and layout is not np.asarray,
+        monotonic=rules.monotonic and rules.monotonic + (1, -1, 0) * (n_more // 3),
+    )
+    return Table(layout(values), np.zeros(values.shape[1], np.int64)), target, rules, weights
+
+
+def compare(problem, n_threads=3):
+    expected = grow(problem, engine="array", device="cpu")
+    assert_same_trees(grow(problem, engine="fused", device="cpu", n_threads=n_threads), expected)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_mixed_problems(seed):
+    compare(make_problem(seed, sizes=(3, 10, 40, 150, 700, 3000)))
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csc_array])
+@pytest.mark.parametrize("seed", range(25))
+def test_features_ruled_out_by_their_tails(seed, layout):
+    problem = table, target, rules, _ = mostly_usual_problem(seed, layout)
+    plan = make_plan(table, target, rules)
+    assert Encoded(table, target, rules, plan, 1).n_plain <= plan.n_features - 20
+    compare(problem)
+
+
+# Between them, these variants hold every line of the kernel: sparse, categorical, medians, random splits.
+COVERING = [(0, 1, 0, 0), (1, 0, 0, 1), (1, 0, 0, 0), (0, 1, 1, 0), (0, 1, 0, 1)]
+
+
+def run_covering_variants():
+    problems = [make_problem(seed, sizes=(3, 10, 40, 150, 700, 3000)) for seed in range(400)]
+    problems += [mostly_usual_problem(seed, sparse.csc_array) for seed in range(6)]
+    for seed in range(6):
+        table, target, rules, weights = mostly_usual_problem(seed, np.asarray)
+        table.values[:, -1], table.n_categories[-1] = np.arange(len(table.values)) % 3, 3
+        problems.append((table, target, dataclasses.replace(rules, monotonic=None), weights))
+    seen = set()
+    for problem in problems:
+        if (variant := variant_of(problem[0], make_plan(*problem[:3]))) in COVERING:
+            grow(problem, engine="fused", device="cpu", n_threads=2)
+            seen.add(variant)
+    return len(seen)
+
+
+def test_with_bounds_checks():
+    code = "import test_cpu_kernels as checks; print(checks.run_covering_variants())"
+    assert int(run_python(code, NUMBA_BOUNDSCHECK="1")) == len(COVERING)
