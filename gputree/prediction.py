@@ -14,6 +14,7 @@ from scipy.sparse import issparse
 
 from gputree import devices
 from gputree.backend import beside, namespace
+from gputree.data.floats import FoundInfinity, has_infinity
 from gputree.problem import Array
 from gputree.threads import run_items
 from gputree.tree import Tree
@@ -25,6 +26,7 @@ PYTHON_STEP = 1.5e-7
 ARRAY_LEVEL, ARRAY_STEP, ARRAY_NODE = 2e-5, 1e-8, 4e-8
 GPU_ARRAY_LEVEL, GPU_ARRAY_STEP = 3e-4, 2e-10
 KERNEL_CALL = 2e-5
+CELLS_PER_STEP = 8  # scanning this many values takes as long as a compiled step
 
 # The most features, or class shares, that all the rows of a block may have.
 BLOCK_CELLS, GPU_BLOCK_CELLS = 2**22, 2**27
@@ -33,12 +35,14 @@ BLOCK_CELLS, GPU_BLOCK_CELLS = 2**22, 2**27
 class Predictor:
     """Predicts with one tree or a forest. What it prepares on first use, it keeps.
 
-    ``values`` is (rows, features), float32 or float64, finite or NaN: dense with any strides, or SciPy CSR
-    without duplicate entries. Results live where ``values`` lives.
+    ``values`` is (rows, features), float32 or float64: dense with any strides, or SciPy CSR without
+    duplicate entries. Results live where ``values`` lives.
+
+    ``values`` must be finite or NaN. With ``scan``, dense ones are checked, and raise ``FoundInfinity``.
     """
 
-    def __init__(self, trees: Sequence[Tree]) -> None:
-        self.trees = tuple(trees)
+    def __init__(self, trees: Sequence[Tree], scan: bool = False) -> None:
+        self.trees, self._scan = tuple(trees), scan
         self._steps = most_steps(self.trees)
         self._depth = max(tree.max_depth for tree in self.trees)
         self._n_nodes = sum(tree.node_count for tree in self.trees)
@@ -116,9 +120,12 @@ class Predictor:
         def answer_block(start: int, stop: int, worker: int) -> Array:
             with devices.using(device):
                 rows = devices.move(read_block(start, stop, worker), device)
+                if model._scan and not walker.refuses_infinity and has_infinity(rows):
+                    raise FoundInfinity
                 return devices.move(answer(model, walker, rows), home)
 
-        threads_pay = device == home == "cpu" and n_rows * self._steps >= 2**18
+        steps = n_rows * self._steps + values.size // CELLS_PER_STEP
+        threads_pay = device == home == "cpu" and steps >= 2**18
         with devices.using(home):
             return _in_blocks(answer_block, n_rows, size, n_threads if threads_pay else 1)
 
@@ -141,7 +148,7 @@ class Predictor:
         from gputree.kernels.predict import FusedWalker
 
         _warmup(on_gpu, like.dtype).ready = True
-        return self._once(engine, like, lambda: FusedWalker(self.trees, devices.location(like)))
+        return self._once(engine, like, lambda: FusedWalker(self.trees, devices.location(like), self._scan))
 
     def _quickest(self, like: Array, n_rows: int) -> str:
         """Name the walker that would finish first, counting what each has yet to prepare."""

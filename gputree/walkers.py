@@ -21,6 +21,7 @@ class Walker(Protocol):
     """Routes blocks of dense rows on one device. Several threads may share one."""
 
     block_rows: int  # enough to be efficient, and few enough for Ctrl-C to be heard between blocks
+    refuses_infinity: bool = False  # whether it raises FoundInfinity, so that the rows need no other scan
 
     def leaves(self, rows: Array) -> Array:
         """(rows, trees) int64."""

@@ -49,8 +49,11 @@ def read_table(X: Any, categorical_features: Any = "auto", n_threads: int = 1) -
     return Table(values, n_categories), Schema(tuple(columns), names, keys)
 
 
-def read_rows(X: Any, schema: Schema, model: str = "gputree", n_threads: int = 1) -> Array:
-    """Read rows to predict for, as a dense array or a CSR array. ``model`` is the name that messages use."""
+def read_rows(X: Any, schema: Schema, model: str = "gputree", n_threads: int = 1, scan: bool = True) -> Array:
+    """Read rows to predict for, as a dense array or a CSR array. ``model`` is the name that messages use.
+
+    Without ``scan``, a dense result may hold infinities, which the caller must look for.
+    """
     source = _open(X)
     check_columns(source.labels, source.shape[1], schema, model)
     labels, matrix = source.labels or schema.names, source.matrix
@@ -67,11 +70,19 @@ def read_rows(X: Any, schema: Schema, model: str = "gputree", n_threads: int = 1
             raise _needs_dense(labels, schema.encoded[0])
         return _sparse_floats(matrix, "csr", labels)
     with on_device(matrix):
+        if not (scan or schema.encoded):
+            return as_floats(matrix)
         values = _dense_floats(matrix, labels, writable=bool(schema.encoded))
         for feature in schema.encoded:
             field = as_field(subject(labels, feature), matrix[:, feature])
             values[:, feature] = encode(field, schema.columns[feature])
     return values
+
+
+def name_infinity(X: Any, values: Array, schema: Schema) -> ValueError:
+    """The error that ``read_rows`` would have raised, had it scanned the ``values`` that it made of ``X``."""
+    with on_device(values):
+        return _infinite_column(values, _open(X).labels or schema.names)
 
 
 def _learn_columns(source: _Source, chosen: set[int], n_threads: int) -> tuple[Array, list[Column]]:
@@ -153,11 +164,16 @@ def _needs_dense(labels: Labels, feature: int) -> ValueError:
     )
 
 
+def _infinite_column(values: Array, labels: Labels) -> ValueError:
+    xp = namespace(values)
+    return infinite(subject(labels, int(xp.nonzero(xp.any(xp.isinf(values), axis=0))[0][0])))
+
+
 def _dense_floats(matrix: Array, labels: Labels, writable: bool) -> Array:
     values = as_floats(matrix)
     xp = namespace(values)
     if dtype_kind(matrix) == "f" and has_infinity(values):
-        raise infinite(subject(labels, int(xp.nonzero(xp.any(xp.isinf(values), axis=0))[0][0])))
+        raise _infinite_column(values, labels)
     return xp.asarray(values, copy=True) if writable and values is matrix else values
 
 

@@ -16,7 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 from gputree import devices
 from gputree.backend import namespace, to_host
 from gputree.data import read_labels, read_numbers, read_rows
+from gputree.data.floats import FoundInfinity
 from gputree.data.schema import Schema
+from gputree.data.tables import name_infinity
 from gputree.estimators.parameters import check_parameters
 from gputree.estimators.structure import feature_importances
 from gputree.prediction import Predictor
@@ -109,9 +111,12 @@ class Model(MultiOutputMixin, BaseEstimator):
         trees = self._trees
         cached = _predictors.get(self)
         if cached is None or cached[0] != trees:  # users trim and merge estimators_
-            cached = _predictors[self] = trees, Predictor(trees)
-        values = read_rows(X, self.schema_, type(self).__name__)
-        return getattr(cached[1], question)(values, **self._prediction_options(values))
+            cached = _predictors[self] = trees, Predictor(trees, scan=True)
+        values = read_rows(X, self.schema_, type(self).__name__, scan=False)
+        try:
+            return getattr(cached[1], question)(values, **self._prediction_options(values))
+        except FoundInfinity:
+            raise name_infinity(X, values, self.schema_) from None
 
     def _prediction_options(self, values: Array) -> dict[str, Any]:
         n_threads = thread_count(self.n_jobs) if values.shape[0] > 1 else 1

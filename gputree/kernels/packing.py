@@ -36,9 +36,11 @@ class Forest(NamedTuple):
     codes: Array  # float32
     mixed: Array  # (leaves * columns,) float64
     openings: Array  # (trees,) int64: see _opening
+    depths: Array  # (trees,) int64
     n_trees: index
     n_columns: index  # outputs * max classes
     has_subsets: bool
+    is_large: bool  # too large for a core's own cache
 
 
 @inline
@@ -180,7 +182,9 @@ def pack(trees: Sequence[Tree], device: str) -> Forest:
         codes=devices.move(codes, device),
         mixed=devices.move(np.concatenate([*mixed, [0.0]]), device),  # an empty array has no address on a GPU
         openings=devices.move(np.array([_opening(tree) for tree in trees], dtype=np.int64), device),
+        depths=devices.move(np.array([tree.max_depth for tree in trees], dtype=np.int64), device),
         n_trees=index(len(trees)),
         n_columns=index(n_columns),
         has_subsets=len(codes) > 1,
+        is_large=memory.nbytes > 2**22,
     )

@@ -10,10 +10,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import overload
 from numpy import uint64 as index  # Numba would test a signed index for being negative
 
 from gputree.backend import namespace
-from gputree.kernels.launch import Body, CpuKernel, inline
+from gputree.data.floats import FoundInfinity
+from gputree.kernels.lanes import prefetch
+from gputree.kernels.launch import OPTIONS, Body, CpuKernel, inline
 from gputree.kernels.packing import CHILD, FEATURE, FIRST, LAST, NUMBER, SIGN, Forest, pack, slots
 from gputree.problem import Array
 from gputree.tree import Tree
@@ -27,14 +30,24 @@ class Rows(NamedTuple):
     feature_stride: index
     n_rows: index
     per_tile: index
+    n_scanned: index  # the features to search for infinity: all, or none
 
 
 class Lanes(NamedTuple):
-    """Scratch, each (rows,) uint32, of which a tile uses its own rows' range."""
+    """Scratch, (rows,) uint32, of which a tile uses its own rows' range."""
 
+    node: Array  # by row: where it is
     row: Array  # the rows still walking, packed at the start of the range
-    node: Array  # where each of those is
-    leaf: Array  # by row
+
+
+def _fetch(words: Array, at: index) -> None:
+    """Have a CPU start to load a word that will be needed soon."""
+
+
+inline(_fetch)
+overload(_fetch, jit_options=OPTIONS, strict=False, target="cpu")(
+    lambda *_: lambda words, at: prefetch(words, at)
+)
 
 
 @inline
@@ -60,34 +73,91 @@ def _is_inner(forest: Forest, node: index) -> bool:
 
 
 @inline
-def _sweep(forest: Forest, rows: Rows, lanes: Lanes, start: index, stop: index, has_subsets: bool) -> None:
+def _step_each(
+    forest: Forest, rows: Rows, lanes: Lanes, start: index, stop: index, options: tuple[bool, bool, bool]
+) -> None:
+    packed, has_subsets, fetches = options
     for lane in range(start, stop):
-        lanes.node[lane] = _step(forest, rows, index(lanes.row[lane]), index(lanes.node[lane]), has_subsets)
+        row = index(lanes.row[lane]) if packed else index(lane)
+        node = _step(forest, rows, row, index(lanes.node[row]), has_subsets)
+        lanes.node[row] = node
+        if fetches:
+            _fetch(forest.words, index(8) * node)
+
+
+@inline
+def _sweep(forest: Forest, rows: Rows, lanes: Lanes, start: index, stop: index, packed: bool) -> None:
+    """One step for each row in a range, or if ``packed``, for each that ``lanes.row`` lists there.
+
+    Constant options give each kind of model a loop of its own, so that none pays for another's needs.
+    """
+    if forest.has_subsets:
+        _step_each(forest, rows, lanes, start, stop, (packed, True, True))
+    elif forest.is_large:
+        _step_each(forest, rows, lanes, start, stop, (packed, False, True))
+    else:
+        _step_each(forest, rows, lanes, start, stop, (packed, False, False))
+
+
+@inline
+def _drop_finished(forest: Forest, lanes: Lanes, start: index, stop: index, packed: bool) -> index:
+    kept = start
+    for lane in range(start, stop):
+        row = index(lanes.row[lane]) if packed else index(lane)
+        lanes.row[kept] = row
+        kept += index(_is_inner(forest, index(lanes.node[row])))
+    return kept
 
 
 @inline
 def _descend(forest: Forest, rows: Rows, lanes: Lanes, root: index, start: index, stop: index) -> None:
-    """Fill ``lanes.leaf[start:stop]`` for one tree."""
-    for lane in range(start, stop):
-        lanes.row[lane], lanes.node[lane] = lane, root
-    sweeps = forest.openings[root]
+    """Leave one tree's leaves in ``lanes.node[start:stop]``."""
+    if stop > start + index(1):
+        for row in range(start, stop):
+            lanes.node[row] = _step(forest, rows, index(row), root, forest.has_subsets)
+        for _ in range(1, forest.openings[root]):
+            _sweep(forest, rows, lanes, start, stop, False)
+        if forest.openings[root] == forest.depths[root]:
+            return
+        stop = _drop_finished(forest, lanes, start, stop, False)
+    else:
+        lanes.row[start], lanes.node[start] = start, root
     while stop > start + index(1):
-        for _ in range(sweeps):
-            if forest.has_subsets:  # a loop of its own, so that other models do not pay for it
-                _sweep(forest, rows, lanes, start, stop, True)
-            else:
-                _sweep(forest, rows, lanes, start, stop, False)
-        kept = start
-        for lane in range(start, stop):
-            row, node = index(lanes.row[lane]), index(lanes.node[lane])
-            lanes.row[kept], lanes.node[kept], lanes.leaf[row] = row, node, node
-            kept += index(_is_inner(forest, node))
-        stop, sweeps = kept, SWEEPS
+        for _ in range(SWEEPS):
+            _sweep(forest, rows, lanes, start, stop, True)
+        stop = _drop_finished(forest, lanes, start, stop, True)
     if stop > start:  # a lone row has none to take turns with, and stays in registers
-        row, node = index(lanes.row[start]), index(lanes.node[start])
+        row = index(lanes.row[start])
+        node = index(lanes.node[row])
         while _is_inner(forest, node):
             node = _step(forest, rows, row, node, forest.has_subsets)
-        lanes.leaf[row] = node
+        lanes.node[row] = node
+
+
+@inline
+def _run_has_infinity(cells: Array, first: index, count: index, stride: index) -> bool:
+    found = False
+    for cell in range(count):
+        found |= abs(cells[first + index(cell) * stride]) == np.float32(np.inf)
+    return found
+
+
+@inline
+def _has_infinity(rows: Rows, start: index, stop: index) -> bool:
+    """Reads a tile in the order of memory, so the walk finds it in the cache and the check is nearly free."""
+    count, stride, n_runs, run_stride = rows.n_scanned, rows.feature_stride, stop - start, rows.row_stride
+    if run_stride < stride:
+        count, stride, n_runs, run_stride = n_runs, run_stride, count, stride
+    if run_stride == count * stride:
+        count, n_runs = count * n_runs, index(1)
+    found = False
+    for run in range(n_runs):
+        first = start * rows.row_stride + index(run) * run_stride
+        if stride == index(1):  # a loop of its own, which LLVM vectorises
+            found |= _run_has_infinity(rows.cells, first, count, index(1))
+        else:
+            found |= _run_has_infinity(rows.cells, first, count, stride)
+    return found
 
 
 @inline
@@ -104,15 +174,24 @@ def _add_leaf(forest: Forest, leaf: index, totals: Array, row_start: index) -> N
 
 @Body
 def walk_tile(
-    tile: int, forest: Forest, rows: Rows, lanes: Lanes, adds: bool, totals: Array, leaves: Array
+    tile: int,
+    forest: Forest,
+    rows: Rows,
+    lanes: Lanes,
+    infinite: Array,
+    adds: bool,
+    totals: Array,
+    leaves: Array,
 ) -> None:
     """Add to the tile's ``totals`` (rows * columns), or else fill its ``leaves`` (rows * trees)."""
     start = index(tile) * rows.per_tile
     stop = min(start + rows.per_tile, rows.n_rows)
+    if rows.n_scanned and _has_infinity(rows, start, stop):
+        infinite[0] = 1
     for tree in range(forest.n_trees):
         _descend(forest, rows, lanes, index(tree), start, stop)
         for row in range(start, stop):
-            leaf = index(lanes.leaf[row])
+            leaf = index(lanes.node[row])
             if adds:
                 _add_leaf(forest, leaf, totals, index(row) * forest.n_columns)
             else:
@@ -133,7 +212,7 @@ def _write_entries(
             buffer[index(column_of[feature]), row] = 0 if erase else values[entry]
 
 
-def flat_rows(rows: Array, per_tile: int) -> Rows:
+def flat_rows(rows: Array, per_tile: int, scan: bool) -> Rows:
     """Rows of any layout as one type of array, so that they share a compiled kernel. Rarely a copy."""
     size = rows.itemsize
     on_host = isinstance(rows, np.ndarray)
@@ -145,7 +224,9 @@ def flat_rows(rows: Array, per_tile: int) -> Rows:
         cells = np.lib.stride_tricks.as_strided(rows, (span,), (size,), writeable=False)
     else:
         cells = type(rows)((span,), rows.dtype, rows.data)
-    return Rows(cells, index(row_stride), index(feature_stride), index(rows.shape[0]), index(per_tile))
+    return Rows(
+        cells, *map(index, (row_stride, feature_stride, rows.shape[0], per_tile, scan * rows.shape[1]))
+    )
 
 
 class FusedWalker:
@@ -153,10 +234,11 @@ class FusedWalker:
 
     write_entries = staticmethod(_write_entries.run)
 
-    def __init__(self, trees: Sequence[Tree], device: str) -> None:
+    def __init__(self, trees: Sequence[Tree], device: str, scan: bool = False) -> None:
         self.forest = pack(trees, device)
         self.value_shape = trees[0].value.shape[1:]
         self.on_gpu = device != "cpu"
+        self.refuses_infinity = scan and not self.on_gpu  # a thread to a row would read memory out of order
         work = sum(tree.max_depth + 1 + tree.value[0].size // 4 for tree in trees)
         self.block_rows = max(1, min(2**24, 2**34 // work) if self.on_gpu else min(2**15, 2**26 // work))
 
@@ -176,14 +258,17 @@ class FusedWalker:
         n_rows, xp = rows.shape[0], namespace(rows)
         lanes = Lanes(*(xp.empty(n_rows, dtype=xp.uint32) for _ in Lanes._fields))
         per_tile = self._rows_per_tile(rows)
-        self._launch(-(-n_rows // per_tile), self.forest, flat_rows(rows, per_tile), lanes, *outputs)
+        flat, infinite = flat_rows(rows, per_tile, self.refuses_infinity), xp.zeros(1, dtype=xp.uint8)
+        self._launch(-(-n_rows // per_tile), self.forest, flat, lanes, infinite, *outputs)
+        if self.refuses_infinity and infinite[0]:
+            raise FoundInfinity
 
     def _rows_per_tile(self, rows: Array) -> int:
         """Long tiles reuse a tree's nodes, but a forest also needs the rows to stay in the cache."""
         if self.on_gpu:
             return 1
-        cached_rows = 2**20 // (rows.shape[1] * rows.itemsize)
-        return 2**8 if self.forest.n_trees == 1 else min(2**12, max(2**8, cached_rows))
+        cached_rows = 2**19 // (rows.shape[1] * rows.itemsize)
+        return 2**8 if self.forest.n_trees == 1 else min(2**12, max(2**7, cached_rows // 64 * 64))
 
     def _launch(self, n_tiles: int, *args: Any) -> None:
         if self.on_gpu:
