@@ -227,13 +227,17 @@ def small(settings: Settings) -> Iterator[Case]:
 
 
 @suite(
-    Target("Batch, against scikit-learn", over_sklearn("predict"), "at least", 3, mean=True),
-    Target("Batch, against scikit-learn", over_sklearn("predict"), "at least", 3),
+    Target("Batch, against scikit-learn", over_sklearn("predict"), "at least", 3, mean=True, tags=("dense",)),
+    Target("Batch, against scikit-learn", over_sklearn("predict"), "at least", 3, tags=("dense",)),
+    Target("Sparse batch, against scikit-learn", over_sklearn("predict"), "at least", 1, tags=("sparse",)),
     Target("One row, against scikit-learn", over_sklearn("predict_one"), "at least", 1),
 )
 def predict(settings: Settings) -> Iterator[Case]:
     """One tree's predictions, for the whole table and for one row"""
-    return at_depths(large_tables(settings, 100_000), PAIR, steps=("predict", "predict_one"))
+    steps = ("predict", "predict_one")
+    for case in at_depths(large_tables(settings, 100_000), PAIR, steps=steps):
+        yield replace(case, tags=(*case.tags, "dense"))
+    yield from at_depths([tables.sparse_text(10_000, 20_000)], PAIR, steps=steps)
 
 
 @suite(

@@ -18,7 +18,7 @@ from gputree.data.floats import FoundInfinity, has_infinity
 from gputree.problem import Array
 from gputree.threads import run_items
 from gputree.tree import Tree
-from gputree.walkers import ArrayWalker, PythonWalker, SparseBlocks, Walker, most_steps
+from gputree.walkers import ArrayWalker, PythonWalker, SparseRows, Walker, most_steps
 from gputree.warmup import Warmup
 
 # Rough costs in seconds, for engine="auto". A step is one row passing one node.
@@ -77,7 +77,8 @@ class Predictor:
     def _best_class(self, walker: Walker, rows: Array) -> Array:
         if len(self.trees) == 1 and not isinstance(walker, PythonWalker):
             return self._look_up("class", lambda: self.trees[0].value.argmax(axis=2), walker.leaves(rows))
-        return namespace(rows).argmax(self._mean_value(walker, rows), axis=2)
+        shares = self._mean_value(walker, rows)
+        return namespace(shares).argmax(shares, axis=2)
 
     def _look_up(self, name: str, make_table: Callable[[], np.ndarray], leaves: Array) -> Array:
         """A lone tree has nothing to add up, so its answers are read from a table by node."""
@@ -104,33 +105,38 @@ class Predictor:
         except RuntimeError:  # a model fitted on a GPU also predicts on a machine without it
             device = home
 
-        read_block: Callable[[int, int, int], Array]
+        read_block: Callable[[int, int], Array]
         if issparse(values):
             (model, column_of), device = self._narrowed, "cpu"
             walker, width = model._walker(engine, values.data, n_rows), model.trees[0].n_features
-            read_block = SparseBlocks(values, column_of, width, walker)
-            size = min(model._block_rows(walker, device), max(2**8, 2**19 // width))  # to stay in the cache
+            size = model._block_rows(walker, device, 1 if walker.takes_sparse else width)
+
+            def read_block(start: int, stop: int) -> Array:
+                rows = SparseRows(
+                    values.indptr[start : stop + 1], values.indices, values.data, column_of, width
+                )
+                return rows if walker.takes_sparse else rows.dense()
         else:
             model, like = self, values if device == home else devices.move(values[:0, :], device)
             with devices.using(device):
                 walker = self._walker(engine, like, n_rows)
-            read_block = lambda start, stop, _: values[start:stop, ...]  # noqa: E731
-            size = self._block_rows(walker, device)
+            read_block = lambda start, stop: values[start:stop, ...]  # noqa: E731
+            size = self._block_rows(walker, device, n_features)
 
-        def answer_block(start: int, stop: int, worker: int) -> Array:
+        def answer_block(start: int, stop: int) -> Array:
             with devices.using(device):
-                rows = devices.move(read_block(start, stop, worker), device)
+                rows = devices.move(read_block(start, stop), device)
                 if model._scan and not walker.refuses_infinity and has_infinity(rows):
                     raise FoundInfinity
                 return devices.move(answer(model, walker, rows), home)
 
-        steps = n_rows * self._steps + values.size // CELLS_PER_STEP
+        steps = n_rows * self._steps + (values.nnz if issparse(values) else values.size // CELLS_PER_STEP)
         threads_pay = device == home == "cpu" and steps >= 2**18
         with devices.using(home):
             return _in_blocks(answer_block, n_rows, size, n_threads if threads_pay else 1)
 
-    def _block_rows(self, walker: Walker, device: str) -> int:
-        width = max(self.trees[0].n_features, self.trees[0].value[0].size)
+    def _block_rows(self, walker: Walker, device: str, n_cells: int) -> int:
+        width = max(n_cells, self.trees[0].value[0].size)
         return max(1, min(walker.block_rows, (BLOCK_CELLS if device == "cpu" else GPU_BLOCK_CELLS) // width))
 
     def _walker(self, engine: str, like: Array, n_rows: int) -> Walker:
@@ -197,20 +203,18 @@ def _warmup(on_gpu: bool, dtype: Any) -> Warmup:
     return Warmup(compile_seconds=2.0, is_stored=is_stored)
 
 
-def _in_blocks(
-    answer_block: Callable[[int, int, int], Array], n_rows: int, size: int, n_threads: int
-) -> Array:
-    """Join ``answer_block(start, stop, worker)`` over blocks of at most ``size`` rows."""
+def _in_blocks(answer_block: Callable[[int, int], Array], n_rows: int, size: int, n_threads: int) -> Array:
+    """Join ``answer_block(start, stop)`` over blocks of at most ``size`` rows."""
     n_blocks = n_threads * -(-n_rows // (n_threads * size))  # as many for each thread
     if n_blocks == 1:
-        return answer_block(0, n_rows, 0)
+        return answer_block(0, n_rows)
     size = -(-n_rows // n_blocks)
     result, lock = None, Lock()
 
-    def fill(block: int, worker: int) -> None:
+    def fill(block: int, _: int) -> None:
         nonlocal result
         start, stop = block * size, min(n_rows, (block + 1) * size)
-        part = answer_block(start, stop, worker)
+        part = answer_block(start, stop)
         with lock:
             if result is None:  # the first block to finish tells the shape and the type
                 result = namespace(part).empty(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,20 +22,13 @@ class Walker(Protocol):
 
     block_rows: int  # enough to be efficient, and few enough for Ctrl-C to be heard between blocks
     refuses_infinity: bool = False  # whether it raises FoundInfinity, so that the rows need no other scan
+    takes_sparse: bool = False  # whether ``rows`` may also be SparseRows
 
     def leaves(self, rows: Array) -> Array:
         """(rows, trees) int64."""
 
     def totals(self, rows: Array) -> Array:
         """(rows, outputs, max classes): zero plus the leaves' values, added in tree order."""
-
-    @staticmethod
-    def write_entries(
-        buffer: Array, bounds: Array, column_of: Array, indices: Array, data: Array, erase: bool
-    ) -> None:
-        """Write some CSR rows, whose ``indptr`` is ``bounds``, into a (columns, rows) buffer on the host."""
-        entries, rows = slice(bounds[0], bounds[-1]), segment_ids(bounds, bounds[-1] - bounds[0])
-        buffer[column_of[indices[entries]], rows] = 0 if erase else data[entries]
 
 
 class PythonWalker(Walker):
@@ -145,27 +138,22 @@ def most_steps(trees: Sequence[Tree]) -> int:
     return sum(tree.max_depth + 1 for tree in trees)
 
 
-class SparseBlocks:
-    """Expands blocks of a CSR table into one buffer per thread, at a cost that follows the stored entries.
+class SparseRows(NamedTuple):
+    """A block of a CSR table, for trees that have been narrowed to the features they use."""
 
-    A buffer is (columns, rows): sparse rows mostly share a path, so they ask for the same column together.
-    """
+    bounds: np.ndarray  # the block's part of indptr
+    indices: np.ndarray
+    data: np.ndarray
+    column_of: np.ndarray  # by feature. The unused ones share column 0.
+    width: int
 
-    def __init__(self, table: Any, column_of: np.ndarray, width: int, walker: Walker) -> None:
-        self.table, self.column_of, self.width, self.write = table, column_of, width, walker.write_entries
-        self.buffers: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # and the bounds of the rows in each
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.bounds) - 1, self.width
 
-    def __call__(self, start: int, stop: int, worker: int) -> np.ndarray:
-        entries = self.column_of, self.table.indices, self.table.data
-        if worker in self.buffers:  # a thread's later blocks are no larger than its first
-            buffer, bounds = self.buffers[worker]
-            if buffer.size < 16 * int(bounds[-1] - bounds[0]):
-                buffer.fill(0)
-            else:
-                self.write(buffer, bounds, *entries, True)
-        else:
-            buffer = np.zeros((self.width, stop - start), dtype=self.table.dtype)
-        bounds = self.table.indptr[start : stop + 1]
-        self.write(buffer, bounds, *entries, False)
-        self.buffers[worker] = buffer, bounds
-        return buffer.T[: stop - start]
+    def dense(self) -> np.ndarray:
+        first, last = self.bounds[0], self.bounds[-1]
+        rows = np.zeros(self.shape, dtype=self.data.dtype)
+        columns = self.column_of[self.indices[first:last]]
+        rows[segment_ids(self.bounds, last - first), columns] = self.data[first:last]
+        return rows

@@ -267,6 +267,33 @@ def test_an_interrupted_fit_changes_nothing(name, monkeypatch):
         fresh.predict(X)
 
 
+@pytest.mark.parametrize("engine", ["array", "fused"])
+@pytest.mark.parametrize(
+    ("container", "column"),
+    [
+        (np.asarray, "1 of X"),
+        (sparse.csr_array, "1 of X"),
+        (lambda values: pd.DataFrame(values, columns=[5, 6, 7, 8]), "6"),
+        (lambda values: pd.DataFrame(values, columns=list("abcd")), "'b'"),
+        (lambda values: pd.DataFrame(values, columns=list("abcd")).astype({"a": "f4"}), "'b'"),
+    ],
+)
+def test_the_first_column_with_an_infinity_is_named_though_no_split_reads_it(engine, container, column):
+    model = DecisionTreeClassifier(max_depth=1, n_jobs=2).fit(container(X), y).set_params(engine=engine)
+    rows = np.tile(X, (1000, 1))
+    rows[0, 3] = rows[-1, 1] = np.inf
+    for ask in model.predict, model.predict_proba, model.apply:
+        with pytest.raises(ValueError, match=f"Column {column} contains infinity"):
+            ask(container(rows))
+
+
+@pytest.mark.parametrize("labels", [SPECIES, np.column_stack([y, y == 1])])
+def test_labels_are_joined_across_blocks(labels):
+    model = DecisionTreeClassifier(n_jobs=2).fit(X, labels)
+    rows = np.arange(100_000) % len(X)
+    np.testing.assert_array_equal(model.predict(X[rows]), labels[rows], strict=True)
+
+
 def test_predicting_neither_outlives_a_refit_nor_keeps_a_model_alive():
     model = DecisionTreeRegressor()
     for target in (y, -y):

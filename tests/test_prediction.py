@@ -3,6 +3,7 @@
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from random_trees import (
 from scipy import sparse
 
 from gputree import prediction
+from gputree.data.floats import FoundInfinity
 from gputree.prediction import Predictor
 from gputree.tree import LEAF, UNDEFINED
 
@@ -45,6 +47,34 @@ def test_any_layout_in_any_blocks(monkeypatch, engine, layout, block_cells):
     monkeypatch.setattr(prediction, "BLOCK_CELLS", block_cells)
     trees, rows, expected = case()
     check(trees, LAYOUTS[layout](rows), expected, engine=engine)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("layout", [np.asarray, *(LAYOUTS[name] for name in LAYOUTS if name != "csr")])
+def test_the_scan_finds_an_infinity_in_any_cell(engine, dtype, layout):
+    trees, rows, expected = case(1, dtype=dtype)
+    predictor = Predictor(trees, scan=True)
+    np.testing.assert_array_equal(predictor.apply(layout(rows), engine=engine), expected["apply"])
+    for row, feature in product([0, 255, 256, -1], range(N_FEATURES)):
+        spoiled = rows.copy()
+        spoiled[row, feature] = np.inf if feature % 2 else -np.inf
+        with pytest.raises(FoundInfinity):
+            predictor.apply(layout(spoiled), engine=engine)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_scan_reads_only_the_view(order):
+    trees, rows, expected = case()
+    framed = np.asarray(np.pad(rows, 1, constant_values=np.inf), order=order)
+    found = Predictor(trees, scan=True).apply(framed[1:-1, 1:-1], engine="fused")
+    np.testing.assert_array_equal(found, expected["apply"])
+
+
+@pytest.mark.parametrize("subsets", [False, True])
+def test_prefetching_changes_nothing(monkeypatch, subsets):
+    monkeypatch.setattr("gputree.kernels.packing.LARGE_BYTES", 0)
+    check(*case(subsets=subsets), engine="fused")
 
 
 def test_all_layouts_share_one_kernel_per_type():
@@ -170,6 +200,11 @@ def test_a_tree_cut_short_by_hand(engine):
     left[1] = right[1] = LEAF
     trees = [replace(trees[0], children_left=left, children_right=right), *trees]
     check(trees, rows, plain_answers(trees, rows), engine=engine)
+
+
+def test_an_understated_depth_does_not_stop_the_walk():
+    trees, rows, expected = case()
+    check([replace(tree, max_depth=1) for tree in trees], rows, expected, engine="fused")
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ class Model(MultiOutputMixin, BaseEstimator):
         cached = _predictors.get(self)
         if cached is None or cached[0] != trees:  # users trim and merge estimators_
             cached = _predictors[self] = trees, Predictor(trees, scan=True)
-        values = read_rows(X, self.schema_, type(self).__name__, scan=False)
+        values = read_rows(X, self.schema_, type(self).__name__, thread_count(self.n_jobs), scan=False)
         try:
             return getattr(cached[1], question)(values, **self._prediction_options(values))
         except FoundInfinity:

@@ -27,6 +27,7 @@ from gputree.tree import LEAF, Tree
 _WORDS = ["feature", "child", "first", "last", "number"]  # a node's number is the one in its Tree
 NODE = np.dtype([("threshold", "f8"), ("sign", "f4"), *((name, "u4") for name in _WORDS)])
 SIGN, FEATURE, CHILD, FIRST, LAST, NUMBER = (index(word) for word in range(2, 8))
+LARGE_BYTES = 2**22  # of nodes. Prefetching slows a smaller model by a tenth.
 
 
 class Forest(NamedTuple):
@@ -36,11 +37,11 @@ class Forest(NamedTuple):
     codes: Array  # float32
     mixed: Array  # (leaves * columns,) float64
     openings: Array  # (trees,) int64: see _opening
-    depths: Array  # (trees,) int64
+    depths: Array  # (trees,) int64: counted here, since the walk must not stop short on a wrong max_depth
     n_trees: index
     n_columns: index  # outputs * max classes
     has_subsets: bool
-    is_large: bool  # too large for a core's own cache
+    is_large: bool
 
 
 @inline
@@ -106,22 +107,22 @@ def _hash_subsets(trees: Sequence[Tree]) -> tuple[np.ndarray, np.ndarray]:
 @CpuKernel
 def _pack_tree(
     nodes: Array, root: int, free: int, tree: Any, spans: Array, first_mixed: int, scratch: Array
-) -> tuple[int, int]:
+) -> tuple[int, int, int]:
     """Pack a tree, but for its root, into ``nodes[free:]``. List its mixed leaves in ``scratch[0]``.
 
-    Returns how many subset splits and mixed leaves it has.
+    Returns how many subset splits and mixed leaves it has, and its depth.
     """
     n_features, (right, feature, threshold, missing_left, offsets, value) = tree
-    mixed, place = scratch[0], scratch[1]
+    mixed, place, depth = scratch[0], scratch[1], scratch[2]
     place[: len(right)] = -1
-    place[0], n_subsets, n_mixed = root, 0, 0
+    place[0], depth[0], n_subsets, n_mixed, deepest = root, 0, 0, 0, 0
     for number in range(len(right)):
         by_subset = offsets[number] < offsets[number + 1]
         n_subsets += by_subset
         if place[number] < 0:  # cut off by hand, as recipes for scikit-learn's trees do
             continue
         node = nodes[place[number]]
-        node.number = number
+        node.number, deepest = number, max(deepest, depth[number])
         if right[number] == LEAF:
             node.child, node.sign, nonzeros = place[number], np.nan, 0
             for column in range(value.shape[1]):
@@ -139,10 +140,11 @@ def _pack_tree(
         node.feature, node.child, node.sign = feature[number], free, -1 if swap else 1
         node.threshold = np.nextafter(-threshold[number], -np.inf) if swap else threshold[number]
         place[number + 1], place[right[number]] = free + swap, free + 1 - swap
+        depth[number + 1] = depth[right[number]] = depth[number] + 1
         free += 2
         if by_subset:
             node.first, node.last = spans[n_subsets - 1, 0], spans[n_subsets - 1, 1]
-    return n_subsets, n_mixed
+    return n_subsets, n_mixed, deepest
 
 
 def _opening(tree: Tree) -> int:
@@ -165,13 +167,14 @@ def pack(trees: Sequence[Tree], device: str) -> Forest:
         raise ValueError('This model is too large for 32-bit node numbers. Predict with engine="array".')
     spare = np.zeros(n_nodes * NODE.itemsize + 64, dtype=np.uint8)
     memory = spare[-spare.ctypes.data % 64 :][: n_nodes * NODE.itemsize]  # starts on a cache line
-    scratch = np.empty((2, max(tree.node_count for tree in trees)), dtype=np.int64)
-    nodes, mixed, first_mixed = memory.view(NODE), [], 0
+    scratch = np.empty((3, max(tree.node_count for tree in trees)), dtype=np.int64)
+    nodes, mixed, first_mixed, depths = memory.view(NODE), [], 0, []
     for root, tree in enumerate(trees):
         value = tree.value.reshape(tree.node_count, n_columns)
         parts = tree.children_right, tree.feature, tree.threshold, tree.missing_go_to_left
         described = int(trees[0].n_features), tuple(map(_plain, (*parts, tree.category_offsets, value)))
-        n_subsets, n_mixed = _pack_tree.run(nodes, root, free, described, spans, first_mixed, scratch)
+        n_subsets, n_mixed, depth = _pack_tree.run(nodes, root, free, described, spans, first_mixed, scratch)
+        depths.append(depth)
         mixed.append(value[scratch[0, :n_mixed]].reshape(-1))
         free, spans, first_mixed = free + tree.node_count - 1, spans[n_subsets:], first_mixed + n_mixed
     memory = devices.move(memory, device)
@@ -182,9 +185,9 @@ def pack(trees: Sequence[Tree], device: str) -> Forest:
         codes=devices.move(codes, device),
         mixed=devices.move(np.concatenate([*mixed, [0.0]]), device),  # an empty array has no address on a GPU
         openings=devices.move(np.array([_opening(tree) for tree in trees], dtype=np.int64), device),
-        depths=devices.move(np.array([tree.max_depth for tree in trees], dtype=np.int64), device),
+        depths=devices.move(np.array(depths, dtype=np.int64), device),
         n_trees=index(len(trees)),
         n_columns=index(n_columns),
         has_subsets=len(codes) > 1,
-        is_large=memory.nbytes > 2**22,
+        is_large=memory.nbytes > LARGE_BYTES,
     )

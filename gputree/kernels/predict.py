@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 from numpy import uint64 as index  # Numba would test a signed index for being negative
 
 from gputree.backend import namespace
 from gputree.data.floats import FoundInfinity
 from gputree.kernels.lanes import prefetch
-from gputree.kernels.launch import OPTIONS, Body, CpuKernel, inline
+from gputree.kernels.launch import Body, _twin, inline
 from gputree.kernels.packing import CHILD, FEATURE, FIRST, LAST, NUMBER, SIGN, Forest, pack, slots
 from gputree.problem import Array
 from gputree.tree import Tree
+from gputree.walkers import SparseRows
 
 SWEEPS = 4  # the steps that each row of a tile takes before the finished rows are dropped
 
@@ -44,10 +44,8 @@ def _fetch(words: Array, at: index) -> None:
     """Have a CPU start to load a word that will be needed soon."""
 
 
-inline(_fetch)
-overload(_fetch, jit_options=OPTIONS, strict=False, target="cpu")(
-    lambda *_: lambda words, at: prefetch(words, at)
-)
+_twin(_fetch, lambda words, at: None)
+_twin(_fetch, lambda words, at: prefetch(words, at), target="cpu")  # type: ignore[call-arg]
 
 
 @inline
@@ -113,11 +111,11 @@ def _drop_finished(forest: Forest, lanes: Lanes, start: index, stop: index, pack
 def _descend(forest: Forest, rows: Rows, lanes: Lanes, root: index, start: index, stop: index) -> None:
     """Leave one tree's leaves in ``lanes.node[start:stop]``."""
     if stop > start + index(1):
-        for row in range(start, stop):
-            lanes.node[row] = _step(forest, rows, index(row), root, forest.has_subsets)
+        for lane in range(start, stop):
+            lanes.node[lane] = _step(forest, rows, index(lane), root, forest.has_subsets)
         for _ in range(1, forest.openings[root]):
             _sweep(forest, rows, lanes, start, stop, False)
-        if forest.openings[root] == forest.depths[root]:
+        if forest.openings[root] >= forest.depths[root]:
             return
         stop = _drop_finished(forest, lanes, start, stop, False)
     else:
@@ -198,20 +196,6 @@ def walk_tile(
                 leaves[index(row) * forest.n_trees + index(tree)] = _word(forest, leaf, NUMBER)
 
 
-@CpuKernel
-def _write_entries(
-    buffer: Array, bounds: Array, column_of: Array, indices: Array, data: Array, erase: bool
-) -> None:
-    """The twin of ``Walker.write_entries``. SciPy does not check a table's indices, so this does."""
-    for row in range(len(bounds) - 1):
-        features, values = indices[bounds[row] : bounds[row + 1]], data[bounds[row] : bounds[row + 1]]
-        for entry in range(min(len(features), len(values))):
-            feature = index(features[entry])
-            if feature >= index(len(column_of)):
-                raise IndexError("The sparse X has an entry outside its columns.")
-            buffer[index(column_of[feature]), row] = 0 if erase else values[entry]
-
-
 def flat_rows(rows: Array, per_tile: int, scan: bool) -> Rows:
     """Rows of any layout as one type of array, so that they share a compiled kernel. Rarely a copy."""
     size = rows.itemsize
@@ -229,10 +213,14 @@ def flat_rows(rows: Array, per_tile: int, scan: bool) -> Rows:
     )
 
 
+def _namespace(rows: Array) -> Any:
+    return np if isinstance(rows, SparseRows) else namespace(rows)
+
+
 class FusedWalker:
     """The ``walkers.Walker`` that runs ``walk_tile`` on a device."""
 
-    write_entries = staticmethod(_write_entries.run)
+    takes_sparse = True
 
     def __init__(self, trees: Sequence[Tree], device: str, scan: bool = False) -> None:
         self.forest = pack(trees, device)
@@ -243,32 +231,38 @@ class FusedWalker:
         self.block_rows = max(1, min(2**24, 2**34 // work) if self.on_gpu else min(2**15, 2**26 // work))
 
     def leaves(self, rows: Array) -> Array:
-        xp = namespace(rows)
+        xp = _namespace(rows)
         leaves = xp.empty((rows.shape[0], int(self.forest.n_trees)), dtype=xp.int64)
         self._walk(rows, False, xp.empty(1), leaves.reshape(-1))
         return leaves
 
     def totals(self, rows: Array) -> Array:
-        xp = namespace(rows)
+        xp = _namespace(rows)
         totals = xp.zeros((rows.shape[0], *self.value_shape))
         self._walk(rows, True, totals.reshape(-1), xp.empty(1, dtype=xp.int64))
         return totals
 
     def _walk(self, rows: Array, *outputs: Any) -> None:
-        n_rows, xp = rows.shape[0], namespace(rows)
+        n_rows, xp = rows.shape[0], _namespace(rows)
         lanes = Lanes(*(xp.empty(n_rows, dtype=xp.uint32) for _ in Lanes._fields))
+        infinite = xp.zeros(1, dtype=xp.uint8)
+        if isinstance(rows, SparseRows):
+            from gputree.kernels.predict_sparse import walk_sparse
+
+            return walk_sparse(self.forest, rows, lanes, infinite, *outputs)
         per_tile = self._rows_per_tile(rows)
-        flat, infinite = flat_rows(rows, per_tile, self.refuses_infinity), xp.zeros(1, dtype=xp.uint8)
+        flat = flat_rows(rows, per_tile, self.refuses_infinity)
         self._launch(-(-n_rows // per_tile), self.forest, flat, lanes, infinite, *outputs)
         if self.refuses_infinity and infinite[0]:
             raise FoundInfinity
 
     def _rows_per_tile(self, rows: Array) -> int:
-        """Long tiles reuse a tree's nodes, but a forest also needs the rows to stay in the cache."""
+        """Long tiles reuse a tree's nodes, but the rows must stay in the cache from the scan to the walk."""
         if self.on_gpu:
             return 1
+        fewest = 2**10 if rows.strides[0] < rows.strides[1] else 2**7  # a column is scanned by the page
         cached_rows = 2**19 // (rows.shape[1] * rows.itemsize)
-        return 2**8 if self.forest.n_trees == 1 else min(2**12, max(2**7, cached_rows // 64 * 64))
+        return max(fewest, min(cached_rows // 64 * 64, 2**8 if self.forest.n_trees == 1 else 2**12))
 
     def _launch(self, n_tiles: int, *args: Any) -> None:
         if self.on_gpu:
