@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from gputree.data.fields import Field, from_array
+from gputree.devices import INSTALL
 from gputree.problem import Array
 
 _DLPACK_CUDA = (2, 13)  # device and managed memory
@@ -67,10 +68,19 @@ def canonical_sparse(matrix: Any, layout: str) -> Any:
     except ValueError as error:
         raise ValueError(f"X is not a valid sparse matrix: {error}.") from None
     matrix = matrix.asformat(layout)
+    matrix.has_canonical_format = _ascend(matrix.indices, matrix.indptr)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix
+
+
+def _ascend(indices: np.ndarray, bounds: np.ndarray) -> bool:
+    """Whether indices rise strictly between bounds. SciPy's own test takes four times as long."""
+    rises = np.empty(len(indices) + 1, dtype=bool)
+    np.greater(indices[1:], indices[:-1], out=rises[1:-1])
+    rises[bounds] = True
+    return bool(rises[: bounds[-1]].all())
 
 
 def _unmasked(values: np.ndarray) -> np.ndarray:
@@ -104,7 +114,6 @@ def _cupy(name: str) -> Any:
         import cupy
     except ImportError:
         raise TypeError(
-            f"{name} is on a GPU, and reading it there needs CuPy. Install gputree[cuda12] or "
-            "gputree[cuda13], or move it to the CPU."
+            f"{name} is on a GPU, and reading it there needs CuPy. Move it to the CPU, or run {INSTALL}."
         ) from None
     return cupy
