@@ -148,9 +148,9 @@ def _pack_tree(
 
 
 def _opening(tree: Tree) -> int:
-    """How many steps most rows take, going by the training rows. Until then, dropping any is not worth it."""
+    """How many steps a row takes, going by the training rows. Until then, dropping any is not worth it."""
     mean_depth = tree.n_node_samples.sum() / max(1, tree.n_node_samples[0]) - 1
-    return min(64, tree.max_depth if tree.max_depth <= mean_depth + 2 else int(0.8 * mean_depth))
+    return min(64, tree.max_depth if tree.max_depth <= mean_depth + 2 else round(mean_depth))
 
 
 def _plain(array: np.ndarray) -> np.ndarray:
