@@ -114,6 +114,7 @@ def test_the_kernel_compiles_for_sm_90(dtype):
         assert "fma." not in ptx
         assert ".ftz" not in ptx  # it would flush float32 subnormals to zero
         assert ".local" not in ptx
+        assert "prefetch" not in ptx  # that twin is for a CPU
 
 
 @pytest.mark.gpu
