@@ -38,33 +38,51 @@ class Predictor:
     ``values`` is (rows, features), float32 or float64: dense with any strides, or SciPy CSR without
     duplicate entries. Results live where ``values`` lives.
 
-    ``values`` must be finite or NaN. With ``scan``, dense ones are checked, and raise ``FoundInfinity``.
+    ``values`` must be finite or NaN. With ``scan`` (dense only), an infinity raises ``FoundInfinity``.
     """
 
-    def __init__(self, trees: Sequence[Tree], scan: bool = False) -> None:
-        self.trees, self._scan = tuple(trees), scan
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.trees = tuple(trees)
         self._steps = most_steps(self.trees)
         self._depth = max(tree.max_depth for tree in self.trees)
         self._n_nodes = sum(tree.node_count for tree in self.trees)
         self._prepared: dict[tuple[str, str], Any] = {}  # by name and device
 
     def apply(
-        self, values: Array, *, engine: str = "auto", device: str = "auto", n_threads: int = 1
+        self,
+        values: Array,
+        *,
+        engine: str = "auto",
+        device: str = "auto",
+        n_threads: int = 1,
+        scan: bool = False,
     ) -> Array:
         """(rows, trees) int64: the leaf that each row reaches."""
-        return self._run(Predictor._apply, values, engine, device, n_threads)
+        return self._run(Predictor._apply, values, engine, device, n_threads, scan)
 
     def mean_value(
-        self, values: Array, *, engine: str = "auto", device: str = "auto", n_threads: int = 1
+        self,
+        values: Array,
+        *,
+        engine: str = "auto",
+        device: str = "auto",
+        n_threads: int = 1,
+        scan: bool = False,
     ) -> Array:
         """(rows, outputs, max classes) float64: the mean of those leaves' values."""
-        return self._run(Predictor._mean_value, values, engine, device, n_threads)
+        return self._run(Predictor._mean_value, values, engine, device, n_threads, scan)
 
     def best_class(
-        self, values: Array, *, engine: str = "auto", device: str = "auto", n_threads: int = 1
+        self,
+        values: Array,
+        *,
+        engine: str = "auto",
+        device: str = "auto",
+        n_threads: int = 1,
+        scan: bool = False,
     ) -> Array:
         """(rows, outputs) int64: the first class with the largest mean share."""
-        return self._run(Predictor._best_class, values, engine, device, n_threads)
+        return self._run(Predictor._best_class, values, engine, device, n_threads, scan)
 
     def _apply(self, walker: Walker, rows: Array) -> Array:
         return walker.leaves(rows)
@@ -92,7 +110,13 @@ class Predictor:
         return self._prepared[key]
 
     def _run(
-        self, answer: Callable[..., Array], values: Array, engine: str, device: str, n_threads: int
+        self,
+        answer: Callable[..., Array],
+        values: Array,
+        engine: str,
+        device: str,
+        n_threads: int,
+        scan: bool,
     ) -> Array:
         n_rows, n_features = values.shape
         if n_features != self.trees[0].n_features:  # kernels do not check their indices
@@ -120,13 +144,15 @@ class Predictor:
             model, like = self, values if device == home else devices.move(values[:0, :], device)
             with devices.using(device):
                 walker = self._walker(engine, like, n_rows)
+            if scan and walker.scanning:
+                walker, scan = walker.scanning, False
             read_block = lambda start, stop: values[start:stop, ...]  # noqa: E731
             size = self._block_rows(walker, device, n_features)
 
         def answer_block(start: int, stop: int) -> Array:
             with devices.using(device):
                 rows = devices.move(read_block(start, stop), device)
-                if model._scan and not walker.refuses_infinity and has_infinity(rows):
+                if scan and has_infinity(rows):
                     raise FoundInfinity
                 return devices.move(answer(model, walker, rows), home)
 
@@ -154,7 +180,7 @@ class Predictor:
         from gputree.kernels.predict import FusedWalker
 
         _warmup(on_gpu, like.dtype).ready = True
-        return self._once(engine, like, lambda: FusedWalker(self.trees, devices.location(like), self._scan))
+        return self._once(engine, like, lambda: FusedWalker(self.trees, devices.location(like)))
 
     def _quickest(self, like: Array, n_rows: int) -> str:
         """Name the walker that would finish first, counting what each has yet to prepare."""

@@ -21,7 +21,6 @@ class Walker(Protocol):
     """Routes blocks of dense rows on one device. Several threads may share one."""
 
     block_rows: int  # enough to be efficient, and few enough for Ctrl-C to be heard between blocks
-    refuses_infinity: bool = False  # whether it raises FoundInfinity, so that the rows need no other scan
     takes_sparse: bool = False  # whether ``rows`` may also be SparseRows
 
     def leaves(self, rows: Array) -> Array:
@@ -29,6 +28,11 @@ class Walker(Protocol):
 
     def totals(self, rows: Array) -> Array:
         """(rows, outputs, max classes): zero plus the leaves' values, added in tree order."""
+
+    @property
+    def scanning(self) -> Walker | None:
+        """A twin that also raises ``FoundInfinity``, if that is quicker than a separate scan."""
+        return None
 
 
 class PythonWalker(Walker):

@@ -3,6 +3,7 @@
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -54,20 +55,20 @@ def test_any_layout_in_any_blocks(monkeypatch, engine, layout, block_cells):
 @pytest.mark.parametrize("layout", [np.asarray, *(LAYOUTS[name] for name in LAYOUTS if name != "csr")])
 def test_the_scan_finds_an_infinity_in_any_cell(engine, dtype, layout):
     trees, rows, expected = case(1, dtype=dtype)
-    predictor = Predictor(trees, scan=True)
-    np.testing.assert_array_equal(predictor.apply(layout(rows), engine=engine), expected["apply"])
+    apply = partial(Predictor(trees).apply, engine=engine, scan=True)
+    np.testing.assert_array_equal(apply(layout(rows)), expected["apply"])
     for row, feature in product([0, 255, 256, -1], range(N_FEATURES)):
         spoiled = rows.copy()
         spoiled[row, feature] = np.inf if feature % 2 else -np.inf
         with pytest.raises(FoundInfinity):
-            predictor.apply(layout(spoiled), engine=engine)
+            apply(layout(spoiled))
 
 
 @pytest.mark.parametrize("order", "CF")
 def test_the_scan_reads_only_the_view(order):
     trees, rows, expected = case()
     framed = np.asarray(np.pad(rows, 1, constant_values=np.inf), order=order)
-    found = Predictor(trees, scan=True).apply(framed[1:-1, 1:-1], engine="fused")
+    found = Predictor(trees).apply(framed[1:-1, 1:-1], engine="fused", scan=True)
     np.testing.assert_array_equal(found, expected["apply"])
 
 

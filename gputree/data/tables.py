@@ -33,6 +33,12 @@ class _Source(NamedTuple):
         return available if self.shape[0] >= _ROWS_FOR_THREADS else 1
 
 
+class OpenRows(NamedTuple):
+    values: Array
+    labels: Labels
+    needs_scan: bool = False  # whether values may still hold an infinity
+
+
 def read_table(X: Any, categorical_features: Any = "auto", n_threads: int = 1) -> tuple[Table, Schema]:
     """Read a training table, and learn what its columns mean."""
     source = _open(X)
@@ -49,11 +55,16 @@ def read_table(X: Any, categorical_features: Any = "auto", n_threads: int = 1) -
     return Table(values, n_categories), Schema(tuple(columns), names, keys)
 
 
-def read_rows(X: Any, schema: Schema, model: str = "gputree", n_threads: int = 1, scan: bool = True) -> Array:
-    """Read rows to predict for, as a dense array or a CSR array. ``model`` is the name that messages use.
+def read_rows(X: Any, schema: Schema, model: str = "gputree", n_threads: int = 1) -> Array:
+    """Read rows to predict for, as a dense array or a CSR array. ``model`` is the name that messages use."""
+    rows = open_rows(X, schema, model, n_threads)
+    if rows.needs_scan:
+        refuse_infinity(rows.values, rows.labels)
+    return rows.values
 
-    Without ``scan``, a dense result may hold infinities, which the caller must look for.
-    """
+
+def open_rows(X: Any, schema: Schema, model: str, n_threads: int) -> OpenRows:
+    """``read_rows`` for a caller that can look for infinities on its own pass over a matrix of floats."""
     source = _open(X)
     check_columns(source.labels, source.shape[1], schema, model)
     labels, matrix = source.labels or schema.names, source.matrix
@@ -64,25 +75,19 @@ def read_rows(X: Any, schema: Schema, model: str = "gputree", n_threads: int = 1
             values[:, feature] = encode(field, schema.columns[feature])
 
         _each_field(fill, source, labels, n_threads)
-        return values
+        return OpenRows(values, labels)
     if sparse.issparse(matrix):
         if schema.encoded:
             raise _needs_dense(labels, schema.encoded[0])
-        return _sparse_floats(matrix, "csr", labels)
+        return OpenRows(_sparse_floats(matrix, "csr", labels), labels)
     with on_device(matrix):
-        if not (scan or schema.encoded):
-            return as_floats(matrix)
-        values = _dense_floats(matrix, labels, writable=bool(schema.encoded))
+        if not schema.encoded:
+            return OpenRows(as_floats(matrix), labels, needs_scan=dtype_kind(matrix) == "f")
+        values = _dense_floats(matrix, labels, writable=True)
         for feature in schema.encoded:
             field = as_field(subject(labels, feature), matrix[:, feature])
             values[:, feature] = encode(field, schema.columns[feature])
-    return values
-
-
-def name_infinity(X: Any, values: Array, schema: Schema) -> ValueError:
-    """The error that ``read_rows`` would have raised, had it scanned the ``values`` that it made of ``X``."""
-    with on_device(values):
-        return _infinite_column(values, _open(X).labels or schema.names)
+    return OpenRows(values, labels)
 
 
 def _learn_columns(source: _Source, chosen: set[int], n_threads: int) -> tuple[Array, list[Column]]:
@@ -164,17 +169,19 @@ def _needs_dense(labels: Labels, feature: int) -> ValueError:
     )
 
 
-def _infinite_column(values: Array, labels: Labels) -> ValueError:
+def refuse_infinity(values: Array, labels: Labels) -> None:
     xp = namespace(values)
-    return infinite(subject(labels, int(xp.nonzero(xp.any(xp.isinf(values), axis=0))[0][0])))
+    with on_device(values):
+        if has_infinity(values):
+            feature = int(xp.nonzero(xp.any(xp.isinf(values), axis=0))[0][0])
+            raise infinite(subject(labels, feature)) from None
 
 
 def _dense_floats(matrix: Array, labels: Labels, writable: bool) -> Array:
     values = as_floats(matrix)
-    xp = namespace(values)
-    if dtype_kind(matrix) == "f" and has_infinity(values):
-        raise _infinite_column(values, labels)
-    return xp.asarray(values, copy=True) if writable and values is matrix else values
+    if dtype_kind(matrix) == "f":
+        refuse_infinity(values, labels)
+    return namespace(values).asarray(values, copy=True) if writable and values is matrix else values
 
 
 def _sparse_floats(matrix: Any, layout: str, labels: Labels) -> Any:

@@ -15,10 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputree import devices
 from gputree.backend import namespace, to_host
-from gputree.data import read_labels, read_numbers, read_rows
+from gputree.data import read_labels, read_numbers
 from gputree.data.floats import FoundInfinity
 from gputree.data.schema import Schema
-from gputree.data.tables import name_infinity
+from gputree.data.tables import open_rows, refuse_infinity
 from gputree.estimators.parameters import check_parameters
 from gputree.estimators.structure import feature_importances
 from gputree.prediction import Predictor
@@ -111,12 +111,13 @@ class Model(MultiOutputMixin, BaseEstimator):
         trees = self._trees
         cached = _predictors.get(self)
         if cached is None or cached[0] != trees:  # users trim and merge estimators_
-            cached = _predictors[self] = trees, Predictor(trees, scan=True)
-        values = read_rows(X, self.schema_, type(self).__name__, thread_count(self.n_jobs), scan=False)
+            cached = _predictors[self] = trees, Predictor(trees)
+        values, labels, scan = open_rows(X, self.schema_, type(self).__name__, thread_count(self.n_jobs))
         try:
-            return getattr(cached[1], question)(values, **self._prediction_options(values))
+            return getattr(cached[1], question)(values, scan=scan, **self._prediction_options(values))
         except FoundInfinity:
-            raise name_infinity(X, values, self.schema_) from None
+            refuse_infinity(values, labels)  # names the column
+            raise
 
     def _prediction_options(self, values: Array) -> dict[str, Any]:
         n_threads = thread_count(self.n_jobs) if values.shape[0] > 1 else 1

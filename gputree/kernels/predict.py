@@ -7,6 +7,8 @@ take turns at a step that has no branch. A GPU hides waits with threads, and get
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -221,14 +223,22 @@ class FusedWalker:
     """The ``walkers.Walker`` that runs ``walk_tile`` on a device."""
 
     takes_sparse = True
+    scans = False
 
-    def __init__(self, trees: Sequence[Tree], device: str, scan: bool = False) -> None:
+    def __init__(self, trees: Sequence[Tree], device: str) -> None:
         self.forest = pack(trees, device)
         self.value_shape = trees[0].value.shape[1:]
         self.on_gpu = device != "cpu"
-        self.refuses_infinity = scan and not self.on_gpu  # a thread to a row would read memory out of order
         work = sum(tree.max_depth + 1 + tree.value[0].size // 4 for tree in trees)
         self.block_rows = max(1, min(2**24, 2**34 // work) if self.on_gpu else min(2**15, 2**26 // work))
+
+    @cached_property
+    def scanning(self) -> FusedWalker | None:
+        if self.on_gpu:  # a thread to a row would read memory out of order
+            return None
+        twin = copy(self)
+        twin.scans = True
+        return twin
 
     def leaves(self, rows: Array) -> Array:
         xp = _namespace(rows)
@@ -251,9 +261,9 @@ class FusedWalker:
 
             return walk_sparse(self.forest, rows, lanes, infinite, *outputs)
         per_tile = self._rows_per_tile(rows)
-        flat = flat_rows(rows, per_tile, self.refuses_infinity)
+        flat = flat_rows(rows, per_tile, self.scans)
         self._launch(-(-n_rows // per_tile), self.forest, flat, lanes, infinite, *outputs)
-        if self.refuses_infinity and infinite[0]:
+        if self.scans and infinite[0]:
             raise FoundInfinity
 
     def _rows_per_tile(self, rows: Array) -> int:
