@@ -99,7 +99,7 @@ class Body:
         )
 
 
-def _twin(primitive: Callable[..., Any], scalar: Callable[..., Any], target: str = "generic") -> None:
+def twin(primitive: Callable[..., Any], scalar: Callable[..., Any], target: str = "generic") -> None:
     options = {"forceinline": True, **OPTIONS}
     overload(primitive, jit_options=options, strict=False, target=target)(lambda *_: scalar)
 
@@ -113,11 +113,11 @@ def _frexp(value: float) -> tuple[Any, float]:
     return np.int64(bits & ((1 << 52) - 1) | (1022 << 52)).view(np.float64), float((bits >> 52) - 1022)
 
 
-_twin(elementwise.where, lambda condition, chosen, other: chosen if condition else other)
-_twin(elementwise.times, lambda left, right: left * right, target="cpu")
-_twin(elementwise.to_float, lambda value: np.float64(value))
-_twin(elementwise.to_int, lambda value: np.int64(np.rint(value)))
-_twin(elementwise.ulp, _ulp)
-_twin(elementwise.frexp, _frexp)
+twin(elementwise.where, lambda condition, chosen, other: chosen if condition else other)
+twin(elementwise.times, lambda left, right: left * right, target="cpu")
+twin(elementwise.to_float, lambda value: np.float64(value))
+twin(elementwise.to_int, lambda value: np.int64(np.rint(value)))
+twin(elementwise.ulp, _ulp)
+twin(elementwise.frexp, _frexp)
 for _formula in elementwise.FORMULAS:
     inline(_formula)

@@ -17,7 +17,7 @@ from numpy import uint64 as index  # Numba would test a signed index for being n
 from gputree.backend import namespace
 from gputree.data.floats import FoundInfinity
 from gputree.kernels.lanes import prefetch
-from gputree.kernels.launch import Body, _twin, inline
+from gputree.kernels.launch import Body, inline, twin
 from gputree.kernels.packing import CHILD, FEATURE, FIRST, LAST, NUMBER, SIGN, Forest, pack, slots
 from gputree.problem import Array
 from gputree.tree import Tree
@@ -46,8 +46,8 @@ def _fetch(words: Array, at: index) -> None:
     """Have a CPU start to load a word that will be needed soon."""
 
 
-_twin(_fetch, lambda words, at: None)
-_twin(_fetch, lambda words, at: prefetch(words, at), target="cpu")  # type: ignore[call-arg]
+twin(_fetch, lambda words, at: None)
+twin(_fetch, lambda words, at: prefetch(words, at), target="cpu")
 
 
 @inline
