@@ -20,6 +20,7 @@ from bench.contenders import (
     Contender,
     Gputree,
 )
+from bench.counts import Counts
 from bench.fresh import ColdStart, GpuTests
 from bench.race import Case, Settings
 from bench.results import Target, fact, seconds, share_of_fit, speedup
@@ -34,7 +35,7 @@ ARRAY_ENGINE_GIGABYTES = 1.0  # above the table, at 2M x 28
 @dataclass(frozen=True)
 class Suite:
     about: str
-    cases: Callable[[Settings], Iterable[Case | ColdStart | GpuTests]]
+    cases: Callable[[Settings], Iterable[Case | ColdStart | Counts | GpuTests]]
     targets: Sequence[Target]
     seconds: float = float("inf")  # no case starts after this long
 
@@ -358,6 +359,31 @@ def cold(settings: Settings) -> Iterator[ColdStart]:
         f"{continuous().name}, fused", "continuous", "fused", ("empty cache", "full cache"), ("fused",)
     )
     yield ColdStart(f"{continuous().name}, auto", "continuous", "auto", ("empty cache",))
+
+
+@suite(
+    Target(
+        "Fused engine, operations per level",
+        fact("per level: operations"),
+        "at most",
+        150,
+        "",
+        tags=("fused", "tree"),
+    ),
+    Target(
+        "Fused engine, waits per level", fact("per level: waits"), "at most", 4, "", tags=("fused", "tree")
+    ),
+)
+def counts(settings: Settings) -> Iterator[Counts]:
+    """Operations, waits and bytes of the GPU path, on a stand-in device"""
+    terrain = generated("terrain", 20_000, 54, n_classes=7, columns=tables.terrain)
+    for engine in ("fused", "array"):
+        for kind, source, depth, n_trees in [
+            ("tree", generated("continuous", 50_000, 28), 8, 1),
+            ("regression", generated("continuous", 50_000, 28, n_classes=0), 8, 1),
+            ("forest", terrain, 12, 4),
+        ]:
+            yield Counts(f"{engine}: {kind}, {source.name}", source, engine, depth, n_trees, (engine, kind))
 
 
 @suite(
