@@ -5,6 +5,7 @@ Everything here that writes by index goes through ``_put``, ``_put_max`` or ``_p
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import array_api_compat
@@ -12,12 +13,23 @@ import numpy as np
 
 from gputree.problem import Array
 
+_ON_HOST = (np.ndarray, np.generic, int, float)
+
 
 def namespace(array: Array) -> Any:
     """The array-API namespace of an array; NumPy's for a plain number."""
-    if isinstance(array, np.ndarray | np.generic | int | float):
+    if isinstance(array, _ON_HOST):
         return np
     return array_api_compat.array_namespace(array)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each block's temporary arrays to the system, and faulting them in again.
+
+    It keeps twice the size of the largest allocation, up to 32 MiB, that it has seen freed.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -37,15 +49,28 @@ def arange(count: int, other: Array) -> Array:
     return xp.arange(count, dtype=xp.int64, device=other.device)
 
 
+def flat(array: Array) -> Array:
+    return array.ravel() if isinstance(array, np.ndarray) else namespace(array).reshape(array, (-1,))
+
+
+def gather(values: Array, index: Array) -> Array:
+    """Elements of a flat array, in the shape of the index. Quicker in NumPy than ``values[index]``."""
+    return values.take(index) if isinstance(values, np.ndarray) else values[index]
+
+
 def widen(values: Array) -> Array:
     """Floats as float64, exactly: CuPy's own cast would flush float32 subnormals to zero."""
     xp = namespace(values)
     wide = xp.astype(values, xp.float64, copy=False)
-    if values.dtype != xp.float32 or not array_api_compat.is_cupy_array(values):
+    if values.dtype != xp.float32 or xp is np:
         return wide
-    bits = values.view(xp.int32)
+    bits = float_bits(values)
     magnitude = bits & 0x7FFFFFFF
-    return xp.where(magnitude < 1 << 23, xp.where(bits < 0, -magnitude, magnitude) * 2.0**-149, wide)
+    return xp.where(
+        magnitude < 1 << 23,
+        xp.astype(xp.where(bits < 0, -magnitude, magnitude), xp.float64) * 2.0**-149,
+        wide,
+    )
 
 
 def prefix_sum(values: Array) -> Array:
@@ -62,35 +87,39 @@ def prefix_sum(values: Array) -> Array:
     return sums
 
 
-def segment_sums(values: Array, bounds: Array) -> Array:
-    """The sum of ``values[bounds[i] : bounds[i + 1]]`` for each i."""
-    at_bounds = prefix_sum(values)[bounds]
-    return at_bounds[1:] - at_bounds[:-1]
-
-
 def segment_ids(bounds: Array, length: int) -> Array:
     """Which segment each place is in: bounds [0, 2, 2, 5] give [0, 0, 2, 2, 2]."""
     xp = namespace(bounds)
     if xp is np:
         return np.repeat(np.arange(len(bounds) - 1), bounds[1:] - bounds[:-1])
-    return xp.astype(xp.searchsorted(bounds, arange(length, bounds), side="right"), xp.int64) - 1
+    return xp.searchsorted(bounds[1:], arange(length, bounds), side="right")
 
 
-def expand_ranges(starts: Array, sizes: Array) -> tuple[Array, Array]:
-    """The range that each element is from, and the elements, of ranges laid end to end."""
-    bounds = prefix_sum(sizes)
-    length = int(bounds[-1])
-    owner = segment_ids(bounds, length)
-    return owner, (starts - bounds[:-1])[owner] + arange(length, starts)
+def run_bounds(keys: Array) -> Array:
+    """Where each run of equal keys starts, and where the last ends."""
+    xp = namespace(keys)
+    is_edge = xp.ones(keys.shape[0] + 1, dtype=xp.bool, device=keys.device)
+    is_edge[1:-1] = keys[1:] != keys[:-1]
+    return where_true(is_edge)
+
+
+def trues_first(mask: Array) -> Array:
+    """The order that puts the true elements before the false ones, and otherwise moves none."""
+    xp = namespace(mask)
+    if xp is np:
+        return np.concatenate([where_true(mask), where_true(~mask)])
+    index, before = arange(mask.shape[0], mask), prefix_sum(mask)
+    return scatter(xp.where(mask, before[:-1], index - before[:-1] + before[-1]), index, mask.shape[0])
 
 
 def where_true(mask: Array) -> Array:
     return namespace(mask).nonzero(mask)[0]
 
 
-def scatter(index: Array, values: Array, size: int, fill: float) -> Array:
-    """An array of ``fill`` with ``values`` at ``index``, which has no repeats."""
-    result = namespace(values).full(size, fill, dtype=values.dtype, device=values.device)
+def scatter(index: Array, values: Array, size: int, fill: float | None = None) -> Array:
+    """An array of ``fill`` with ``values`` at ``index``, which has no repeats. None if it has no gaps."""
+    xp, layout = namespace(values), {"dtype": values.dtype, "device": values.device}
+    result = xp.empty(size, **layout) if fill is None else xp.full(size, fill, **layout)
     _put(result, index, values)
     return result
 
@@ -106,11 +135,12 @@ def _reduce_groups(kind: str, values: Array, group: Array, n_groups: int, empty:
 
 
 def group_sums(values: Array | None, group: Array, n_groups: int) -> Array:
-    """The sum of each group's int64 values; None counts the members."""
+    """The sum of each group's int64 values, which broadcast to ``group``. None counts the members."""
     xp = namespace(group)
     if values is None and xp is np:
-        return np.bincount(group, minlength=n_groups)
-    return _reduce_groups("sum", xp.ones_like(group) if values is None else values, group, n_groups, 0)
+        return np.bincount(group.ravel(), minlength=n_groups)
+    values = xp.ones_like(group) if values is None else xp.broadcast_to(values, group.shape)
+    return _reduce_groups("sum", flat(values), flat(group), n_groups, 0)
 
 
 def group_max(values: Array, group: Array, n_groups: int) -> Array:
@@ -123,21 +153,43 @@ def group_min(values: Array, group: Array, n_groups: int) -> Array:
 
 
 def sort_with(keys: Array, n_keys: int, payload: Array, n_payloads: int) -> tuple[Array, Array]:
-    """Sort int64 keys below ``n_keys``, each with a payload below ``n_payloads``.
+    """Flatten and sort integer keys below ``n_keys``, each with a payload below ``n_payloads``.
 
-    Equal keys must come with ascending payloads, and keep that order.
+    The payloads broadcast to the keys. Those of equal keys come out ascending if they went in so.
     """
     xp = namespace(keys)
-    shift = n_payloads.bit_length()
-    if n_keys.bit_length() + shift > 63:
-        order = xp.argsort(keys, stable=True)
-        return keys[order], payload[order]
-    packed = xp.sort((keys << shift) | payload, stable=False)  # several times as fast as argsort
+    shift = (n_payloads - 1).bit_length()
+    n_bits = n_keys.bit_length() + shift
+    if n_bits > 63:
+        order = xp.argsort(flat(keys), stable=True)
+        return flat(keys)[order], flat(xp.broadcast_to(payload, keys.shape))[order]
+    # Sorting the two as one number is several times as fast as argsort.
+    dtype = xp.int32 if n_bits < 32 else xp.int64
+    packed = xp.astype(keys, dtype, copy=False) << shift
+    packed |= xp.astype(payload, dtype, copy=False)
+    packed = sort(flat(packed))
     return packed >> shift, packed & ((1 << shift) - 1)
+
+
+def float_bits(values: Array) -> Array:
+    """float32 values' bits, as int32 and without a copy."""
+    return _view(values, np.int32)
 
 
 def frexp(values: Array) -> tuple[Array, Array]:
     return namespace(values).frexp(values)
+
+
+def sort(values: Array) -> Array:
+    """In place, where the library can."""
+    if not hasattr(values, "sort"):
+        return namespace(values).sort(values)
+    values.sort()
+    return values
+
+
+def _view(values: Array, dtype: type) -> Array:
+    return values.view(dtype)
 
 
 def _put(target: Array, index: Array, values: Array) -> None:

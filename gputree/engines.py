@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from gputree import devices
-from gputree.backend import beside, to_host
+from gputree.backend import beside, keep_freed_memory, to_host
 from gputree.growth import grower
 from gputree.growth.columns import make_columns
 from gputree.growth.finder import Finder
@@ -140,6 +140,7 @@ def _choose_engine(job: Job, engine: str, device: str) -> str:
 
 
 def array_finder(table: Table, target: Target, rules: Rules, plan: Plan, n_threads: int) -> Finder:
+    keep_freed_memory()
     like = target.values
     if not isinstance(like, np.ndarray) or like.shape[0] * plan.n_features < 1 << 16:
         n_threads = 1

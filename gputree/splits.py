@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from gputree import criteria, devices, engines, policy
-from gputree.backend import arange, namespace, where_true
+from gputree.backend import arange, group_max, namespace, where_true
 from gputree.data import read_labels, read_numbers, read_table, read_weights
 from gputree.elementwise import to_float, where
 from gputree.estimators.parameters import resolve_seed
+from gputree.growth.blocks import Band, drawn_block
 from gputree.growth.grower import roots
-from gputree.growth.level import COUNT, summarise
-from gputree.growth.runs import Pairs, sorted_runs
+from gputree.growth.level import summarise
 from gputree.growth.sample import make_sample
 from gputree.growth.scores import MISSING_LEFT, best_per_node
 from gputree.problem import Array, Criterion, Rules, Table, Target
@@ -102,24 +102,25 @@ def table_gains(table: Table, target: Target, rules: Rules, weights: Array | Non
         columns, xp = finder.columns, finder.xp
         sample = make_sample(0, weights, columns.n_rows, target.values)
         level = summarise(plan, target.n_classes, target.values, *roots([sample]), sample.whole)
-        place, missing_rank = arange(level.rows.shape[0], level.rows), columns.missing_rank
+        band, _ = Band(level, arange(1, level.rows)), columns.ranked  # before the threads start
 
         def candidates(feature: int, _: int) -> Candidates:
-            root = arange(1, place)
-            pairs = Pairs(root, root + feature, root)
+            block = drawn_block(band, band.nodes + feature)
             if table.n_categories[feature]:
-                score = best_per_node(level, list(finder.search(level, pairs))).score
+                score = best_per_node(level, list(finder.search(block))).score
                 thresholds = xp.full_like(score, math.nan)
             else:
-                rank = columns.ranks(level.rows, pairs.feature)
-                runs = sorted_runs(level, xp.zeros_like(place), place, rank, 1, columns.rank_limit)
-                score = xp.full(runs.rank.shape, -math.inf, dtype=xp.float64, device=place.device)
-                for variant, _runs, scores, _middle in finder.scored_thresholds(level, pairs, runs):
-                    shifted = xp.roll(scores, -1) if variant == MISSING_LEFT else scores
-                    score = xp.maximum(score, shifted)
-                assert runs.places is not None
-                values = columns.values(level.rows[runs.places[runs.before(COUNT)[:-1]]], pairs.feature)
-                values = where(runs.rank == missing_rank[feature], math.inf, values)
+                runs = finder.ranked_runs(block)
+                score = xp.full(runs.by_pair.length, -math.inf, dtype=xp.float64, device=band.nodes.device)
+                for variant, _runs, scored in finder.scored_thresholds(level, block.pairs, runs):
+                    score = xp.maximum(
+                        score, xp.roll(scored.score, -1) if variant == MISSING_LEFT else scored.score
+                    )
+                rank = runs.rank(runs.numbers())
+                values = columns.values(band.rows, block.pairs.feature)
+                ranks = columns.ranks(band.rows, block.pairs.feature)
+                values = where(xp.isnan(values), math.inf, values)
+                values = group_max(values, ranks, int(columns.n_ranks[feature]))[rank]
                 allowed = where_true(score >= 0.0)
                 score, thresholds = (
                     score[allowed],

@@ -55,6 +55,7 @@ def strict_device():
             _put=_put,
             _put_max=lambda *arguments: np.maximum.at(*_checked(*arguments)),
             _put_sum=lambda *arguments: np.add.at(*_checked(*arguments)),
+            _view=lambda values, dtype: to_device(values._array.view(dtype)),
             frexp=lambda values: tuple(map(to_device, np.frexp(values._array))),
         ),
         mock.patch.object(StrictArray, "__getitem__", _get),

@@ -8,8 +8,11 @@ from cuda_checks import ShuffledLauncher, compile_ptx, run_python, strict_device
 from problems import CRITERIA, assert_same_trees, grow, grow_by_level, make_problem
 
 from gputree import backend
-from gputree.growth import finder
-from gputree.kernels import tiles
+from gputree.growth import finder, ranking
+from gputree.kernels import sheets, tiles
+from gputree.kernels.launch import Body
+
+BODIES = {body for module in (sheets, tiles) for body in vars(module).values() if isinstance(body, Body)}
 
 needs_compiler = pytest.mark.skipif(
     sys.platform != "linux", reason="the test extra has numba-cuda on Linux only"
@@ -26,6 +29,7 @@ def test_array_engine_on_a_strict_device(seed, monkeypatch):
     expected = grow(problem, engine="array", device="cpu")
     if seed % 4 == 0:
         monkeypatch.setattr(finder, "DEVICE_BLOCK_CELLS", 200)
+        monkeypatch.setattr(ranking, "DEVICE_CELLS", 200)
     with strict_device():
         assert_same_trees(grow_by_level(problem, to_device), expected)
 
@@ -42,32 +46,30 @@ def run_shuffled(seeds):
         problem = tiled_problem(seed)
         expected = grow(problem, engine="array", device="cpu")
         with strict_device(), pytest.MonkeyPatch.context() as patch:
-            if seed % 2:  # several strips, and several blocks in each
-                patch.setattr(tiles, "STRIP_CELLS", 2000)
-                patch.setattr(tiles, "BLOCK_SUMS", 1000)
+            if seed % 2:  # several sheets, with several sorts, blocks and rounds of merging in each
+                patch.setattr(tiles, "SHEET_CELLS", 3000)
+                patch.setattr(sheets, "SORTED_CELLS", 1600)
+                patch.setattr(tiles, "TILE", 8)
+                patch.setattr(tiles, "MERGED", 3)
+                patch.setattr(tiles, "BLOCK_SUMS", 4000)
             assert_same_trees(grow_by_level(problem, to_device, launcher), expected, seed)
     return launcher.signatures
 
 
 def test_tiles_in_shuffled_order_with_bounds_checks():
-    code = "import test_cuda_path as checks; print(len(checks.run_shuffled(range(40))))"
-    assert int(run_python(code, NUMBA_BOUNDSCHECK="1")) == 4
+    code = "import test_cuda_path as checks; print(len({body for body, _ in checks.run_shuffled(range(40))}))"
+    assert int(run_python(code, NUMBA_BOUNDSCHECK="1")) == len(BODIES)
 
 
 @needs_compiler
 def test_kernels_compile_for_an_h100_without_fused_multiply_add():
     signatures = run_shuffled(range(8))
-    assert {body for body, _ in signatures} == {
-        tiles.sum_tile,
-        tiles.scan_tile,
-        tiles.count_sides,
-        tiles.move_cells,
-    }
+    assert {body for body, _ in signatures} == BODIES
     for body, argument_types in signatures:
         ptx = compile_ptx(body, argument_types)
         assert ".target sm_90" in ptx
         assert not re.search(r"\b(fma|mad)\.\S*f64", ptx)
-        assert ("mul.rn.f64" in ptx) == (body is tiles.scan_tile)
+        assert ("mul.rn.f64" in ptx) == (body in (tiles.scan_tile, tiles.merge_tiles))
 
 
 SIMULATE = """
@@ -76,7 +78,7 @@ from problems import assert_same_trees, grow, grow_by_level
 from test_cuda_path import tiled_problem
 from gputree.kernels import cuda, tiles
 
-problems = [tiled_problem(seed, [12]) for seed in range(6)]
+problems = [tiled_problem(seed, [12]) for seed in range(8)]
 expected = [grow(problem, engine="array", device="cpu") for problem in problems]
 tiles.TILE, launched = 4, set()
 
@@ -92,7 +94,7 @@ print(len(launched))
 
 @needs_compiler
 def test_cuda_launcher_in_the_simulator():
-    assert int(run_python(SIMULATE, NUMBA_ENABLE_CUDASIM="1")) == 4
+    assert int(run_python(SIMULATE, NUMBA_ENABLE_CUDASIM="1")) == len(BODIES)
 
 
 @pytest.mark.gpu

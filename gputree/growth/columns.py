@@ -8,18 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gputree.backend import beside, namespace, widen
+from gputree.backend import beside, flat, float_bits, gather, namespace, widen
 from gputree.elementwise import where
+from gputree.growth.ranking import NAN_BITS, Ranked, ordered_bits, rank_columns
 from gputree.problem import Array, Table
-from gputree.threads import run_items
-
-
-def _rank(values: Array) -> tuple[Array, int, bool]:
-    """Dense ranks, the rank of missing values (above all others), and whether there are any."""
-    xp = namespace(values)
-    distinct, ranks = xp.unique_inverse(where(xp.isnan(values), np.inf, widen(values)))
-    missing = bool(distinct[-1] == np.inf)
-    return xp.astype(ranks, xp.int32), distinct.shape[0] - missing, missing
 
 
 class Columns:
@@ -28,36 +20,61 @@ class Columns:
     def __init__(self, table: Table, like: Array, n_threads: int = 1) -> None:
         self.table, self.like, self.n_threads = table, like, n_threads
         self.n_rows = table.values.shape[0]
-        self.rank_limit = self.n_rows + 1  # more than any rank
-        self.any_categorical = bool(table.n_categories.any())
-        self.categorical = beside(table.n_categories > 0, like)
+        self.is_categorical = table.n_categories > 0  # on the host; ``categorical`` is on the device
+        self.categorical = beside(self.is_categorical, like)
+        self.any_categorical = bool(self.is_categorical.any())
 
     @cached_property
-    def _ranked(self) -> tuple[Array, Array, bool]:
-        xp, values = namespace(self.like), self.table.values
-        ranks = xp.empty((values.shape[1], self.n_rows), dtype=xp.int32, device=self.like.device)
-
-        def rank_column(feature: int, _: int) -> tuple[int, bool]:
-            ranks[feature, :], missing_rank, missing = _rank(values[:, feature])
-            return missing_rank, missing
-
-        missing_rank, missing = zip(*run_items(rank_column, values.shape[1], self.n_threads), strict=True)
-        return xp.reshape(ranks, (-1,)), beside(np.array(missing_rank), self.like), any(missing)
-
-    @property
-    def missing_rank(self) -> Array:
-        """Per feature."""
-        return self._ranked[1]
-
-    @property
     def any_missing(self) -> bool:
-        return self._ranked[2]
+        xp = namespace(self.like)
+        return bool(xp.any(xp.isnan(self.table.values)))
+
+    @cached_property
+    def ranked(self) -> Ranked:
+        return rank_columns(self.table.values, self.n_threads)
+
+    @cached_property
+    def n_ranks(self) -> np.ndarray:
+        """Per feature, on the host. Missing values have the last rank."""
+        return self.ranked.n_values + self.ranked.has_missing
+
+    @cached_property
+    def rank_counts(self) -> Array:
+        """``n_ranks`` on the device."""
+        return beside(self.n_ranks, self.like)
+
+    @cached_property
+    def missing_rank(self) -> Array:
+        """Per feature. No value has it."""
+        return beside(self.ranked.n_values, self.like)
+
+    @property
+    def matrix(self) -> Array:
+        """(rows, features) int32, from which kernels read ranks."""
+        return self.ranked.ranks.T
 
     def ranks(self, rows: Array, features: Array) -> Array:
-        return self._ranked[0][features * self.n_rows + rows]
+        """The two broadcast together, here and in ``values``."""
+        return gather(flat(self.ranked.ranks), features * self.n_rows + rows)
 
     def values(self, rows: Array, features: Array) -> Array:
         return widen(self.table.values[rows, features])
+
+
+class UnrankedColumns(Columns):
+    """A float32 table whose bits stand in for ranks. They have gaps, so they can be sorted but not counted."""
+
+    @cached_property
+    def missing_rank(self) -> Array:
+        return beside(np.full(self.table.values.shape[1], NAN_BITS), self.like)
+
+    @property
+    def matrix(self) -> Array:
+        """Still to go through ``ordered_bits``."""
+        return float_bits(self.table.values)
+
+    def ranks(self, rows: Array, features: Array) -> Array:
+        return ordered_bits(self.matrix[rows, features])
 
 
 class SparseColumns(Columns):
@@ -75,24 +92,28 @@ class SparseColumns(Columns):
         self.entry_keys = beside(np.append(rows * self.n_features + by_row.indices, 2**62), like)
 
     @cached_property
-    def _ranked(self) -> tuple[Array, Array, bool]:
-        ranks, missing_rank, missing = _rank(self.entry_values)
-        return ranks, beside(np.full(self.n_features, missing_rank), self.like), missing
+    def any_missing(self) -> bool:
+        return bool(np.isnan(self.table.values.data).any())
+
+    @cached_property
+    def ranked(self) -> Ranked:
+        ranks, *shared = rank_columns(self.entry_values[:, None], 1)
+        return Ranked(ranks, *(np.repeat(field, self.n_features) for field in shared))
 
     @property
     def entry_ranks(self) -> Array:
-        return self._ranked[0]
+        return flat(self.ranked.ranks)
 
     def _entries(self, rows: Array, features: Array) -> Array:
         keys = rows * self.n_features + features
         found = namespace(keys).searchsorted(self.entry_keys, keys)
-        return where(self.entry_keys[found] == keys, found, self.entry_keys.shape[0] - 1)
+        return where(gather(self.entry_keys, found) == keys, found, self.entry_keys.shape[0] - 1)
 
     def ranks(self, rows: Array, features: Array) -> Array:
-        return self.entry_ranks[self._entries(rows, features)]
+        return gather(self.entry_ranks, self._entries(rows, features))
 
     def values(self, rows: Array, features: Array) -> Array:
-        return self.entry_values[self._entries(rows, features)]
+        return gather(self.entry_values, self._entries(rows, features))
 
 
 def make_columns(table: Table, like: Array, n_threads: int = 1) -> Columns:

@@ -8,82 +8,103 @@ from typing import NamedTuple
 import numpy as np
 
 from gputree import policy
-from gputree.backend import (
-    group_max,
-    group_min,
-    prefix_sum,
-    segment_sums,
-    where_true,
-)
-from gputree.elementwise import where
+from gputree.backend import arange, flat, trues_first, where_true
+from gputree.elementwise import to_float, where
+from gputree.growth.blocks import Block, Pairs
 from gputree.growth.finder import Finder
-from gputree.growth.level import Level
-from gputree.growth.runs import Pairs
+from gputree.growth.level import Frontier, Level
 from gputree.growth.scores import Splits
+from gputree.growth.segments import Segments
 from gputree.problem import MAX_CATEGORIES, Array
 
 
 class Division(NamedTuple):
-    """Splits applied to their rows. A cell is one row of one split."""
+    """Splits applied to their rows. All the left children come first, then all the right."""
 
-    splits: Splits
-    split_of: Array  # per cell
-    place: Array  # per cell
-    goes_left: Array  # per cell
-    record: dict[str, Array]  # per split: the fields of NODE that describe it
+    children: Frontier
+    by_child: Segments  # of the children's rows
+    source: Array  # the place that each of those comes from
+    record: dict[str, Array]  # per split: its node, and the fields of NODE that describe it
     subsets: tuple[Array, Array] | None  # the split and code of each category that opposes the missing
 
 
-def divide(finder: Finder, level: Level, splits: Splits) -> Division | None:
+def divide(finder: Finder, level: Level, splits: Splits, best_first: bool) -> Division | None:
     """Keep the splits that gain enough, send their rows left or right, and describe them."""
-    xp, plan, nodes, node = finder.xp, level.plan, level.nodes, splits.node
-    decrease = policy.decrease(
-        plan,
-        splits.score,
-        level.weight[node],
-        level.unit[node],
-        level.weight_unit[node],
-        nodes.root_weight[node],
-    )
-    # In the order of their nodes, so that the partition is stable over the whole level.
-    enough = where_true(policy.is_enough(plan, decrease))
-    if not enough.shape[0]:
+    xp, plan, columns, record = finder.xp, level.plan, finder.columns, {}
+    if plan.min_decrease or best_first:
+        fields = level.weight, level.unit, level.weight_unit, level.nodes.root_weight
+        decrease = policy.decrease(plan, splits.score, *(field[splits.node] for field in fields))
+        enough = where_true(policy.is_enough(plan, decrease))
+        splits, record["decrease"] = splits.take(enough), decrease[enough]
+        record["bottleneck"] = xp.minimum(record["decrease"], level.nodes.bottleneck[splits.node])
+    if not (count := splits.node.shape[0]):
         return None
-    enough = enough[xp.argsort(node[enough])]
-    splits, decrease, node, n_splits = splits.take(enough), decrease[enough], node[enough], enough.shape[0]
-    split_of, place = Pairs(node, splits.feature, splits.lateness).cells(level)
-    with np.errstate(all="ignore"):
-        goes_left, threshold = finder.sides(level, splits, split_of, place)
 
-    bounds = prefix_sum(nodes.size[node])
-    values = finder.columns.values(level.rows[place], splits.feature[split_of])
-    missing = xp.isnan(values)
-    low = group_max(where(goes_left & ~missing, values, -math.inf), split_of, n_splits)
-    high = group_min(where(goes_left | missing, math.inf, values), split_of, n_splits)
-    left_size = left_weight = segment_sums(goes_left, bounds)
-    if level.amounts.weight is not None:
-        left_weight = segment_sums(where(goes_left, level.amounts.weight[place], 0), bounds)
-    missing_left = where(
-        segment_sums(missing, bounds) > 0,
-        segment_sums(missing & goes_left, bounds) > 0,
-        2 * left_weight > level.weight[node],
-    )
-    categorical, subsets = finder.columns.categorical[splits.feature], None
+    block = Block.of_pairs(level, Pairs(splits.node, splits.feature, splits.lateness))
     with np.errstate(all="ignore"):
-        between = policy.threshold_between(low, high)
-    threshold = between if threshold is None else where(high == math.inf, high, threshold)
-    if finder.columns.any_categorical:
-        opposing = where_true(categorical[split_of] & (goes_left != missing_left[split_of]))
-        keys = xp.unique_values(split_of[opposing] * MAX_CATEGORIES + xp.astype(values[opposing], xp.int64))
-        subsets = keys // MAX_CATEGORIES, keys % MAX_CATEGORIES
-    record = {
+        goes_left, threshold = finder.sides(block, splits)
+    goes_left, band = flat(goes_left), block.band
+    left_size, source = band.by_node.sums(goes_left), band.places[trues_first(goes_left)]
+    side, split = arange(2 * count, source) // count, xp.tile(arange(count, source), (2,))
+    children = _children(finder, level, splits, split, side, left_size, record.get("bottleneck"))
+    by_child = Segments.of_sizes(children.size, source.shape[0])
+
+    # The gap lies between the highest value on the left and the lowest on the right.
+    values = columns.values(level.rows[source], by_child.spread(splits.feature[split]))
+    outward = values * by_child.spread(1.0 - 2.0 * to_float(side))
+    weight = children.size if level.amounts.weight is None else by_child.sums(level.amounts.weight[source])
+    missing_left = weight[:count] > weight[count:]
+    if columns.any_missing:
+        missing = xp.isnan(values)
+        outward, has_missing = where(missing, -math.inf, outward), by_child.sums(missing) > 0
+        missing_left = has_missing[:count] | (missing_left & ~has_missing[count:])
+    ends = by_child.max(outward)
+    record |= {
+        "node": splits.node,
         "feature": splits.feature,
-        "boundary": nodes.start[node] + left_size,
-        "decrease": decrease,
-        "bottleneck": xp.minimum(decrease, nodes.bottleneck[node]),
-        "threshold": where(categorical, math.nan, threshold),
-        "gap_low": where(categorical, math.nan, low),
-        "gap_high": where(categorical, math.nan, high),
-        "missing_left": xp.astype(missing_left, xp.int64),
+        "boundary": children.start[count:],
+        "gap_low": ends[:count],
+        "gap_high": -ends[count:],
+        "missing_left": missing_left,
     }
-    return Division(splits, split_of, place, goes_left, record, subsets)
+    if threshold is not None:
+        record["threshold"] = threshold
+
+    subsets = None
+    if columns.any_categorical:
+        opposes = columns.categorical[splits.feature][split] & (missing_left[split] == (side == 1))
+        rows = where_true(by_child.spread(opposes))
+        keys = xp.unique_values(
+            split[by_child.ids[rows]] * MAX_CATEGORIES + xp.astype(values[rows], xp.int64)
+        )
+        subsets = keys // MAX_CATEGORIES, keys % MAX_CATEGORIES
+    return Division(children, by_child, source, record, subsets)
+
+
+def _children(
+    finder: Finder,
+    level: Level,
+    splits: Splits,
+    split: Array,
+    side: Array,
+    left_size: Array,
+    bottleneck: Array | None,
+) -> Frontier:
+    """``split`` and ``side`` are per child."""
+    nodes, node, on_left, left_size = level.nodes, splits.node[split], side == 0, left_size[split]
+    start, lower, upper = nodes.start[node], nodes.lower[node], nodes.upper[node]
+    boundary = start + left_size
+    if finder.directions is not None:
+        direction = finder.directions[splits.feature][split] * (1 - 2 * side)
+        lower, upper = policy.child_bounds(direction, splits.middle[split], lower, upper)
+    return Frontier(
+        tree=nodes.tree[node],
+        start=where(on_left, start, boundary),
+        size=where(on_left, left_size, nodes.size[node] - left_size),
+        parent=boundary,
+        key=policy.child_key(nodes.key[node], side),
+        lower=lower,
+        upper=upper,
+        bottleneck=nodes.bottleneck[node] if bottleneck is None else bottleneck[split],
+        root_weight=nodes.root_weight[node],
+    )

@@ -8,18 +8,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from gputree import criteria, policy
-from gputree.backend import arange, group_max, group_min, namespace, scatter, where_true
+from gputree.backend import beside, flat, namespace, prefix_sum, scatter, where_true
 from gputree.elementwise import where
+from gputree.growth.blocks import Band, Block, Pairs, drawn_block
 from gputree.growth.columns import Columns
-from gputree.growth.level import Level
-from gputree.growth.runs import Pairs, Runs, counted_runs, sorted_runs
+from gputree.growth.level import Level, without_absent_classes
+from gputree.growth.runs import Runs, counted_runs, sorted_runs
 from gputree.growth.scores import (
     MISSING_LEFT,
     MISSING_RIGHT,
+    Scored,
     Splits,
     best_per_node,
-    best_per_pair,
-    score_runs,
+    contenders,
+    score_splits,
 )
 from gputree.growth.subsets import runs_on_left, subset_splits
 from gputree.problem import Array
@@ -28,6 +30,7 @@ from gputree.threads import run_items
 # Cells per block of features. A CPU wants a block in its cache; a GPU wants few launches.
 HOST_BLOCK_CELLS, DEVICE_BLOCK_CELLS = 1 << 17, 1 << 25
 CELLS_IN_FLIGHT = 1 << 22  # over all threads, unless one feature's are more
+SLOTS_PER_CELL = 4  # up to this many sums, counting the cells is quicker on a CPU than sorting them
 
 
 class Finder:
@@ -44,143 +47,136 @@ class Finder:
             found.append(self.search_draws(level, nodes, range(first, last)))
             if last < n_features:
                 split = found[-1].node
-                nodes = nodes[scatter(split, self.xp.ones_like(split), level.weight.shape[0], 0)[nodes] == 0]
+                nodes = nodes[scatter(split, self.xp.ones_like(split), level.by_node.count, 0)[nodes] == 0]
             if last == n_features or not nodes.shape[0]:
                 return found[0] if len(found) == 1 else best_per_node(level, found)
             first, last = last, min(4 * last, n_features)
 
     def search_draws(self, level: Level, nodes: Array, draws: range) -> Splits:
-        """Search a range of each node's draws, in blocks of features that fit the memory budget."""
-        step = self.draws_per_block(level, nodes)
-        best: dict[int, list[Splits]] = {}
+        """The best split of each node within a range of its draws."""
+        return best_per_node(level, self.search_blocks(level, nodes, draws))
 
-        def search_block(block: int, worker: int) -> None:
-            pairs = drawn_pairs(level, nodes, draws[block * step : (block + 1) * step])
+    def search_blocks(self, level: Level, nodes: Array, draws: range) -> list[Splits]:
+        """Contenders for that, from blocks of draws that each fit the memory budget."""
+        band = Band(without_absent_classes(level), nodes)
+        blocks = list(self.group_draws(band, draws))
+        found: dict[int, list[Splits]] = {}
+
+        def search_block(index: int, worker: int) -> None:
+            own = found.setdefault(worker, [])
             with np.errstate(all="ignore"):  # a split with an empty side divides by zero, and is forbidden
-                found = list(self.search(level, pairs))
-            best[worker] = [best_per_node(level, found + best.get(worker, []))]
+                own += self.search(drawn_block(band, beside(blocks[index], nodes)))
+            if sum(splits.node.shape[0] for splits in own) > self.block_cells + nodes.shape[0]:
+                own[:] = [best_per_node(level, own)]
 
-        n_threads = min(self.n_threads, max(1, CELLS_IN_FLIGHT // max(self.block_cells, level.rows.shape[0])))
-        run_items(search_block, math.ceil(len(draws) / step), n_threads)
-        found = [splits for (splits,) in best.values()]
-        return found[0] if len(found) == 1 else best_per_node(level, found)
+        largest = max(self.block_cells, band.by_node.length)
+        run_items(search_block, len(blocks), min(self.n_threads, max(1, CELLS_IN_FLIGHT // largest)))
+        return [splits for own in found.values() for splits in own]
 
-    def draws_per_block(self, level: Level, nodes: Array) -> int:
-        return max(1, self.block_cells // level.rows.shape[0])
+    def group_draws(self, band: Band, draws: range) -> Iterator[np.ndarray]:
+        """Where each draw is one feature, leave out the constant ones and keep apart the different kinds."""
+        plan, step = band.level.plan, max(1, self.block_cells // band.by_node.length)
+        groups = [np.arange(draws.start, draws.stop)]
+        if plan.n_drawn == plan.n_features and not plan.random_splits:
+            n_ranks = self.columns.n_ranks
+            kind = 2 * self.columns.is_categorical + self.should_count(band, n_ranks * band.by_node.count, 1)
+            groups = [np.flatnonzero((kind == each) & (n_ranks > 1)) for each in range(4)]
+        for group in [group for group in groups if len(group)] or [np.zeros(1, np.int64)]:
+            yield from np.array_split(group, -(-len(group) // step))
 
-    def search(self, level: Level, pairs: Pairs) -> Iterator[Splits]:
+    def search(self, block: Block) -> Iterator[Splits]:
+        level = block.level
         if level.plan.random_splits:
-            pair, place = pairs.cells(level)
-            goes_left, _ = self.random_sides(level, pairs, pair, place)
-            runs = self.runs(
-                level,
-                pair,
-                place,
-                where(goes_left, 0, self.xp.ones_like(pair)),
-                self.xp.full_like(pairs.node, 2),
-            )
-            score, middle = score_runs(level, pairs, runs, self.directions)
-            yield best_per_pair(pairs, runs.pair, score, MISSING_RIGHT, runs.rank, middle)
-            return
-        if self.columns.any_categorical:
-            categorical = self.columns.categorical[pairs.feature]
-            for group, runs in self.ranked_runs(level, pairs.take(where_true(categorical))):
-                yield from subset_splits(level, group, runs)
-            pairs = pairs.take(where_true(~categorical))
-        yield from self.search_ordered(level, pairs)
+            goes_right = self.xp.astype(~self.random_sides(block)[0], self.xp.int64)
+            runs = self.runs(block, goes_right, self.xp.full_like(block.pairs.node, 2))
+            scored = score_splits(level, block.pairs, runs, self.directions)
+            yield contenders(level, block.pairs, scored, MISSING_RIGHT, runs.rank)
+        elif not self.columns.any_categorical:
+            yield from self.search_ordered(block)
+        else:
+            categorical = self.columns.categorical[block.pairs.feature]
+            if part := block.where(categorical):
+                yield from subset_splits(level, part.pairs, self.ranked_runs(part))
+            if part := block.where(~categorical):
+                yield from self.search_ordered(part)
 
-    def search_ordered(self, level: Level, pairs: Pairs) -> Iterator[Splits]:
-        for group, runs in self.ranked_runs(level, pairs):
-            yield from self.threshold_splits(level, group, runs)
+    def search_ordered(self, block: Block) -> Iterator[Splits]:
+        return self.threshold_splits(block.level, block.pairs, self.ranked_runs(block))
 
     def threshold_splits(self, level: Level, pairs: Pairs, runs: Runs) -> Iterator[Splits]:
-        for variant, ordered, score, middle in self.scored_thresholds(level, pairs, runs):
-            yield best_per_pair(pairs, runs.pair, score, variant, ordered.rank, middle)
+        for variant, ordered, scored in self.scored_thresholds(level, pairs, runs):
+            yield contenders(level, pairs, scored, variant, ordered.rank)
 
-    def scored_thresholds(
-        self, level: Level, pairs: Pairs, runs: Runs
-    ) -> Iterator[tuple[int, Runs, Array, Array]]:
+    def scored_thresholds(self, level: Level, pairs: Pairs, runs: Runs) -> Iterator[tuple[int, Runs, Scored]]:
         """Score the split after each run with the missing values last, and again with them first."""
-        yield MISSING_RIGHT, runs, *score_runs(level, pairs, runs, self.directions)
+        yield MISSING_RIGHT, runs, score_splits(level, pairs, runs, self.directions)
         if not self.columns.any_missing:
             return
-        last = runs.bounds[1:] - 1
-        missing = runs.rank[last] == self.columns.missing_rank[pairs.feature]
+        by_pair, last = runs.by_pair, runs.by_pair.bounds[1:] - 1
+        missing = runs.rank(last) == self.columns.missing_rank[pairs.feature]
         if self.xp.any(missing):
             first = runs.position() == 0
-            order = where(first, last[runs.pair], arange(first.shape[0], last) - 1)
-            rotated = runs.reordered(order, level.plan.criterion == criteria.ABSOLUTE_ERROR)
-            score, middle = score_runs(level, pairs, rotated, self.directions)
-            yield MISSING_LEFT, rotated, where(missing[runs.pair] & ~first, score, -math.inf), middle
+            rotated = runs.reordered(where(first, by_pair.spread(last), runs.numbers() - 1))
+            scored = score_splits(level, pairs, rotated, self.directions)
+            yield MISSING_LEFT, rotated, scored.only(by_pair.spread(missing) & ~first)
 
-    def ranked_runs(self, level: Level, pairs: Pairs) -> Iterator[tuple[Pairs, Runs]]:
-        """The runs of the pairs, in up to two groups: those best counted and those best sorted."""
-        n_ranks = self.columns.missing_rank[pairs.feature] + 1
-        counts = self.should_count(level, n_ranks, level.nodes.size[pairs.node])
-        for members in (where_true(counts), where_true(~counts)):
-            if members.shape[0]:
-                group = pairs.take(members)
-                pair, place = group.cells(level)
-                rank = self.columns.ranks(level.rows[place], group.feature[pair])
-                yield group, self.runs(level, pair, place, rank, n_ranks[members])
+    def ranked_runs(self, block: Block) -> Runs:
+        rank = self.columns.ranks(block.band.rows, block.cell_features)
+        return self.runs(block, rank, self.columns.rank_counts[block.pairs.feature])
 
-    def should_count(self, level: Level, n_ranks: Array | int, n_cells: Array | int) -> Array:
-        usable = self.xp is np and level.plan.criterion != criteria.ABSOLUTE_ERROR
-        return n_ranks * level.plan.n_channels <= (4 if usable else 0) * n_cells
+    def runs(self, block: Block, rank: Array, n_ranks: Array) -> Runs:
+        """From each cell's rank, and the number of ranks of each pair."""
+        band, first_slot = block.band, prefix_sum(n_ranks)
+        slot, n_slots = block.spread(first_slot[:-1]) + rank, int(first_slot[-1])
+        if block.level.plan.criterion == criteria.ABSOLUTE_ERROR:
+            return sorted_runs(band.amounts, slot, first_slot, n_slots, band.places)
+        method = counted_runs if self.should_count(band, n_slots, block.shape[0]) else sorted_runs
+        return method(band.amounts, slot, first_slot, n_slots)
 
-    def runs(self, level: Level, pair: Array, place: Array, rank: Array, n_ranks: Array) -> Runs:
-        if self.xp is np and self.should_count(level, int(n_ranks.sum()), pair.shape[0]):
-            return counted_runs(level, pair, place, rank, n_ranks)
-        return sorted_runs(level, pair, place, rank, n_ranks.shape[0], self.columns.rank_limit)
+    def should_count(self, band: Band, n_slots: Array, n_draws: int) -> Array:
+        most = SLOTS_PER_CELL * n_draws * band.by_node.length if self.xp is np else 0
+        return n_slots * band.amounts.n_channels <= most
 
-    def random_sides(self, level: Level, pairs: Pairs, pair: Array, place: Array) -> tuple[Array, Array]:
+    def random_sides(self, block: Block) -> tuple[Array, Array]:
         """Whether each cell goes left at its pair's random threshold, and the thresholds."""
-        key, n_pairs = level.nodes.key[pairs.node], pairs.node.shape[0]
-        values = self.columns.values(level.rows[place], pairs.feature[pair])
+        key, feature = block.level.nodes.key[block.pairs.node], block.pairs.feature
+        values = self.columns.values(block.band.rows, block.cell_features)
         if self.columns.any_categorical:
-            hashed = policy.random_category_value(key[pair], pairs.feature[pair], values)
-            values = where(self.columns.categorical[pairs.feature][pair], hashed, values)
+            hashed = policy.random_category_value(block.spread(key), block.cell_features, values)
+            values = where(block.spread(self.columns.categorical[feature]), hashed, values)
         missing = self.xp.isnan(values)
-        low = group_min(where(missing, math.inf, values), pair, n_pairs)
-        high = group_max(where(missing, -math.inf, values), pair, n_pairs)
-        threshold = policy.random_threshold(key, pairs.feature, low, high)
-        missing_left = policy.random_missing_left(key, pairs.feature, low, high)
-        return where(missing, missing_left[pair], values <= threshold[pair]), threshold
-
-    def sides(self, level: Level, splits: Splits, pair: Array, place: Array) -> tuple[Array, Array | None]:
-        """Whether each cell of these splits goes left, and the thresholds if they are random."""
-        pairs = Pairs(splits.node, splits.feature, splits.lateness)
-        if level.plan.random_splits:
-            return self.random_sides(level, pairs, pair, place)
-        rank = self.columns.ranks(level.rows[place], splits.feature[pair])
-        left = rank <= splits.cut[pair]
+        low = block.by_pair.min(flat(where(missing, math.inf, values)))
+        high = block.by_pair.max(flat(where(missing, -math.inf, values)))
+        threshold = policy.random_threshold(key, feature, low, high)
+        goes_left = values <= block.spread(threshold)
         if self.columns.any_missing:
-            left |= (rank == self.columns.missing_rank[splits.feature][pair]) & (
-                splits.variant == MISSING_LEFT
-            )[pair]
-        if self.columns.any_categorical:
-            categorical = self.columns.categorical[splits.feature]
-            rank = where(categorical[pair], rank, 0)
-            n_ranks = where(categorical, self.columns.missing_rank[splits.feature] + 1, 1)
-            runs, limit = self.runs(level, pair, place, rank, n_ranks), self.columns.rank_limit
-            run = self.xp.searchsorted(runs.pair * limit + runs.rank, pair * limit + rank)
-            left = where(
-                categorical[pair], runs_on_left(level, pairs, runs, splits.variant, splits.cut)[run], left
+            goes_left = where(
+                missing, block.spread(policy.random_missing_left(key, feature, low, high)), goes_left
             )
+        return goes_left, threshold
+
+    def sides(self, block: Block, splits: Splits) -> tuple[Array, Array | None]:
+        """Whether each cell of these splits goes left, and the thresholds if they are random."""
+        columns = self.columns
+        if block.level.plan.random_splits:
+            return self.random_sides(block)
+        rank = columns.ranks(block.band.rows, block.cell_features)
+        left = rank <= block.spread(splits.cut)
+        if columns.any_missing:
+            sent_left = where(
+                splits.variant == MISSING_LEFT, columns.missing_rank[splits.feature], splits.cut
+            )
+            left |= rank == block.spread(sent_left)
+        if columns.any_categorical:
+            categorical = columns.categorical[splits.feature]
+            n_ranks = where(categorical, columns.rank_counts[splits.feature], 1)
+            rank = where(block.spread(categorical), rank, 0)
+            runs, first_slot = self.runs(block, rank, n_ranks), prefix_sum(n_ranks)[:-1]
+            run_slot = runs.by_pair.spread(first_slot) + runs.rank(runs.numbers())
+            run = self.xp.searchsorted(run_slot, flat(block.spread(first_slot) + rank))
+            on_left = runs_on_left(block.level, block.pairs, runs, splits.variant, splits.cut)
+            left = where(block.spread(categorical), on_left[run], left)
         return left, None
 
-    def start(self, level: Level) -> None:
-        """Hear of the roots of new trees."""
-
-    def advance(self, source: Array, n_left: int) -> None:
-        """Hear that the next level's rows come from these places, the left children's first."""
-
-
-def drawn_pairs(level: Level, nodes: Array, draws: range) -> Pairs:
-    """The pairs of each of the draws in each of the nodes."""
-    plan, n_nodes = level.plan, nodes.shape[0]
-    index = arange(len(draws) * n_nodes, nodes)
-    node, draw = nodes[index % n_nodes], index // n_nodes + draws.start
-    sampled = plan.n_drawn < plan.n_features
-    feature = policy.shuffled(level.nodes.key[node], draw, plan.n_features) if sampled else draw
-    return Pairs(node, feature, where(draw < plan.n_drawn, 0, draw))
+    def enter(self, level: Level, source: Array | None) -> None:
+        """Hear of a level to be searched: its rows' places in the last one, or None at the roots."""

@@ -8,11 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gputree import policy
-from gputree.backend import (
-    beside,
-    namespace,
-    where_true,
-)
+from gputree.backend import beside, namespace, where_true
 from gputree.elementwise import to_float
 from gputree.growth.division import Division, divide
 from gputree.growth.finder import Finder
@@ -20,6 +16,7 @@ from gputree.growth.journal import Journal
 from gputree.growth.layout import build_tree
 from gputree.growth.level import Frontier, Level, summarise
 from gputree.growth.sample import Sample
+from gputree.growth.segments import Segments
 from gputree.policy import Plan
 from gputree.problem import Array, Target
 from gputree.tree import Tree
@@ -34,25 +31,29 @@ def grow(
     progress: Callable[[float], None],
 ) -> list[Tree]:
     """Grow a tree for each sample. All the samples' weights are whole, or none are."""
-    nodes, rows, weights = roots(samples)
-    journal = Journal(len(samples))
-    n_rows = rows.shape[0]
+    nodes, by_node, rows, weights = roots(samples)
+    journal = Journal(finder.columns.is_categorical)
+    n_rows, source = rows.shape[0], None
     for depth in range(plan.max_depth + 1):
-        level = summarise(plan, target.n_classes, target.values, nodes, rows, weights, samples[0].whole)
-        if depth == 0:
-            finder.start(level)
+        level = summarise(
+            plan, target.n_classes, target.values, nodes, by_node, rows, weights, samples[0].whole
+        )
+        journal.add_nodes(level)
         may_split = policy.may_split(plan, depth, nodes.size, level.weight, level.least_weight)
         open_nodes = where_true(may_split & ~level.pure)
-        division = divide(finder, level, finder.find(level, open_nodes)) if open_nodes.shape[0] else None
-        journal.add(level, depth, division)
+        if not open_nodes.shape[0]:
+            break
+        finder.enter(level, source)
+        division = divide(finder, level, finder.find(level, open_nodes), max_leaf_nodes is not None)
         if division is None:
             break
-        wanted = None if max_leaf_nodes is None else journal.best_first(max_leaf_nodes)[division.splits.node]
-        nodes, source, n_left = children(finder, level, division, wanted)
-        if not source.shape[0]:
-            break
+        journal.add_splits(division)
+        nodes, by_node, source = division.children, division.by_child, division.source
+        if max_leaf_nodes is not None:
+            nodes, by_node, source = _wanted_children(division, journal.best_first(max_leaf_nodes))
+            if not by_node.length:
+                break
         rows, weights = rows[source], None if weights is None else weights[source]
-        finder.advance(source, n_left)
         progress(max(1 - rows.shape[0] / n_rows, (depth + 1) / (plan.max_depth + 1)))
     return [
         build_tree(*records, plan, target.n_classes, sample, max_leaf_nodes)
@@ -60,7 +61,7 @@ def grow(
     ]
 
 
-def roots(samples: Sequence[Sample]) -> tuple[Frontier, Array, Array | None]:
+def roots(samples: Sequence[Sample]) -> tuple[Frontier, Segments, Array, Array | None]:
     """The first level's nodes, rows and weights."""
     like = samples[0].rows
     xp = namespace(like)
@@ -76,30 +77,13 @@ def roots(samples: Sequence[Sample]) -> tuple[Frontier, Array, Array | None]:
         weights = xp.concat(
             [to_float(xp.ones_like(each.rows)) if each.weights is None else each.weights for each in samples]
         )
-    return nodes, xp.concat([sample.rows for sample in samples]), weights
+    rows = like if len(samples) == 1 else xp.concat([sample.rows for sample in samples])
+    return nodes, Segments.of_sizes(size, rows.shape[0]), rows, weights
 
 
-def children(
-    finder: Finder, level: Level, division: Division, wanted: Array | None
-) -> tuple[Frontier, Array, int]:
-    """The next level: all the left children, then all the right. Also the places that its rows come from."""
-    xp, splits, record = finder.xp, division.splits, division.record
-    parent = Frontier(*(field[splits.node] for field in level.nodes))
-    parent = parent._replace(parent=record["boundary"], bottleneck=record["bottleneck"])
-    left_size = record["boundary"] - parent.start
-    halves, sources = [], []
-    for side, half, member in [
-        (0, parent._replace(size=left_size), division.goes_left),
-        (1, parent._replace(start=record["boundary"], size=parent.size - left_size), ~division.goes_left),
-    ]:
-        half = half._replace(key=policy.child_key(parent.key, side))
-        if finder.directions is not None:
-            direction = finder.directions[splits.feature] * (1 - 2 * side)
-            lower, upper = policy.child_bounds(direction, splits.middle, parent.lower, parent.upper)
-            half = half._replace(lower=lower, upper=upper)
-        if wanted is not None:
-            half, member = Frontier(*(field[wanted] for field in half)), member & wanted[division.split_of]
-        halves.append(half)
-        sources.append(division.place[member])
-    nodes = Frontier(*(xp.concat(fields) for fields in zip(*halves, strict=True)))
-    return nodes, xp.concat(sources), sources[0].shape[0]
+def _wanted_children(division: Division, wanted_nodes: Array) -> tuple[Frontier, Segments, Array]:
+    wanted = namespace(wanted_nodes).tile(wanted_nodes[division.record["node"]], (2,))
+    kept = where_true(wanted)
+    nodes = Frontier(*(field[kept] for field in division.children))
+    source = division.source[division.by_child.spread(wanted)]
+    return nodes, Segments.of_sizes(nodes.size, source.shape[0]), source

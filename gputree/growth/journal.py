@@ -4,13 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gputree.backend import (
-    beside,
-    namespace,
-    scatter,
-    to_host,
-)
-from gputree.elementwise import to_float
+from gputree import policy
+from gputree.backend import beside, namespace, to_host
 from gputree.growth.division import Division
 from gputree.growth.level import Level
 from gputree.growth.records import AT_LEAVES, NODE, best_first
@@ -18,43 +13,67 @@ from gputree.problem import MAX_CATEGORIES, Array
 
 
 class Journal:
-    """The records of every level so far, on the host."""
+    """The records of every level so far. They wait on the device until they are read, and then cross together."""
 
-    def __init__(self, n_trees: int) -> None:
-        self.n_trees = n_trees
+    def __init__(self, is_categorical: np.ndarray) -> None:
+        self.is_categorical = is_categorical
+        self.levels: list[dict[str, Array]] = []  # these two wait: the fields of nodes, and of their splits
+        self.splits: list[dict[str, Array]] = []
         self.trees: list[np.ndarray] = []
         self.nodes: list[np.ndarray] = []
         self.values: list[np.ndarray] = []
         self.subsets = [np.empty((2, 0), np.int64)]  # tree; boundary and code
+        self.depth = 0  # of the first level that waits
 
-    def add(self, level: Level, depth: int, division: Division | None) -> None:
-        self.like = level.rows
-        xp, nodes = namespace(level.rows), level.nodes
-        fields = nodes._asdict() | {
-            "weight": level.precise_weight * level.weight_unit,
-            "impurity": level.impurity,
-        }
-        if division is not None:
-            split, count = division.splits.node, nodes.size.shape[0]
-            fields |= {
-                name: scatter(split, field, count, AT_LEAVES.get(name, 0))
-                for name, field in division.record.items()
-            }
-            if division.subsets is not None:
-                owner, code = division.subsets
-                keys = division.record["boundary"][owner] * MAX_CATEGORIES + code
-                self.subsets.append(to_host(xp.stack([nodes.tree[split][owner], keys])))
-        # One transfer: float64 holds all the integers exactly.
-        table = to_host(xp.concat([xp.stack([to_float(field) for field in fields.values()]), level.values]))
-        records = np.zeros(table.shape[1], NODE)
-        for name, default in (AT_LEAVES | {"depth": depth}).items():
-            records[name] = default
-        for name, field in zip(fields, table, strict=False):
-            if name in (NODE.names or ()):
-                records[name] = field
-        self.trees.append(table[0].astype(np.int64))
+    def add_nodes(self, level: Level) -> None:
+        nodes, self.like = level.nodes, level.nodes.size
+        fields = {"tree": nodes.tree, "start": nodes.start, "size": nodes.size, "parent": nodes.parent}
+        fields |= {"weight": level.precise_weight, "values": level.values}
+        if not level.whole:
+            fields["weight"] = level.precise_weight * level.weight_unit
+        if not level.plan.classify:
+            fields["impurity"] = level.impurity
+        if level.plan.monotonic:
+            fields |= {"lower": nodes.lower, "upper": nodes.upper}
+        self.levels.append(fields)
+
+    def add_splits(self, division: Division) -> None:
+        self.splits.append(division.record)
+        if division.subsets is not None:
+            split, code = division.subsets
+            keys = division.record["boundary"][split] * MAX_CATEGORIES + code
+            self.subsets.append(to_host(namespace(keys).stack([division.children.tree[split], keys])))
+
+    def _fetch(self) -> None:
+        if not self.levels:
+            return
+        counts = [fields["size"].shape[0] for fields in self.levels]
+        records = np.zeros(sum(counts), NODE)
+        records["depth"] = np.repeat(self.depth + np.arange(len(counts)), counts)
+        fields = _joined(self.levels)
+        self.trees.append(fields.pop("tree"))
+        self.values.append(fields.pop("values").T)
+        for name, field in (AT_LEAVES | fields).items():
+            records[name] = field
+        if self.splits:
+            firsts = np.cumsum([0, *counts])[: len(self.splits)]
+            fields = _joined(self.splits)
+            split = fields.pop("node") + np.repeat(firsts, [each["node"].shape[0] for each in self.splits])
+            for name, field in (fields | self._thresholds(fields)).items():
+                records[name][split] = field
         self.nodes.append(records)
-        self.values.append(table[len(fields) :].T)
+        self.depth, self.levels, self.splits = self.depth + len(counts), [], []
+
+    def _thresholds(self, splits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The middle of the gap, unless one was drawn at random. A subset split has no threshold or gap."""
+        low, high = splits["gap_low"], splits["gap_high"]
+        with np.errstate(all="ignore"):
+            threshold = policy.threshold_between(low, high)
+        if "threshold" in splits:
+            threshold = np.where(high == np.inf, high, splits["threshold"])
+        fields = {"threshold": threshold, "gap_low": low, "gap_high": high}
+        categorical = self.is_categorical[splits["feature"]]
+        return {name: np.where(categorical, np.nan, field) for name, field in fields.items()}
 
     def _members(self) -> list[np.ndarray]:
         """Each tree's records, depth first."""
@@ -63,6 +82,7 @@ class Journal:
 
     def best_first(self, max_leaf_nodes: int) -> Array:
         """For each node of the last level, whether its split is still among its tree's best."""
+        self._fetch()
         nodes = np.concatenate(self.nodes)
         chosen = np.zeros(len(nodes), bool)
         for members in self._members():
@@ -70,9 +90,16 @@ class Journal:
         return beside(chosen[-len(self.nodes[-1]) :], self.like)
 
     def by_tree(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        self._fetch()
         nodes, values = np.concatenate(self.nodes), np.concatenate(self.values)
         trees, subsets = np.concatenate(self.subsets, axis=1)
         return [
-            (nodes[members], values[members], subsets[trees == tree])
+            (nodes.take(members), values[members], subsets[trees == tree])
             for tree, members in enumerate(self._members())
         ]
+
+
+def _joined(levels: list[dict[str, Array]]) -> dict[str, np.ndarray]:
+    """Each field over all the levels, on the host."""
+    xp = namespace(next(iter(levels[0].values())))
+    return {name: to_host(xp.concat([fields[name] for fields in levels], axis=-1)) for name in levels[0]}

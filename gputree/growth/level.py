@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gputree import criteria, policy
-from gputree.backend import (
-    arange,
-    group_max,
-    group_min,
-    group_sums,
-    namespace,
-    prefix_sum,
-    scatter,
-    segment_ids,
-    segment_sums,
-    where_true,
-)
+from gputree.backend import arange, flat, group_max, group_sums, namespace, prefix_sum, scatter, where_true
 from gputree.elementwise import to_float, to_int, where
+from gputree.growth.segments import Segments
 from gputree.policy import Plan
 from gputree.problem import Array
 
@@ -46,6 +36,15 @@ class Amounts(NamedTuple):
     outputs: tuple[Array, ...]  # per output: the channel of the row's class, or its int64 amount
     output_of: tuple[int, ...]  # per class channel; empty for regression
 
+    @property
+    def n_channels(self) -> int:
+        return len(self.output_of or self.outputs)
+
+    @property
+    def is_one_label(self) -> bool:
+        """Whether a row's class says all."""
+        return self.weight is None and len(self.outputs) == 1 and bool(self.output_of)
+
     def take(self, places: Array) -> Amounts:
         weight = None if self.weight is None else self.weight[places]
         return Amounts(weight, tuple(output[places] for output in self.outputs), self.output_of)
@@ -60,7 +59,7 @@ class Amounts(NamedTuple):
         return member if self.weight is None else where(member, self.weight, 0)
 
     def channel_sums(self, group: Array, n_groups: int) -> Array:
-        """(channels, groups)"""
+        """(channels, groups). The rows are along the last axis of ``group``."""
         xp = namespace(group)
         if not self.output_of:
             return xp.stack([group_sums(amount, group, n_groups) for amount in self.outputs])
@@ -85,8 +84,7 @@ class Level:
     whole: bool
     nodes: Frontier
     rows: Array
-    bounds: Array  # (nodes + 1,) places
-    node_of: Array  # per place
+    by_node: Segments  # of the places
     amounts: Amounts
     fractions: Array | None  # per place: a fractional weight in its node's unit, not rounded
     # Per node, in its own fixed point:
@@ -113,28 +111,30 @@ def summarise(
     n_classes: tuple[int, ...],
     targets: Array,
     nodes: Frontier,
+    by_node: Segments,
     rows: Array,
     weights: Array | None,
     whole: bool,
 ) -> Level:
     """Put each node's weights and targets in fixed point, and sum them."""
     xp = namespace(rows)
-    n_nodes = nodes.size.shape[0]
-    bounds = prefix_sum(nodes.size)
-    node_of = segment_ids(bounds, rows.shape[0])
     zeros = xp.zeros_like(nodes.lower)
     weight_unit, fractions = zeros + 1.0, None
     if weights is not None and whole:
         weights = to_int(weights)
     elif weights is not None:
-        weight_unit = criteria.weight_unit(group_max(weights, node_of, n_nodes), nodes.size)
-        fractions = weights / weight_unit[node_of]
+        weight_unit = criteria.weight_unit(by_node.max(weights), nodes.size)
+        fractions = weights / by_node.spread(weight_unit)
         weights = criteria.fixed_weight(fractions)
-    weight = nodes.size if weights is None else segment_sums(weights, bounds)
+    weight = nodes.size if weights is None else by_node.sums(weights)
+    if plan.min_weight_fraction:
+        least_weight = policy.least_side_weight(plan, nodes.root_weight, weight_unit)
+    else:
+        least_weight = xp.ones_like(weight)
     level = Level(
-        plan, whole, nodes, rows, bounds, node_of, Amounts(weights, (), ()), fractions, weight,
-        to_float(weight) if fractions is None else _precise_sums(fractions, node_of, nodes.size),
-        weight_unit, policy.least_side_weight(plan, nodes.root_weight, weight_unit),
+        plan, whole, nodes, rows, by_node, Amounts(weights, (), ()), fractions, weight,
+        to_float(weight) if fractions is None else _precise_sums(fractions, by_node.ids, nodes.size),
+        weight_unit, least_weight,
         totals=None, origin=zeros, unit=zeros + criteria.FINER, medians=[],
         values=None, impurity=zeros, pure=None,
     )  # fmt: skip
@@ -144,6 +144,19 @@ def summarise(
     else:
         _sum_values(level, outputs)
     return level
+
+
+def without_absent_classes(level: Level) -> Level:
+    """Number each node's classes 0, 1, .. among those that it has. The others add nothing to a score."""
+    xp, n_nodes = namespace(level.rows), level.by_node.count
+    if not level.plan.classify or level.plan.n_outputs > 1 or level.plan.binary:
+        return level
+    number = flat(xp.cumulative_sum(xp.astype(level.totals > 0, xp.int64), axis=0)) - 1
+    labels = number[level.amounts.outputs[0] * n_nodes + level.by_node.ids]
+    present = where_true(flat(level.totals) > 0)
+    moved = number[present] * n_nodes + present % n_nodes
+    totals = xp.reshape(scatter(moved, flat(level.totals)[present], number.shape[0], 0), (-1, n_nodes))
+    return replace(level, amounts=level.amounts._replace(outputs=(labels,)), totals=totals)
 
 
 def _precise_sums(terms: Array, group: Array, sizes: Array) -> Array:
@@ -157,24 +170,28 @@ def _precise_sums(terms: Array, group: Array, sizes: Array) -> Array:
 def _mean(level: Level, values: Array, largest: Array, weights: Array) -> Array:
     """Each node's weighted mean of values whose magnitude is at most ``largest``."""
     if level.fractions is not None:
-        return _precise_sums(values * level.fractions, level.node_of, level.nodes.size) / level.precise_weight
+        return (
+            _precise_sums(values * level.fractions, level.by_node.ids, level.nodes.size)
+            / level.precise_weight
+        )
     unit = criteria.value_unit(largest, level.weight)
-    steps = criteria.weighted_steps(values, unit[level.node_of], weights, True)
-    return criteria.from_steps(to_float(segment_sums(steps, level.bounds)) / level.precise_weight, unit)
+    steps = criteria.weighted_steps(values, level.by_node.spread(unit), weights, True)
+    return criteria.from_steps(to_float(level.by_node.sums(steps)) / level.precise_weight, unit)
 
 
 def _sum_classes(level: Level, labels: list[Array], n_classes: tuple[int, ...]) -> None:
     xp = namespace(level.rows)
+    first, *rest = (xp.astype(label, xp.int64) for label in labels)
     level.amounts = Amounts(
         level.amounts.weight,
-        tuple(xp.astype(label, xp.int64) + sum(n_classes[:output]) for output, label in enumerate(labels)),
+        (first, *(label + sum(n_classes[: output + 1]) for output, label in enumerate(rest))),
         tuple(output for output, count in enumerate(n_classes) for _ in range(count)),
     )
-    level.totals = level.amounts.channel_sums(level.node_of, level.weight.shape[0])
-    level.values = to_float(level.totals)
+    level.totals = level.amounts.channel_sums(level.by_node.ids, level.weight.shape[0])
+    level.values = level.totals
     if level.fractions is not None:
         n_nodes, sizes = level.weight.shape[0], xp.tile(level.nodes.size, (level.plan.n_channels,))
-        groups = xp.concat([channel * n_nodes + level.node_of for channel in level.amounts.outputs])
+        groups = xp.concat([channel * n_nodes + level.by_node.ids for channel in level.amounts.outputs])
         sums = _precise_sums(xp.tile(level.fractions, (len(labels),)), groups, sizes)
         level.values = xp.reshape(sums, (-1, n_nodes))
     level.pure = xp.count_nonzero(level.totals, axis=0) == len(n_classes)
@@ -182,10 +199,10 @@ def _sum_classes(level: Level, labels: list[Array], n_classes: tuple[int, ...]) 
 
 def _sum_values(level: Level, outputs: list[Array]) -> None:
     xp = namespace(level.rows)
-    criterion, node_of, n_nodes = level.plan.criterion, level.node_of, level.weight.shape[0]
-    weights = xp.ones_like(node_of) if level.amounts.weight is None else level.amounts.weight
-    lowest = xp.stack([group_min(output, node_of, n_nodes) for output in outputs])
-    highest = xp.stack([group_max(output, node_of, n_nodes) for output in outputs])
+    criterion, by_node = level.plan.criterion, level.by_node
+    weights = xp.ones_like(level.rows) if level.amounts.weight is None else level.amounts.weight
+    lowest = xp.stack([by_node.min(output) for output in outputs])
+    highest = xp.stack([by_node.max(output) for output in outputs])
     origin = xp.zeros_like(lowest) if criterion == criteria.POISSON else lowest
     level.unit = criteria.value_unit(xp.max(highest - origin, axis=0), level.weight)
     level.origin, level.pure = origin[-1, :], xp.all(lowest == highest, axis=0)
@@ -194,10 +211,10 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
     for index, output in enumerate(outputs):
         low, high, base = lowest[index, :], highest[index, :], origin[index, :]
         amount = criteria.target_amount(
-            criterion, output - base[node_of], level.unit[node_of], weights, level.whole
+            criterion, output - by_node.spread(base), by_node.spread(level.unit), weights, level.whole
         )
         anchor = criteria.summary_origin(criterion, low, high)
-        offsets, ends = output - anchor[node_of], (low - anchor, high - anchor)
+        offsets, ends = output - by_node.spread(anchor), (low - anchor, high - anchor)
         if criterion == criteria.ABSOLUTE_ERROR:
             value = _find_medians(level, output, base, weights, amount)
             centre = value - anchor
@@ -206,10 +223,10 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
             centre = xp.minimum(xp.maximum(centre, ends[0]), ends[1])
             value = xp.minimum(xp.maximum(anchor + centre, low), high)
         worst = xp.maximum(*(criteria.row_loss(criterion, end, centre) for end in ends))
-        losses = criteria.row_loss(criterion, offsets, centre[node_of])
+        losses = criteria.row_loss(criterion, offsets, by_node.spread(centre))
         level.impurity = level.impurity + _mean(level, losses, worst, weights)
         amounts.append(amount)
-        totals.append(segment_sums(amount, level.bounds))
+        totals.append(level.by_node.sums(amount))
         values.append(value)
     level.amounts = Amounts(level.amounts.weight, tuple(amounts), ())
     level.totals, level.values = xp.stack(totals), xp.stack(values)
@@ -219,7 +236,7 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
 def _find_medians(level: Level, output: Array, origin: Array, weights: Array, amount: Array) -> Array:
     """Add the output to ``level.medians``, and return each node's median."""
     xp = namespace(output)
-    node_of, starts, count = level.node_of, level.bounds[:-1], output.shape[0]
+    node_of, starts, count = level.by_node.ids, level.by_node.bounds[:-1], output.shape[0]
     order = xp.argsort(output, stable=True)
     order = order[xp.argsort(node_of[order], stable=True)]
     ordered, weight_below, amount_below = output[order], prefix_sum(weights[order]), prefix_sum(amount[order])
@@ -228,8 +245,8 @@ def _find_medians(level: Level, output: Array, origin: Array, weights: Array, am
     before = 2 * (weight_below[:-1] - weight_below[starts][node_of]) - level.weight[node_of]
     middle = where_true((before < 0) & (half_way >= 0))
     low, high = ordered[middle], ordered[where(half_way[middle] == 0, middle + 1, middle)]
-    excess = amount_below[level.bounds[1:]] + amount_below[starts] - 2 * amount_below[middle]
+    excess = amount_below[level.by_node.bounds[1:]] + amount_below[starts] - 2 * amount_below[middle]
     deviation = criteria.absolute_deviation(excess, -before[middle], low - origin, level.unit, level.whole)
-    position = scatter(order, arange(count, order) - starts[node_of], count, 0)
+    position = scatter(order, arange(count, order) - starts[node_of], count)
     level.medians.append(Medians(position, ordered - origin[node_of], deviation))
     return where(low == high, low, policy.halfway(low, high))

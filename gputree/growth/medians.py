@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gputree import criteria, policy
-from gputree.backend import namespace, prefix_sum
+from gputree.backend import namespace, prefix_sum, trues_first
 from gputree.elementwise import to_float, where
 from gputree.growth.level import COUNT, Level
 from gputree.growth.runs import Runs
@@ -14,14 +14,14 @@ from gputree.threads import check_halt
 def median_scores(level: Level, node: Array, runs: Runs, with_predictions: bool) -> tuple[Array, list[Array]]:
     """The fall in absolute deviation of the split after each run, and each side's median if asked."""
     xp = namespace(node)
-    count, edges, place = node.shape[0], runs.before(COUNT), runs.places
+    count, edges, place, by_pair = node.shape[0], runs.before(COUNT), runs.places, runs.by_pair
     amounts = level.amounts.take(place)
     weight = xp.ones_like(place) if amounts.weight is None else amounts.weight
     # Each split asks about two ranges of cells: all the left sides come first, then all the right ones.
-    start = xp.concat([edges[runs.bounds[runs.pair]], edges[1:]])
-    stop = xp.concat([edges[1:], edges[runs.bounds[runs.pair + 1]]])
+    start = xp.concat([by_pair.spread(edges[by_pair.bounds[:-1]]), edges[1:]])
+    stop = xp.concat([edges[1:], by_pair.spread(edges[by_pair.bounds[1:]])])
     node = xp.concat([node, node])
-    first, last = level.bounds[node], level.bounds[node + 1] - 1
+    first, last = level.by_node.bounds[node], level.by_node.bounds[node + 1] - 1
     n_bits = (int(xp.max(last - first))).bit_length()
     total_weight = _range_sums(prefix_sum(weight), start, stop)
 
@@ -73,6 +73,6 @@ def _select(
         amount_below = where(high, amount_below + low_amount, amount_below)
         n_low = prefix_sum(low)
         start, stop = (where(high, n_low[-1] + end - n_low[end], n_low[end]) for end in (start, stop))
-        order = xp.concat([xp.nonzero(low)[0], xp.nonzero(~low)[0]])
+        order = trues_first(low)
         position, weight, amount = position[order], weight[order], amount[order]
     return found, weight_below, amount_below

@@ -4,118 +4,99 @@ For two nodes and one feature:
 
     pair          0  0  0  0  1  1
     value         5  2  5  9  4  4
-    runs          [2] [5 5] [9] | [4 4]     pair = 0 0 0 1,  bounds = 0 3 4
+    runs          [2] [5 5] [9] | [4 4]     by_pair.bounds = 0 3 4
     before(COUNT) 0   1     3   4       6
+
+Each pair has a range of *slots*, one for each rank. A run is the cells that fall in one slot.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
 
-from gputree.backend import (
-    arange,
-    beside,
-    expand_ranges,
-    group_sums,
-    namespace,
-    prefix_sum,
-    sort_with,
-    where_true,
-)
-from gputree.growth.level import COUNT, WEIGHT, Level
+from gputree.backend import arange, group_sums, namespace, prefix_sum, run_bounds, sort_with, where_true
+from gputree.growth.level import COUNT, WEIGHT, Amounts
+from gputree.growth.segments import Segments
 from gputree.problem import Array
-
-
-class Pairs(NamedTuple):
-    """Features to try in nodes. A *cell* is one row of one pair."""
-
-    node: Array
-    feature: Array
-    lateness: Array  # 0 among the features first drawn; after those, the earliest that can split wins
-
-    def take(self, index: Array) -> Pairs:
-        return Pairs(*(field[index] for field in self))
-
-    def cells(self, level: Level) -> tuple[Array, Array]:
-        """Each cell's pair and place."""
-        return expand_ranges(level.bounds[self.node], level.nodes.size[self.node])
 
 
 @dataclass
 class Runs:
-    pair: Array  # per run, ascending
-    rank: Array  # per run
-    bounds: Array  # (pairs + 1,) runs
+    by_pair: Segments
+    n_channels: int  # any later ones are zero
+    rank: Callable[[Array], Array]  # of the runs with these numbers
     before: Callable[[int], Array]  # a statistic's prefix sum over the runs, (runs + 1,)
-    places: Array | None = None  # per cell, run by run; only absolute error reads them
+    places: Array | None = None  # per cell, run by run; kept only for absolute error
 
     def left(self, statistic: int) -> Array:
         """The sum over each run and those before it in its pair: the left side of a split after it."""
         before = self.before(statistic)
-        return before[1:] - before[self.bounds[:-1]][self.pair]
+        return before[1:] - self.by_pair.spread(before[self.by_pair.bounds[:-1]])
 
     def sums(self, statistic: int) -> Array:
         before = self.before(statistic)
         return before[1:] - before[:-1]
 
+    def numbers(self) -> Array:
+        return arange(self.by_pair.length, self.by_pair.bounds)
+
     def position(self) -> Array:
         """Each run's number within its pair."""
-        return arange(self.pair.shape[0], self.pair) - self.bounds[self.pair]
+        return self.numbers() - self.by_pair.spread(self.by_pair.bounds[:-1])
 
-    def reordered(self, order: Array, with_places: bool) -> Runs:
+    def reordered(self, order: Array) -> Runs:
         """The same runs in another order within each pair."""
-        places = None
-        if with_places and self.places is not None:
-            places = self.places[expand_ranges(self.before(COUNT)[order], self.sums(COUNT)[order])[1]]
-        return Runs(
-            self.pair, self.rank[order], self.bounds, lambda s: prefix_sum(self.sums(s)[order]), places
+        places = self.places
+        if places is not None:
+            cells = Segments.of_sizes(self.sums(COUNT)[order], places.shape[0])
+            places = places[cells.count_from(self.before(COUNT)[order])]
+        return replace(
+            self,
+            rank=lambda run: self.rank(order[run]),
+            before=lambda statistic: prefix_sum(self.sums(statistic)[order]),
+            places=places,
         )
 
 
-def run_bounds(keys: Array) -> Array:
-    """Where each run of equal keys starts, and where the last ends."""
-    xp = namespace(keys)
-    edge = beside([True], keys)
-    return where_true(xp.concat([edge, keys[1:] != keys[:-1], edge]))
+def sorted_runs(
+    amounts: Amounts, slot: Array, first_slot: Array, n_slots: int, places: Array | None = None
+) -> Runs:
+    """Sort the cells, so that a statistic's prefix sum over the runs is read from the one over the cells.
 
-
-def sorted_runs(level: Level, pair: Array, place: Array, rank: Array, n_pairs: int, n_ranks: int) -> Runs:
-    """Sort the cells, so that a statistic's prefix sum over the runs is read from the one over the cells."""
-    xp = namespace(pair)
-    shift = n_ranks.bit_length()
-    keys, place = sort_with(pair << shift | rank, n_pairs << shift, place, level.rows.shape[0])
-    edges = run_bounds(keys)
-    amounts = level.amounts.take(place)
-    all_distinct = edges.shape[0] > keys.shape[0]
-    keys = keys if all_distinct else keys[edges[:-1]]
+    ``slot`` is (draws, rows of ``amounts``). ``first_slot`` has each pair's, and then the end of the last.
+    """
+    xp = namespace(slot)
+    if amounts.is_one_label:  # which can travel with its cell, and leaves the keys short
+        slot, labels = sort_with(slot, n_slots, amounts.outputs[0], amounts.n_channels)
+        amounts = amounts._replace(outputs=(labels,))
+    else:
+        slot, members = sort_with(slot, n_slots, arange(slot.shape[1], slot), slot.shape[1])
+        amounts, places = amounts.take(members), None if places is None else places[members]
+    edges = run_bounds(slot)
+    n_runs = edges.shape[0] - 1
+    first_cell = xp.searchsorted(slot, xp.astype(first_slot, slot.dtype))
+    by_pair = Segments(xp.searchsorted(edges, first_cell), n_runs)
 
     def before(statistic: int) -> Array:
         column = amounts.column(statistic)
         if column is None:
             return edges
-        return prefix_sum(column) if all_distinct else prefix_sum(column)[edges]
+        return prefix_sum(column) if n_runs == slot.shape[0] else prefix_sum(column)[edges]
 
-    pair = keys >> shift
-    bounds = xp.searchsorted(pair, arange(n_pairs + 1, pair))
-    return Runs(pair, keys & ((1 << shift) - 1), bounds, before, place)
+    return Runs(by_pair, amounts.n_channels, lambda run: _rank(slot[edges[run]], first_slot), before, places)
 
 
-def counted_runs(level: Level, pair: Array, place: Array, rank: Array, n_ranks: Array) -> Runs:
-    """Add each cell to a slot for its pair and rank. Quicker than sorting when the slots are few."""
-    xp = namespace(pair)
-    first_slot = prefix_sum(n_ranks)
-    n_slots = int(first_slot[-1])
-    slot = first_slot[pair] + rank
-    amounts = level.amounts.take(place)
+def counted_runs(amounts: Amounts, slot: Array, first_slot: Array, n_slots: int) -> Runs:
+    """Add each cell to its slot. Quicker than sorting when the slots are few."""
+    xp = namespace(slot)
     channels = amounts.channel_sums(slot, n_slots)
-    if level.plan.classify:
-        weight = xp.sum(channels, axis=0) // level.plan.n_outputs
+    if amounts.output_of:
+        weight = xp.sum(channels[: amounts.output_of.count(0), :], axis=0)
     else:
         weight = group_sums(amounts.weight, slot, n_slots)
-    used = where_true(weight)
+    used = where_true(weight > 0)
 
     @cache
     def count() -> Array:
@@ -125,6 +106,11 @@ def counted_runs(level: Level, pair: Array, place: Array, rank: Array, n_ranks: 
         sums = channels[statistic, :] if statistic >= 0 else weight if statistic == WEIGHT else count()
         return prefix_sum(sums[used])
 
-    bounds = xp.searchsorted(used, first_slot)
-    run_pair = xp.searchsorted(first_slot, used, side="right") - 1
-    return Runs(run_pair, used - first_slot[run_pair], bounds, before)
+    by_pair = Segments(xp.searchsorted(used, first_slot), used.shape[0])
+    return Runs(by_pair, amounts.n_channels, lambda run: _rank(used[run], first_slot), before)
+
+
+def _rank(slot: Array, first_slot: Array) -> Array:
+    xp = namespace(slot)
+    slot = xp.astype(slot, xp.int64, copy=False)
+    return slot - first_slot[xp.searchsorted(first_slot[1:], slot, side="right")]

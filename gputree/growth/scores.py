@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from gputree import criteria, policy
-from gputree.backend import group_max, group_min, namespace, where_true
-from gputree.elementwise import to_float, to_int, where
+from gputree.backend import arange, group_max, group_min, namespace, sort_with, where_true
+from gputree.elementwise import to_float, where
+from gputree.growth.blocks import Pairs
 from gputree.growth.level import COUNT, WEIGHT, Level
 from gputree.growth.medians import median_scores
-from gputree.growth.runs import Pairs, Runs
+from gputree.growth.runs import Runs
+from gputree.growth.segments import Segments
 from gputree.problem import Array
 from gputree.threads import check_halt
 
@@ -33,74 +35,106 @@ class Splits(NamedTuple):
         return Splits(*(field[index] for field in self))
 
 
+class Candidates(Protocol):
+    """Splits to try, pair by pair: one after each run, or one for each subset."""
+
+    by_pair: Segments
+    n_channels: int
+
+    def left(self, statistic: int) -> Array:
+        """The sum on each one's left side."""
+
+
+class Scored(NamedTuple):
+    """Forbidden candidates score -inf, and the others never less than 0."""
+
+    by_pair: Segments
+    score: Array
+    middle: Array
+
+    def only(self, allowed: Array) -> Scored:
+        return self._replace(score=where(allowed, self.score, -math.inf))
+
+
 def score_splits(
-    level: Level, node: Array, direction: Array | None, left: Callable[[int], Array], runs: Runs | None = None
-) -> tuple[Array, Array]:
-    """The score and middle of each candidate split, given the sums on its left. Forbidden ones score -inf."""
-    plan = level.plan
-    left_weight = left(WEIGHT)
-    right_weight = level.weight[node] - left_weight
-    least = level.least_weight[node] if plan.min_weight_fraction else 1
-    allowed = (left_weight >= least) & (right_weight >= least)
+    level: Level, pairs: Pairs, candidates: Candidates, directions: Array | None = None
+) -> Scored:
+    plan, by_pair = level.plan, candidates.by_pair
+
+    def of_node(per_node: Array) -> Array:
+        return by_pair.spread(per_node[pairs.node])
+
+    def sides(statistic: int) -> tuple[Array, Array]:
+        left = candidates.left(statistic)
+        return left, of_node(level.total(statistic)) - left
+
+    left_weight, right_weight = sides(WEIGHT)
+    allowed = right_weight > 0
+    if plan.min_weight_fraction:
+        least = of_node(level.least_weight)
+        allowed &= (left_weight >= least) & (right_weight >= least)
     if plan.min_leaf > 1:
-        left_count = left(COUNT)
-        allowed &= (left_count >= plan.min_leaf) & (level.nodes.size[node] - left_count >= plan.min_leaf)
+        left_count, right_count = sides(COUNT)
+        allowed &= (left_count >= plan.min_leaf) & (right_count >= plan.min_leaf)
 
     if plan.criterion == criteria.ABSOLUTE_ERROR:
-        assert runs is not None
-        score, predictions = median_scores(level, node, runs, with_predictions=direction is not None)
+        assert isinstance(candidates, Runs)
+        score, predictions = median_scores(
+            level, by_pair.spread(pairs.node), candidates, directions is not None
+        )
         score = criteria.median_score(score, left_weight, right_weight)
     else:
         weights = to_float(left_weight), to_float(right_weight)
         terms = 0.0
-        for channel in range(plan.binary and plan.criterion == criteria.GINI, plan.n_channels):
+        for channel in range(plan.binary and plan.criterion == criteria.GINI, candidates.n_channels):
             check_halt()
-            left_sum = left(channel)
-            right_sum = level.total(channel)[node] - left_sum
+            left_sum, right_sum = sides(channel)
             terms += criteria.channel_term(plan.criterion, to_float(left_sum), to_float(right_sum), *weights)
             if plan.criterion == criteria.POISSON:
                 allowed &= ~criteria.starves(left_sum, right_sum)
         score = criteria.split_score(plan.criterion, terms, *weights)
         predictions = [
-            criteria.mean_value(total, weight, level.origin[node], level.unit[node])
+            criteria.mean_value(total, weight, of_node(level.origin), of_node(level.unit))
             for total, weight in [(left_sum, left_weight), (right_sum, right_weight)]
-            if direction is not None
+            if directions is not None
         ]
 
-    if direction is None:
-        return where(allowed, score, -math.inf), score
-    allowed &= policy.keeps_order(direction, *predictions, level.nodes.lower[node], level.nodes.upper[node])
-    return where(allowed, score, -math.inf), policy.halfway(*predictions)
+    if directions is None:
+        return Scored(by_pair, score, score).only(allowed)
+    direction, bounds = by_pair.spread(directions[pairs.feature]), (level.nodes.lower, level.nodes.upper)
+    allowed &= policy.keeps_order(direction, *predictions, *map(of_node, bounds))
+    return Scored(by_pair, score, policy.halfway(*predictions)).only(allowed)
 
 
-def score_runs(level: Level, pairs: Pairs, runs: Runs, directions: Array | None) -> tuple[Array, Array]:
-    """Score the split after each run."""
-    direction = None if directions is None else directions[pairs.feature][runs.pair]
-    return score_splits(level, pairs.node[runs.pair], direction, runs.left, runs)
-
-
-def best_per_pair(pairs: Pairs, pair: Array, score: Array, variant: int, cut: Array, middle: Array) -> Splits:
-    """The first of the highest-scoring candidates of each pair that has an allowed one."""
-    xp, n_pairs = namespace(score), pairs.node.shape[0]
-    highest = xp.maximum(group_max(score, pair, n_pairs), 0.0)  # allowed scores are never negative
-    tied = where_true(score == highest[pair])
-    first = group_min(to_float(tied), pair[tied], n_pairs)
-    best = to_int(first[first < math.inf])
-    return Splits(*pairs.take(pair[best]), score[best], xp.full_like(best, variant), cut[best], middle[best])
+def contenders(
+    level: Level, pairs: Pairs, scored: Scored, variant: int, cut: Callable[[Array], Array]
+) -> Splits:
+    """The candidates that score highest in their node. ``cut`` gives the cuts of candidates by number."""
+    xp, (by_pair, score, middle), n_nodes = namespace(pairs.node), scored, level.by_node.count
+    highest = by_pair.max(score)
+    if level.plan.n_drawn < level.plan.n_features:
+        lateness = where(highest >= 0.0, to_float(pairs.lateness), math.inf)
+        highest = where(lateness == group_min(lateness, pairs.node, n_nodes)[pairs.node], highest, -1.0)
+    bar = xp.maximum(group_max(highest, pairs.node, n_nodes), 0.0)[pairs.node]
+    best = where_true(score == by_pair.spread(where(highest == bar, bar, math.inf)))
+    return Splits(
+        *pairs.take(by_pair.find(best)), score[best], xp.full_like(best, variant), cut(best), middle[best]
+    )
 
 
 def best_per_node(level: Level, found: list[Splits]) -> Splits:
-    """Each node's best split, in no particular order of nodes."""
+    """Each node's best split, in the order of the nodes."""
     xp = namespace(level.rows)
-    splits = Splits(*(xp.concat(fields) for fields in zip(*found, strict=True)))
-    merits: list[Callable[[Splits], Array]] = [
-        lambda splits: -splits.lateness,
-        lambda splits: splits.score,
-        lambda splits: policy.precedence(level.nodes.key[splits.node], splits.feature, splits.variant),
-        lambda splits: -splits.cut,
+    splits = found[0] if len(found) == 1 else Splits(*map(xp.concat, zip(*found, strict=True)))
+    kept, node = arange(splits.node.shape[0], level.rows), splits.node
+    merits: list[Callable[[], Array]] = [
+        lambda: -splits.lateness,
+        lambda: splits.score[kept],
+        lambda: policy.precedence(level.nodes.key[node], splits.feature[kept], splits.variant[kept]),
+        lambda: -splits.cut[kept],
     ]
-    for merit_of in merits:
-        merit = to_float(merit_of(splits))
-        top = group_max(merit, splits.node, level.weight.shape[0])
-        splits = splits.take(where_true(merit == top[splits.node]))
-    return splits
+    for merit_of in merits[level.plan.n_drawn == level.plan.n_features :]:
+        merit = to_float(merit_of())
+        top = where_true(merit == group_max(merit, node, level.by_node.count)[node])
+        kept, node = kept[top], node[top]
+    return splits.take(sort_with(node, level.by_node.count, kept, max(2, splits.node.shape[0]))[1])

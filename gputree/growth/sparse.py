@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from gputree import policy
-from gputree.backend import expand_ranges, group_sums, prefix_sum, segment_sums, where_true
+from gputree.backend import arange, group_sums, prefix_sum, where_true
 from gputree.elementwise import where
+from gputree.growth.blocks import Band, Pairs
 from gputree.growth.columns import SparseColumns
 from gputree.growth.finder import Finder
 from gputree.growth.level import Level
-from gputree.growth.runs import Pairs, Runs, sorted_runs
+from gputree.growth.runs import sorted_runs
 from gputree.growth.scores import Splits, best_per_node
+from gputree.growth.segments import Segments
 from gputree.problem import Array
 
 
@@ -22,12 +26,14 @@ class SparseFinder(Finder):
 
     def find(self, level: Level, nodes: Array) -> Splits:
         xp, columns, plan = self.xp, self.columns, level.plan
-        owner, place = expand_ranges(level.bounds[nodes], level.nodes.size[nodes])
-        starts = columns.row_bounds[level.rows[place]]
-        cell, entry = expand_ranges(starts, columns.row_bounds[level.rows[place] + 1] - starts)
-        keys, pair = xp.unique_inverse(nodes[owner[cell]] * plan.n_features + columns.entry_features[entry])
-        if not keys.shape[0]:
+        band = Band(level, nodes)
+        starts = columns.row_bounds[band.rows]
+        by_row = Segments.of_sizes(columns.row_bounds[band.rows + 1] - starts)
+        if not by_row.length:
             return self.search_draws(level, nodes, range(1))  # all zeros: any feature finds no split
+        entry, place = by_row.count_from(starts), by_row.spread(band.places)
+        keys = level.by_node.ids[place] * plan.n_features + columns.entry_features[entry]
+        keys, pair = xp.unique_inverse(keys)
         node, feature, n_pairs = keys // plan.n_features, keys % plan.n_features, keys.shape[0]
         lateness = xp.zeros_like(node)
         if plan.n_drawn < plan.n_features:
@@ -37,16 +43,19 @@ class SparseFinder(Finder):
         sparse = where_true(group_sums(None, pair, n_pairs) < level.nodes.size[node])
         pair = xp.concat([pair, sparse])
         rank = columns.entry_ranks[xp.concat([entry, xp.full_like(sparse, columns.entry_ranks.shape[0] - 1)])]
-        place = xp.concat([place[cell], xp.zeros_like(sparse)])
-        stored = sorted_runs(level, pair, place, rank, n_pairs, columns.rank_limit)
-        is_zero = stored.rank == columns.entry_ranks[-1]
+        amounts = level.amounts.take(xp.concat([place, xp.zeros_like(sparse)]))
+        first_slot = arange(n_pairs + 1, pair) * columns.rank_limit
+        stored = sorted_runs(
+            amounts, (first_slot[pair] + rank)[None, :], first_slot, n_pairs * columns.rank_limit
+        )
+        is_zero = stored.rank(stored.numbers()) == columns.entry_ranks[-1]
 
         def before(statistic: int) -> Array:
             sums = stored.sums(statistic)
-            rest = level.total(statistic)[node] - segment_sums(sums, stored.bounds)
-            return prefix_sum(where(is_zero, sums + rest[stored.pair], sums))
+            rest = level.total(statistic)[node] - stored.by_pair.sums(sums)
+            return prefix_sum(where(is_zero, sums + stored.by_pair.spread(rest), sums))
 
-        runs = Runs(stored.pair, stored.rank, stored.bounds, before)
+        runs = replace(stored, before=before)
         with np.errstate(all="ignore"):
             return best_per_node(
                 level, list(self.threshold_splits(level, Pairs(node, feature, lateness), runs))

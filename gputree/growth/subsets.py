@@ -2,80 +2,80 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
-from gputree import criteria
-from gputree.backend import arange, expand_ranges, namespace, scatter, where_true
+from gputree.backend import arange, namespace, scatter, to_host, where_true
 from gputree.elementwise import to_float, where
+from gputree.growth.blocks import Pairs
 from gputree.growth.level import WEIGHT, Level
-from gputree.growth.runs import Pairs, Runs
-from gputree.growth.scores import Splits, best_per_pair, score_runs, score_splits
+from gputree.growth.runs import Runs
+from gputree.growth.scores import Splits, contenders, score_splits
+from gputree.growth.segments import Segments
 from gputree.policy import CATEGORY_ORDERS, EXHAUSTIVE_CATEGORIES, tries_all_subsets
 from gputree.problem import Array
 
 ALL_SUBSETS = CATEGORY_ORDERS  # the variant whose cut is a mask of the categories on the left
 
 
-def subset_splits(level: Level, pairs: Pairs, runs: Runs) -> list[Splits]:
+def subset_splits(level: Level, pairs: Pairs, runs: Runs) -> Iterator[Splits]:
     """Try every subset where the categories are few; otherwise sort them and cut as for numbers."""
-    n_categories = runs.bounds[1:] - runs.bounds[:-1]
-    exhaustive = tries_all_subsets(level.plan, n_categories)
-    found = list(_all_subsets(level, pairs, runs, n_categories, exhaustive))
+    exhaustive = tries_all_subsets(level.plan, runs.by_pair.sizes)
+    yield from _all_subsets(level, pairs, runs, exhaustive)
     position = runs.position()
     for variant, (order, usable) in enumerate(_orders(level, pairs, runs)):
-        ordered = runs.reordered(order, level.plan.criterion == criteria.ABSOLUTE_ERROR)
-        score, middle = score_runs(level, pairs, ordered, None)
-        score = where((usable & ~exhaustive)[runs.pair], score, -math.inf)
-        found.append(best_per_pair(pairs, runs.pair, score, variant, position, middle))
-    return found
+        scored = score_splits(level, pairs, runs.reordered(order))
+        scored = scored.only(runs.by_pair.spread(usable & ~exhaustive))
+        yield contenders(level, pairs, scored, variant, position.__getitem__)
 
 
 def runs_on_left(level: Level, pairs: Pairs, runs: Runs, variant: Array, cut: Array) -> Array:
     """Which categories each pair's split sends left."""
     xp = namespace(cut)
-    position, variant, cut = runs.position(), variant[runs.pair], cut[runs.pair]
+    position, variant, cut = runs.position(), runs.by_pair.spread(variant), runs.by_pair.spread(cut)
     left = (cut >> xp.minimum(position, EXHAUSTIVE_CATEGORIES)) & 1 == 1
     for number, (order, _) in enumerate(_orders(level, pairs, runs)):
-        left = where(variant == number, scatter(order, position, order.shape[0], 0) <= cut, left)
+        left = where(variant == number, scatter(order, position, order.shape[0]) <= cut, left)
     return left
 
 
 def _orders(level: Level, pairs: Pairs, runs: Runs) -> Iterator[tuple[Array, Array]]:
     """The runs in order of their mean in each of the heaviest channels, and the pairs that have it."""
-    xp, plan = namespace(runs.pair), level.plan
+    xp, plan = namespace(pairs.node), level.plan
+    pair = runs.by_pair.ids
     first = int(plan.binary)  # the two classes give the same order, reversed
-    totals = xp.take(level.totals[first:, :], pairs.node, axis=1)
+    totals = xp.take(level.totals[first : runs.n_channels, :], pairs.node, axis=1)
     heaviest = xp.argsort(-totals, axis=0, stable=True)
     weight = to_float(runs.sums(WEIGHT))
-    for variant in range(min(CATEGORY_ORDERS, plan.n_channels - first)):
+    for variant in range(min(CATEGORY_ORDERS, runs.n_channels - first)):
         chosen = heaviest[variant, :]
-        sums = xp.zeros_like(runs.pair)
-        for channel in xp.unique_values(chosen):
-            sums = where((chosen == channel)[runs.pair], runs.sums(int(channel) + first), sums)
+        sums = xp.zeros_like(pair)
+        for channel in to_host(xp.unique_values(chosen)).tolist():
+            sums = where((chosen == channel)[pair], runs.sums(channel + first), sums)
         order = xp.argsort(to_float(sums) / weight, stable=True)
         usable = totals[chosen, arange(chosen.shape[0], chosen)] > 0
-        yield order[xp.argsort(runs.pair[order], stable=True)], usable
+        yield order[xp.argsort(pair[order], stable=True)], usable
 
 
-def _all_subsets(
-    level: Level, pairs: Pairs, runs: Runs, n_categories: Array, exhaustive: Array
-) -> Iterator[Splits]:
-    xp = namespace(n_categories)
+def _all_subsets(level: Level, pairs: Pairs, runs: Runs, exhaustive: Array) -> Iterator[Splits]:
     for count in range(2, EXHAUSTIVE_CATEGORIES + 1):
-        chosen = where_true(exhaustive & (n_categories == count))
-        if not chosen.shape[0]:
-            continue
-        # The last category stays on the right, so that no subset is tried twice.
-        pair, mask = expand_ranges(xp.ones_like(chosen), xp.full_like(chosen, (1 << (count - 1)) - 1))
-        first_run = runs.bounds[chosen][pair]
+        chosen = where_true(exhaustive & (runs.by_pair.sizes == count))
+        if chosen.shape[0]:
+            subsets, few = _Subsets(runs, chosen, count), pairs.take(chosen)
+            yield contenders(
+                level, few, score_splits(level, few, subsets), ALL_SUBSETS, subsets.mask.__getitem__
+            )
 
-        def left(
-            statistic: int, first_run: Array = first_run, mask: Array = mask, count: int = count
-        ) -> Array:
-            sums = runs.sums(statistic)
-            return sum(sums[first_run + bit] * ((mask >> bit) & 1) for bit in range(count - 1))
 
-        few = pairs.take(chosen)
-        score, middle = score_splits(level, few.node[pair], None, left)
-        yield best_per_pair(few, pair, score, ALL_SUBSETS, mask, middle)
+class _Subsets:
+    """The subsets of pairs that have ``count`` categories. The last stays right, so none is tried twice."""
+
+    def __init__(self, runs: Runs, chosen: Array, count: int) -> None:
+        self.runs, self.n_bits, self.n_channels = runs, count - 1, runs.n_channels
+        n_masks, n_pairs = (1 << self.n_bits) - 1, chosen.shape[0]
+        self.by_pair = Segments(arange(n_pairs + 1, chosen) * n_masks, n_pairs * n_masks)
+        self.mask = self.by_pair.count_from(namespace(chosen).ones_like(chosen))
+        self.first_run = self.by_pair.spread(runs.by_pair.bounds[chosen])
+
+    def left(self, statistic: int) -> Array:
+        sums = self.runs.sums(statistic)
+        return sum(sums[self.first_run + bit] * ((self.mask >> bit) & 1) for bit in range(self.n_bits))

@@ -1,50 +1,51 @@
 """The fused engine's finder for CUDA: the level loop's threshold search, in kernels over tiles.
 
-A tile is a short stretch of one pair's sorted cells, and one thread's work. One kernel sums each tile, a
-prefix sum gives each tile what lies before it, and a second kernel scans the tiles from there.
+A tile is the part of a sheet's column that lies in one node, and is one thread's work. One kernel sums each
+tile, a prefix sum gives each tile what lies before it, a second kernel scans the tiles from there, and a
+third merges their best splits. A tile's number is its column's plus its node's, so no table of them is
+needed. Some numbers stand for empty tiles.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
 
 from gputree import criteria
-from gputree.backend import arange, prefix_sum, scatter, segment_ids, sort_with
-from gputree.elementwise import to_int
+from gputree.backend import arange, beside, flat, namespace, prefix_sum, where_true
+from gputree.growth.blocks import Band, Block
+from gputree.growth.columns import UnrankedColumns
 from gputree.growth.finder import Finder
 from gputree.growth.level import Level
-from gputree.growth.runs import Pairs
-from gputree.growth.scores import Splits
+from gputree.growth.scores import Splits, best_per_node
 from gputree.kernels import scan
 from gputree.kernels.launch import Body, inline
+from gputree.kernels.sheets import Launch, Sheet, draw_feature, partition, sorted_sheet
 from gputree.policy import Plan
 from gputree.problem import Array
 
 TILE = 64
-STRIP_CELLS = 1 << 28  # presorted cells that are partitioned together, and so held twice
-BLOCK_SUMS = 1 << 27  # numbers kept for the tiles of one block
+MERGED = 128  # best splits that one thread merges
+SHEET_CELLS = 1 << 29  # a sheet is held twice while it is partitioned
+BLOCK_SUMS = 1 << 28  # numbers kept for the tiles of one block
 
-Launch = Callable[..., None]
-
-
-class Cells(NamedTuple):
-    """Flat int32 arrays, sorted by rank within each pair."""
-
-    ranks: Array
-    places: Array
+LATENESS = scan.BEST_FIELDS  # one more field of a best split
 
 
 class Tiles(NamedTuple):
+    """A block of the search. Its items are (draws, tiles)."""
+
     length: int
-    pair: Array  # per tile
-    bounds: Array  # (pairs + 1,) tiles
-    # Per pair:
-    node: Array
-    feature: Array
-    first_cell: Array
-    missing_rank: Array
-    direction: Array
+    per_draw: int
+    first_draw: int
+    n_drawn: int
+    nodes: Array
+    first_cell: Array  # of each of ``nodes``, ascending
+    features: Array  # (draws, nodes), or (draws, 1)
+    traits: Array  # (3, all features): the missing values' rank, the direction, whether it is categorical
 
 
 class Nodes(NamedTuple):
@@ -58,219 +59,267 @@ class Nodes(NamedTuple):
     amounts: Array
 
 
+class Tile(NamedTuple):
+    draw: int
+    owner: int  # its node, as an index into ``Tiles.nodes``
+    feature: int
+    number: int  # among its pair's tiles
+    siblings: int  # how many those are
+    column: int
+    start: int  # the rows of the column that it covers
+    stop: int
+    end: int  # the cell after its pair's last
+
+
 @inline
-def _extent(tile: int, tiles: Tiles, nodes: Nodes) -> tuple[int, int, int]:
-    """The tile's first cell, the one after its last, and the one after its pair's last."""
-    pair = tiles.pair[tile]
-    start = tiles.first_cell[pair] + (tile - tiles.bounds[pair]) * tiles.length
-    end = tiles.first_cell[pair] + nodes.integers[0, tiles.node[pair]]
-    return start, min(start + tiles.length, end), end
+def _locate(item: int, tiles: Tiles, nodes: Nodes) -> Tile:
+    draw, tile = divmod(item, tiles.per_draw)
+    index, beyond = 0, len(tiles.nodes)
+    while index + 1 < beyond:
+        middle = (index + beyond) >> 1
+        if tiles.first_cell[middle] <= (tile - middle + 1) * tiles.length - 1:
+            index = middle
+        else:
+            beyond = middle
+    first, column = tiles.first_cell[index], tile - index
+    end = first + nodes.integers[0, tiles.nodes[index]]
+    first_column, top = first // tiles.length, column * tiles.length
+    feature = tiles.features[draw, min(index, tiles.features.shape[1] - 1)]
+    start, stop = max(first - top, 0), 0 if tiles.traits[2, feature] else min(end - top, tiles.length)
+    siblings = (end - 1) // tiles.length + 1 - first_column
+    return Tile(draw, index, feature, column - first_column, siblings, column, start, stop, end)
+
+
+@inline
+def _scoring(nodes: Nodes, node: int) -> scan.Scoring:
+    criterion, classify, counted, weights_end, first_channel, width, least_size = nodes.layout
+    integers, reals = nodes.integers[:, node], nodes.reals[:, node]
+    weight = float(integers[1])
+    most = (weight if classify else 2.0**62) * width  # above the sum of all the channels
+    slack = scan.rounding_slack(criterion, weight, most / weight, most)
+    return scan.Scoring(
+        criterion, classify, counted, weights_end, first_channel, width, integers[0], least_size,
+        integers[1], integers[2], integers[3], reals[0], reals[1], reals[2], reals[3], slack,
+    )  # fmt: skip
+
+
+@inline
+def _rank_at(sheet: Sheet, draw: int, cell: int) -> int:
+    column, row = divmod(cell, sheet.ranks.shape[1])
+    return sheet.ranks[draw, row, column]
 
 
 @Body
-def sum_tile(tile: int, tiles: Tiles, nodes: Nodes, cells: Cells, sums: Array) -> None:
-    """``sums`` is (present or missing, slots, tiles), and starts as zeros."""
-    start, stop, _ = _extent(tile, tiles, nodes)
-    missing_rank = tiles.missing_rank[tiles.pair[tile]]
-    for cell in range(start, stop):
-        kind = 1 if cells.ranks[cell] == missing_rank else 0
-        scan.add_row(sums[kind, :, tile], nodes.slots, nodes.amounts, cells.places[cell], 1)
+def sum_tile(item: int, tiles: Tiles, nodes: Nodes, sheet: Sheet, sums: Array) -> None:
+    """``sums`` is (present or missing, slots, items), and starts as zeros."""
+    tile = _locate(item, tiles, nodes)
+    missing_rank = tiles.traits[0, tile.feature]
+    for row in range(tile.start, tile.stop):
+        kind = 1 if len(sums) > 1 and sheet.ranks[tile.draw, row, tile.column] == missing_rank else 0
+        scan.add_row(
+            sums[kind, :, item], nodes.slots, nodes.amounts, sheet.places[tile.draw, row, tile.column], 1
+        )
 
 
 @Body
 def scan_tile(
-    tile: int, tiles: Tiles, nodes: Nodes, cells: Cells, before: Array, lefts: Array, bests: Array
+    item: int, tiles: Tiles, nodes: Nodes, sheet: Sheet, before: Array, lefts: Array, bests: Array
 ) -> None:
-    """``before`` is the flat prefix sum of the tiles' sums. The last two have a column for each tile."""
-    pair, n_tiles = tiles.pair[tile], len(tiles.pair)
-    index, first, last = tiles.node[pair], tiles.bounds[pair], tiles.bounds[pair + 1]
-    criterion, classify, counted, weights_end, first_channel, width, least_size = nodes.layout
-    integers, reals, totals = nodes.integers[:, index], nodes.reals[:, index], nodes.totals[:, index]
-    weight = float(integers[1])
-    most = (weight if classify else 2.0**62) * width  # above the sum of all the channels
-    slack = scan.rounding_slack(criterion, weight, most / weight, most)
-    node = scan.Scoring(
-        criterion, classify, counted, weights_end, first_channel, width, integers[0], least_size,
-        integers[1], integers[2], integers[3], reals[0], reals[1], reals[2], reals[3], slack,
-    )  # fmt: skip
-    start, stop, end = _extent(tile, tiles, nodes)
-    any_missing = cells.ranks[end - 1] == tiles.missing_rank[pair]
-    while stop > start and cells.ranks[stop - 1] == tiles.missing_rank[pair]:
-        stop -= 1
-    left, best = lefts[:, tile], bests[:, tile]
+    """``before`` is the flat prefix sum of the tiles' sums. The last two have a column for each item."""
+    tile, left, best = _locate(item, tiles, nodes), lefts[:, item], bests[:, item]
     scan.forget(best)
-    for variant in range(2 if any_missing else 1):
-        for slot in range(width):
-            left[slot] = before[slot * n_tiles + tile] - before[slot * n_tiles + first]
+    draw = tiles.first_draw + tile.draw
+    best[LATENESS] = draw if draw >= tiles.n_drawn else 0
+    if tile.start >= tile.stop:
+        return
+    node, totals = _scoring(nodes, tiles.nodes[tile.owner]), nodes.totals[:, tiles.nodes[tile.owner]]
+    ranks, places = sheet.ranks[tile.draw, :, tile.column], sheet.places[tile.draw, :, tile.column]
+    # No split falls among the missing values, or within a run that goes on into the next tile.
+    missing_rank, stop, following = tiles.traits[0, tile.feature], tile.stop, (tile.column + 1) * tiles.length
+    unfinished = _rank_at(sheet, tile.draw, following) if following < tile.end else missing_rank
+    while stop > tile.start and ranks[stop - 1] >= unfinished:
+        stop -= 1
+    first, n_items = item - tile.number, lefts.shape[1]
+    for variant in range(2 if _rank_at(sheet, tile.draw, tile.end - 1) == missing_rank else 1):
+        for slot in range(node.width):
+            left[slot] = before[slot * n_items + item] - before[slot * n_items + first]
             if variant:
-                left[slot] += (
-                    before[(width + slot) * n_tiles + last] - before[(width + slot) * n_tiles + first]
-                )
+                missing = (node.width + slot) * n_items + first
+                left[slot] += before[missing + tile.siblings] - before[missing]
         scan.scan_cells(
-            best, node, totals, left, nodes.slots, nodes.amounts, cells.ranks, cells.places,
-            start, stop, end, tiles.feature[pair], tiles.direction[pair], variant,
+            best, node, totals, left, nodes.slots, nodes.amounts, ranks, places,
+            tile.start, stop, stop, tile.feature, tiles.traits[1, tile.feature], variant,
         )  # fmt: skip
 
 
-@Body
-def count_sides(item: int, length: int, cells: Cells, new_place: Array, n_left: int, counts: Array) -> None:
-    """``counts`` is (features, left or right, tiles). These tiles ignore the nodes' bounds."""
-    feature, tile = divmod(item, counts.shape[2])
-    lefts = rights = 0
-    for cell in range(tile * length, min((tile + 1) * length, len(new_place))):
-        place = new_place[cells.places[feature * len(new_place) + cell]]
-        lefts += 0 <= place < n_left
-        rights += place >= n_left
-    counts[feature, 0, tile], counts[feature, 1, tile] = lefts, rights
+@inline
+def _merge(best: Array, other: Array, node: scan.Scoring) -> None:
+    """``other`` is from no earlier a draw."""
+    if other[scan.FEATURE] >= 0 and (best[scan.FEATURE] < 0 or best[LATENESS] == other[LATENESS]):
+        feature, variant, best[LATENESS] = int(other[scan.FEATURE]), int(other[scan.VARIANT]), other[LATENESS]
+        scan.offer(best, node, other[scan.SCORE], feature, variant, other[scan.CUT], other[scan.MIDDLE], 0.0)
 
 
 @Body
-def move_cells(
-    item: int, length: int, cells: Cells, new_place: Array, n_left: int, before: Array, moved: Cells
+def merge_tiles(
+    item: int, tiles: Tiles, nodes: Nodes, step: int, span: int, bests: Array, chosen: Array
 ) -> None:
-    """The prefix sum of the counts says where each tile's left and right cells go."""
-    n_tiles = (len(new_place) + length - 1) // length
-    feature, tile = divmod(item, n_tiles)
-    left, right = before[2 * feature * n_tiles + tile], before[(2 * feature + 1) * n_tiles + tile]
-    for cell in range(tile * length, min((tile + 1) * length, len(new_place))):
-        source = feature * len(new_place) + cell
-        place = new_place[cells.places[source]]
-        if place >= 0:
-            to = left if place < n_left else right
-            moved.ranks[to], moved.places[to] = cells.ranks[source], place
-            left, right = left + (place < n_left), right + (place >= n_left)
+    """One round of a tournament among a node's tiles: of each ``span``, the first takes on every ``step``th.
+
+    The node's very first tile then offers its best to the node's column of ``chosen``.
+    """
+    tile = _locate(item, tiles, nodes)
+    seat = tile.draw * tile.siblings + tile.number
+    if not 0 <= tile.number < tile.siblings or seat % span:
+        return
+    node, first = _scoring(nodes, tiles.nodes[tile.owner]), item - tile.draw * tiles.per_draw - tile.number
+    for rival in range(seat + step, min(seat + span, len(tiles.features) * tile.siblings), step):
+        draw, number = divmod(rival, tile.siblings)
+        _merge(bests[:, item], bests[:, first + draw * tiles.per_draw + number], node)
+    if seat == 0:
+        _merge(chosen[:, tile.owner], bests[:, item], node)
 
 
 class TileFinder(Finder):
-    """Sorts the features drawn at each level."""
+    """Sorts the features drawn at each level. Categories are left to the array code."""
 
-    def __init__(self, finder: Finder, launch: Launch) -> None:
-        super().__init__(finder.columns, finder.directions)
-        self.launch = launch
-
-    def find(self, level: Level, nodes: Array) -> Splits:
-        self.nodes = _describe(level, self.xp)
-        self.width = self.nodes.totals.shape[0]
+    def __init__(self, finder: Finder, plan: Plan, launch: Launch) -> None:
+        columns = finder.columns
+        if columns.table.values.dtype == finder.xp.float32 and not columns.any_categorical:
+            columns = UnrankedColumns(columns.table, columns.like)
+        super().__init__(columns, finder.directions)
+        self.launch, self.width = launch, (plan.min_leaf > 1) + (not plan.classify) + plan.n_channels
         self.length = TILE * (1 + self.width // 64)  # the sums must not outweigh the cells
-        return super().find(level, nodes)
+        directions = self.xp.zeros_like(columns.missing_rank) if self.directions is None else self.directions
+        categorical = beside(columns.is_categorical.astype(np.int64), columns.like)
+        self.traits = self.xp.stack([columns.missing_rank, directions, categorical])
 
-    def sorted_cells(self, level: Level, pairs: Pairs) -> tuple[Cells, Array]:
-        """The cells, and each pair's first."""
-        pair, place = pairs.cells(level)
-        cells = self.sort(level, pair, place, pairs.feature[pair], pairs.node.shape[0])
-        return cells, prefix_sum(level.nodes.size[pairs.node])[:-1]
+    def enter(self, level: Level, source: Array | None) -> None:
+        self.nodes = _describe(level, self.width)
 
-    def sort(self, level: Level, pair: Array, place: Array, feature: Array | int, n_pairs: int) -> Cells:
-        xp, shift = self.xp, self.columns.rank_limit.bit_length()
-        keys = pair << shift | self.columns.ranks(level.rows[place], feature)
-        keys, place = sort_with(keys, n_pairs << shift, place, level.rows.shape[0])
-        return Cells(xp.astype(keys & ((1 << shift) - 1), xp.int32), xp.astype(place, xp.int32))
+    def search_draws(self, level: Level, nodes: Array, draws: range) -> Splits:
+        xp = self.xp
+        chosen = xp.full((LATENESS + 1, nodes.shape[0]), -math.inf, dtype=xp.float64, device=nodes.device)
+        for first_draw, features, sheet, first_cell in self.sheets_of(Band(level, nodes), draws):
+            count = sheet.ranks.shape[2] + nodes.shape[0]
+            tiles = Tiles(
+                self.length, count, first_draw, level.plan.n_drawn, nodes, first_cell, features, self.traits
+            )
+            self.search_tiles(tiles, sheet, chosen)
 
-    def search_ordered(self, level: Level, pairs: Pairs) -> Iterator[Splits]:
-        if not pairs.node.shape[0]:
-            return
-        xp, device = self.xp, level.rows.device
-        cells, first_cell = self.sorted_cells(level, pairs)
-        bounds = prefix_sum((level.nodes.size[pairs.node] + self.length - 1) // self.length)
-        n_tiles = int(bounds[-1])
-        pair = segment_ids(bounds, n_tiles)
-        direction = xp.zeros_like(pairs.node) if self.directions is None else self.directions[pairs.feature]
-        missing_rank = self.columns.missing_rank[pairs.feature]
-        tiles = Tiles(
-            self.length, pair, bounds, pairs.node, pairs.feature, first_cell, missing_rank, direction
+        found = where_true(chosen[scan.FEATURE, :] >= 0)
+        best = xp.take(chosen, found, axis=1)
+        fields = scan.FEATURE, LATENESS, scan.VARIANT, scan.CUT
+        feature, lateness, variant, cut = (xp.astype(best[field, :], xp.int64) for field in fields)
+        splits = Splits(
+            nodes[found], feature, lateness, best[scan.SCORE, :], variant, cut, best[scan.MIDDLE, :]
         )
+        if not self.columns.any_categorical:
+            return splits
+        return best_per_node(level, [splits, *self.search_blocks(level, nodes, draws)])
 
-        sums = xp.zeros((1 + self.columns.any_missing, self.width, n_tiles), dtype=xp.int64, device=device)
-        self.launch(sum_tile, n_tiles, tiles, self.nodes, cells, sums)
-        before = prefix_sum(xp.reshape(sums, (-1,)))
-        bests = xp.empty((scan.BEST_FIELDS, n_tiles), dtype=xp.float64, device=device)
-        self.launch(scan_tile, n_tiles, tiles, self.nodes, cells, before, sums[0, ...], bests)
+    def search_ordered(self, block: Block) -> Iterator[Splits]:
+        return iter(())
 
-        found = xp.nonzero(bests[scan.FEATURE, :] >= 0)[0]
-        score, variant, cut, middle = (
-            bests[field, :][found] for field in (scan.SCORE, scan.VARIANT, scan.CUT, scan.MIDDLE)
+    def search_tiles(self, tiles: Tiles, sheet: Sheet, chosen: Array) -> None:
+        xp, (n_draws, _, n_columns) = self.xp, sheet.ranks.shape
+        n_items = n_draws * tiles.per_draw
+        sums = xp.zeros(
+            (1 + self.columns.any_missing, self.width, n_items), dtype=xp.int64, device=chosen.device
         )
-        yield Splits(*pairs.take(pair[found]), score, to_int(variant), to_int(cut), middle)
+        self.launch(sum_tile, n_items, tiles, self.nodes, sheet, sums)
+        bests = xp.empty((LATENESS + 1, n_items), dtype=xp.float64, device=chosen.device)
+        self.launch(scan_tile, n_items, tiles, self.nodes, sheet, prefix_sum(flat(sums)), sums[0, ...], bests)
+        step = 1
+        while step == 1 or step < n_draws * n_columns:
+            self.launch(merge_tiles, n_items, tiles, self.nodes, step, step * MERGED, bests, chosen)
+            step *= MERGED
+
+    def draws_per_block(self, n_cells: int, n_nodes: int) -> int:
+        return max(1, BLOCK_SUMS // ((n_cells // self.length + n_nodes) * (4 * self.width + LATENESS)))
+
+    def sheets_of(self, band: Band, draws: range) -> Iterator[tuple[int, Array, Sheet, Array]]:
+        """For each block in turn: its first draw, its features, its cells, and each node's first cell."""
+        xp, level, by_node = self.xp, band.level, band.by_node
+        step = min(self.draws_per_block(by_node.length, by_node.count), max(1, SHEET_CELLS // by_node.length))
+        for first in draws[::step]:
+            shape = min(step, draws.stop - first), by_node.count
+            features = xp.empty(shape, dtype=xp.int64, device=band.nodes.device)
+            self.launch(
+                draw_feature,
+                math.prod(shape),
+                level.nodes.key,
+                band.nodes,
+                first,
+                level.plan.n_features,
+                features,
+            )
+            yield (
+                first,
+                features,
+                sorted_sheet(self.launch, self.columns, band, features, self.length),
+                by_node.bounds[:-1],
+            )
 
 
 class PresortedFinder(TileFinder):
     """Sorts every feature once, at the roots, and then partitions the cells along with the rows."""
 
-    def start(self, level: Level) -> None:
-        n_places = level.rows.shape[0]
-        self.strip = 1 << max(0, (STRIP_CELLS // n_places).bit_length() - 1)
-        self.n_places, self.strips = n_places, []
-        for first in range(0, level.plan.n_features, self.strip):
-            features = range(first, min(first + self.strip, level.plan.n_features))
-            cells = self.empty_cells(len(features) * n_places)
-            for index, feature in enumerate(features):
-                column = self.sort(
-                    level, level.node_of, arange(n_places, level.rows), feature, level.weight.shape[0]
-                )
-                for target, values in zip(cells, column, strict=True):
-                    target[index * n_places : (index + 1) * n_places] = values
-            self.strips.append(cells)
-
-    def empty_cells(self, count: int) -> Cells:
-        return Cells(
-            *(
-                self.xp.empty(count, dtype=self.xp.int32, device=self.columns.like.device)
-                for _ in Cells._fields
-            )
-        )
-
-    def draws_per_block(self, level: Level, nodes: Array) -> int:
-        """A power of two, so that no block straddles two strips."""
-        if self.columns.any_categorical:  # those are searched by the array code, in its smaller blocks
-            most = super().draws_per_block(level, nodes)
+    def enter(self, level: Level, source: Array | None) -> None:
+        super().enter(level, source)
+        n_places, n_features = level.by_node.length, level.plan.n_features
+        if source is None:
+            self.features, self.sheets = arange(n_features, level.rows)[:, None], list[Sheet]()
+            band, step = Band(level, arange(level.by_node.count, level.rows)), max(1, SHEET_CELLS // n_places)
+            for first in range(0, n_features, step):
+                features = self.features[first : min(first + step, n_features), :]
+                self.sheets.append(sorted_sheet(self.launch, self.columns, band, features, self.length))
         else:
-            most = BLOCK_SUMS // ((self.n_places // self.length + nodes.shape[0]) * (4 * self.width + 32))
-        return min(self.strip, 1 << max(0, most.bit_length() - 1))
+            partition(self.launch, self.sheets, self.n_places, level, source)
+        self.n_places: int = n_places
 
-    def sorted_cells(self, level: Level, pairs: Pairs) -> tuple[Cells, Array]:
-        strip = int(pairs.feature[0]) // self.strip if len(self.strips) > 1 else 0
-        return self.strips[strip], pairs.feature % self.strip * self.n_places + level.bounds[pairs.node]
-
-    def advance(self, source: Array, n_left: int) -> None:
-        xp, n_places = self.xp, source.shape[0]
-        new_place = scatter(source, xp.astype(arange(n_places, source), xp.int32), self.n_places, -1)
-        n_tiles = -(-self.n_places // TILE)
-        for index, cells in enumerate(self.strips):
-            n_features = cells.ranks.shape[0] // self.n_places
-            counts = xp.empty((n_features, 2, n_tiles), dtype=xp.int64, device=source.device)
-            self.launch(count_sides, n_features * n_tiles, TILE, cells, new_place, n_left, counts)
-            self.strips[index] = moved = self.empty_cells(n_features * n_places)
-            before = prefix_sum(xp.reshape(counts, (-1,)))
-            self.launch(move_cells, n_features * n_tiles, TILE, cells, new_place, n_left, before, moved)
-        self.n_places = n_places
+    def sheets_of(self, band: Band, draws: range) -> Iterator[tuple[int, Array, Sheet, Array]]:
+        first_cell, first = band.level.by_node.bounds[band.nodes], 0
+        step = self.draws_per_block(self.n_places, band.nodes.shape[0])
+        for sheet in self.sheets:
+            for start in range(0, sheet.ranks.shape[0], step):
+                count = min(step, sheet.ranks.shape[0] - start)
+                part = Sheet(*(field[start : start + count, ...] for field in sheet))
+                yield first, self.features[first : first + count, :], part, first_cell
+                first += count
 
 
 def tile_finder(finder: Finder, plan: Plan, launch: Launch) -> Finder:
     """Put kernels into a finder. Sparse tables, absolute error and random splits keep the array code."""
     if type(finder) is not Finder or plan.random_splits or plan.criterion == criteria.ABSOLUTE_ERROR:
         return finder
-    return (PresortedFinder if plan.n_drawn == plan.n_features else TileFinder)(finder, launch)
+    return (PresortedFinder if plan.n_drawn == plan.n_features else TileFinder)(finder, plan, launch)
 
 
-def _describe(level: Level, xp: Any) -> Nodes:
-    plan, nodes, ones = level.plan, level.nodes, xp.ones_like(level.rows)
-    counted = int(plan.min_leaf > 1)
-    weight = ones if level.amounts.weight is None else level.amounts.weight
+def _describe(level: Level, width: int) -> Nodes:
+    """Threads read ``slots`` and ``amounts`` at random, so they are kept narrow enough to stay in cache."""
+    xp, plan, nodes, weight = namespace(level.rows), level.plan, level.nodes, level.amounts.weight
+    counted, outputs = int(plan.min_leaf > 1), level.amounts.outputs
     totals = [nodes.size[None, :]] * counted + [level.weight[None, :]] * (not plan.classify) + [level.totals]
     if plan.classify:
-        slots, amounts = [label + counted for label in level.amounts.outputs], [weight] * plan.n_outputs
+        entries = [(label + counted if counted else label, weight) for label in outputs]
         weights_end = counted + level.amounts.output_of.count(0)
         first_channel = counted + (plan.binary and plan.criterion == criteria.GINI)
     else:
-        slots = [ones * (counted + entry) for entry in range(1 + plan.n_outputs)]
-        amounts = [weight, *level.amounts.outputs]
+        entries = list(enumerate([weight, *outputs], counted))
         weights_end = first_channel = counted + 1
-    width = counted + (not plan.classify) + plan.n_channels
+    entries += [(0, None)] * counted
+    shape, device = (len(entries), level.by_node.length), level.rows.device
+    slots = xp.empty(shape, dtype=xp.int8 if width < 128 else xp.int32, device=device)
+    amounts = xp.empty(shape, dtype=xp.int8 if plan.classify and weight is None else xp.int64, device=device)
+    for entry, (slot, amount) in enumerate(entries):
+        slots[entry, :] = slot if isinstance(slot, int) else xp.astype(slot, slots.dtype)
+        amounts[entry, :] = 1 if amount is None else amount
     return Nodes(
         (plan.criterion, int(plan.classify), counted, weights_end, first_channel, width, plan.min_leaf),
         xp.stack([nodes.size, level.weight, level.least_weight, nodes.key]),
         xp.stack([level.origin, level.unit, nodes.lower, nodes.upper]),
         xp.concat(totals),
-        xp.astype(xp.stack(slots + [ones - 1] * counted), xp.int32),
-        xp.stack(amounts + [ones] * counted),
+        slots,
+        amounts,
     )
