@@ -73,12 +73,14 @@ def test_kernels_compile_for_an_h100_without_fused_multiply_add():
 
 
 SIMULATE = """
-import numpy as np
+from dataclasses import replace
 from problems import assert_same_trees, grow, grow_by_level
 from test_cuda_path import tiled_problem
 from gputree.kernels import cuda, tiles
 
-problems = [tiled_problem(seed, [12]) for seed in range(8)]
+problems = [tiled_problem(seed, [12]) for seed in range(6)]
+table, target, rules, weights = problems[0]
+problems.append((table, target, replace(rules, max_features=1, random_splits=False), weights))
 expected = [grow(problem, engine="array", device="cpu") for problem in problems]
 tiles.TILE, launched = 4, set()
 

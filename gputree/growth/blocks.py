@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gputree import policy
-from gputree.backend import flat, namespace, where_true
+from gputree.backend import arange, flat, namespace, where_true
 from gputree.elementwise import where
 from gputree.growth.level import Amounts, Level
 from gputree.growth.segments import Segments
@@ -23,27 +23,31 @@ class Pairs(NamedTuple):
 
 
 class Band:
-    """Some of a level's nodes, with their rows laid end to end. A node may come more than once."""
+    """Some of a level's nodes, with their rows laid end to end. They ascend, unless they may repeat."""
 
-    def __init__(self, level: Level, nodes: Array) -> None:
+    def __init__(self, level: Level, nodes: Array, repeats: bool = False) -> None:
         self.level, self.nodes = level, nodes
+        self.is_whole = not repeats and nodes.shape[0] == level.by_node.count
 
     @cached_property
     def by_node(self) -> Segments:
-        return Segments.of_sizes(self.level.nodes.size[self.nodes])
+        return self.level.by_node if self.is_whole else Segments.of_sizes(self.level.nodes.size[self.nodes])
 
     @cached_property
     def places(self) -> Array:
+        if self.is_whole:
+            return arange(self.by_node.length, self.nodes)
         return self.by_node.count_from(self.level.by_node.bounds[self.nodes])
 
     @cached_property
     def rows(self) -> Array:
-        return self.level.rows[self.places]
+        return self.level.rows if self.is_whole else self.level.rows[self.places]
 
     @cached_property
     def amounts(self) -> Amounts:
         """Without the last classes, if none of these nodes has them."""
-        amounts, xp = self.level.amounts.take(self.places), namespace(self.nodes)
+        amounts, xp = self.level.amounts, namespace(self.nodes)
+        amounts = amounts if self.is_whole else amounts.take(self.places)
         if len(amounts.outputs) == 1 and amounts.n_channels > 2:
             return amounts._replace(output_of=amounts.output_of[: 1 + int(xp.max(amounts.outputs[0]))])
         return amounts
@@ -59,10 +63,6 @@ class Block:
         self.band, self.level, self.features, self.lateness = band, band.level, features, lateness
         self.xp, self.shape = namespace(features), (features.shape[0], band.nodes.shape[0])
 
-    @staticmethod
-    def of_pairs(level: Level, pairs: Pairs) -> Block:
-        return Block(Band(level, pairs.node), pairs.feature[None, :], pairs.lateness[None, :])
-
     @cached_property
     def pairs(self) -> Pairs:
         """Draw by draw."""
@@ -74,7 +74,10 @@ class Block:
         index = where_true(chosen)
         if index.shape[0] == chosen.shape[0]:
             return self
-        return Block.of_pairs(self.level, self.pairs.take(index)) if index.shape[0] else None
+        if not index.shape[0]:
+            return None
+        node, feature, lateness = self.pairs.take(index)
+        return Block(Band(self.level, node, repeats=True), feature[None, :], lateness[None, :])
 
     @cached_property
     def cell_features(self) -> Array:

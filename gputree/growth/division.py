@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gputree import policy
-from gputree.backend import arange, flat, trues_first, where_true
+from gputree.backend import arange, flat, namespace, trues_first, where_true
 from gputree.elementwise import to_float, where
-from gputree.growth.blocks import Block, Pairs
+from gputree.growth.blocks import Band, Block
 from gputree.growth.finder import Finder
 from gputree.growth.level import Frontier, Level
 from gputree.growth.scores import Splits
@@ -23,9 +23,20 @@ class Division(NamedTuple):
 
     children: Frontier
     by_child: Segments  # of the children's rows
-    source: Array  # the place that each of those comes from
+    rows: Array
+    source: Array  # the place that each row comes from
     record: dict[str, Array]  # per split: its node, and the fields of NODE that describe it
     subsets: tuple[Array, Array] | None  # the split and code of each category that opposes the missing
+
+    def only(self, wanted: Array) -> Division:
+        """Without the children of the splits that are not wanted."""
+        wanted = namespace(wanted).tile(wanted, (2,))
+        nodes, places = where_true(wanted), where_true(self.by_child.spread(wanted))
+        children = Frontier(*(field[nodes] for field in self.children))
+        by_child = Segments.of_sizes(children.size, places.shape[0])
+        return self._replace(
+            children=children, by_child=by_child, rows=self.rows[places], source=self.source[places]
+        )
 
 
 def divide(finder: Finder, level: Level, splits: Splits, best_first: bool) -> Division | None:
@@ -40,17 +51,21 @@ def divide(finder: Finder, level: Level, splits: Splits, best_first: bool) -> Di
     if not (count := splits.node.shape[0]):
         return None
 
-    block = Block.of_pairs(level, Pairs(splits.node, splits.feature, splits.lateness))
+    band = Band(level, splits.node)
     with np.errstate(all="ignore"):
-        goes_left, threshold = finder.sides(block, splits)
-    goes_left, band = flat(goes_left), block.band
-    left_size, source = band.by_node.sums(goes_left), band.places[trues_first(goes_left)]
+        goes_left, threshold = finder.sides(
+            Block(band, splits.feature[None, :], splits.lateness[None, :]), splits
+        )
+    goes_left = flat(goes_left)
+    left_size, source = band.by_node.sums(goes_left), trues_first(goes_left)
+    source = source if band.is_whole else band.places[source]
     side, split = arange(2 * count, source) // count, xp.tile(arange(count, source), (2,))
     children = _children(finder, level, splits, split, side, left_size, record.get("bottleneck"))
     by_child = Segments.of_sizes(children.size, source.shape[0])
 
     # The gap lies between the highest value on the left and the lowest on the right.
-    values = columns.values(level.rows[source], by_child.spread(splits.feature[split]))
+    rows = level.rows[source]
+    values = columns.values(rows, by_child.spread(splits.feature[split]))
     outward = values * by_child.spread(1.0 - 2.0 * to_float(side))
     weight = children.size if level.amounts.weight is None else by_child.sums(level.amounts.weight[source])
     missing_left = weight[:count] > weight[count:]
@@ -73,12 +88,12 @@ def divide(finder: Finder, level: Level, splits: Splits, best_first: bool) -> Di
     subsets = None
     if columns.any_categorical:
         opposes = columns.categorical[splits.feature][split] & (missing_left[split] == (side == 1))
-        rows = where_true(by_child.spread(opposes))
+        opposing = where_true(by_child.spread(opposes))
         keys = xp.unique_values(
-            split[by_child.ids[rows]] * MAX_CATEGORIES + xp.astype(values[rows], xp.int64)
+            split[by_child.ids[opposing]] * MAX_CATEGORIES + xp.astype(values[opposing], xp.int64)
         )
         subsets = keys // MAX_CATEGORIES, keys % MAX_CATEGORIES
-    return Division(children, by_child, source, record, subsets)
+    return Division(children, by_child, rows, source, record, subsets)
 
 
 def _children(

@@ -21,6 +21,7 @@ from gputree.growth.scores import (
     Splits,
     best_per_node,
     contenders,
+    joined,
     score_splits,
 )
 from gputree.growth.subsets import runs_on_left, subset_splits
@@ -40,17 +41,16 @@ class Finder:
         self.block_cells = HOST_BLOCK_CELLS if self.xp is np else DEVICE_BLOCK_CELLS
 
     def find(self, level: Level, nodes: Array) -> Splits:
-        """The best split of each of these nodes that has one, drawing more features while none can."""
-        n_features, found = level.plan.n_features, []
-        first, last = 0, level.plan.n_drawn
-        while True:
-            found.append(self.search_draws(level, nodes, range(first, last)))
-            if last < n_features:
-                split = found[-1].node
-                nodes = nodes[scatter(split, self.xp.ones_like(split), level.by_node.count, 0)[nodes] == 0]
-            if last == n_features or not nodes.shape[0]:
-                return found[0] if len(found) == 1 else best_per_node(level, found)
+        """The best split of each of these nodes that has one, in order. More features are drawn while none can."""
+        n_features, last = level.plan.n_features, level.plan.n_drawn
+        found = [self.search_draws(level, nodes, range(last))]
+        while last < n_features and found[-1].node.shape[0] < nodes.shape[0]:
+            split = found[-1].node
+            nodes = nodes[scatter(split, split, level.by_node.count, -1)[nodes] < 0]
             first, last = last, min(4 * last, n_features)
+            found.append(self.search_draws(level, nodes, range(first, last)))
+        splits = joined(found)
+        return splits if len(found) == 1 else splits.take(self.xp.argsort(splits.node, stable=True))
 
     def search_draws(self, level: Level, nodes: Array, draws: range) -> Splits:
         """The best split of each node within a range of its draws."""

@@ -10,7 +10,7 @@ import numpy as np
 from gputree import policy
 from gputree.backend import beside, namespace, where_true
 from gputree.elementwise import to_float
-from gputree.growth.division import Division, divide
+from gputree.growth.division import divide
 from gputree.growth.finder import Finder
 from gputree.growth.journal import Journal
 from gputree.growth.layout import build_tree
@@ -48,12 +48,12 @@ def grow(
         if division is None:
             break
         journal.add_splits(division)
-        nodes, by_node, source = division.children, division.by_child, division.source
         if max_leaf_nodes is not None:
-            nodes, by_node, source = _wanted_children(division, journal.best_first(max_leaf_nodes))
-            if not by_node.length:
-                break
-        rows, weights = rows[source], None if weights is None else weights[source]
+            division = division.only(journal.best_first(max_leaf_nodes)[division.record["node"]])
+        nodes, by_node, rows, source = division.children, division.by_child, division.rows, division.source
+        if not by_node.count:
+            break
+        weights = None if weights is None else weights[source]
         progress(max(1 - rows.shape[0] / n_rows, (depth + 1) / (plan.max_depth + 1)))
     return [
         build_tree(*records, plan, target.n_classes, sample, max_leaf_nodes)
@@ -79,11 +79,3 @@ def roots(samples: Sequence[Sample]) -> tuple[Frontier, Segments, Array, Array |
         )
     rows = like if len(samples) == 1 else xp.concat([sample.rows for sample in samples])
     return nodes, Segments.of_sizes(size, rows.shape[0]), rows, weights
-
-
-def _wanted_children(division: Division, wanted_nodes: Array) -> tuple[Frontier, Segments, Array]:
-    wanted = namespace(wanted_nodes).tile(wanted_nodes[division.record["node"]], (2,))
-    kept = where_true(wanted)
-    nodes = Frontier(*(field[kept] for field in division.children))
-    source = division.source[division.by_child.spread(wanted)]
-    return nodes, Segments.of_sizes(nodes.size, source.shape[0]), source

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from gputree import criteria, policy
-from gputree.backend import arange, group_max, group_min, namespace, sort_with, where_true
+from gputree.backend import arange, group_max, group_min, namespace, where_true
 from gputree.elementwise import to_float, where
 from gputree.growth.blocks import Pairs
 from gputree.growth.level import COUNT, WEIGHT, Level
@@ -122,10 +122,14 @@ def contenders(
     )
 
 
+def joined(found: list[Splits]) -> Splits:
+    concat = namespace(found[0].node).concat
+    return found[0] if len(found) == 1 else Splits(*map(concat, zip(*found, strict=True)))
+
+
 def best_per_node(level: Level, found: list[Splits]) -> Splits:
     """Each node's best split, in the order of the nodes."""
-    xp = namespace(level.rows)
-    splits = found[0] if len(found) == 1 else Splits(*map(xp.concat, zip(*found, strict=True)))
+    splits = joined(found)
     kept, node = arange(splits.node.shape[0], level.rows), splits.node
     merits: list[Callable[[], Array]] = [
         lambda: -splits.lateness,
@@ -137,4 +141,4 @@ def best_per_node(level: Level, found: list[Splits]) -> Splits:
         merit = to_float(merit_of())
         top = where_true(merit == group_max(merit, node, level.by_node.count)[node])
         kept, node = kept[top], node[top]
-    return splits.take(sort_with(node, level.by_node.count, kept, max(2, splits.node.shape[0]))[1])
+    return splits.take(kept[namespace(node).argsort(node, stable=True)])

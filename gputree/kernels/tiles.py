@@ -123,9 +123,20 @@ def sum_tile(item: int, tiles: Tiles, nodes: Nodes, sheet: Sheet, sums: Array) -
 
 @Body
 def scan_tile(
-    item: int, tiles: Tiles, nodes: Nodes, sheet: Sheet, before: Array, lefts: Array, bests: Array
+    item: int,
+    tiles: Tiles,
+    nodes: Nodes,
+    sheet: Sheet,
+    before: Array,
+    lefts: Array,
+    bests: Array,
+    chosen: Array,
 ) -> None:
-    """``before`` is the flat prefix sum of the tiles' sums. The last two have a column for each item."""
+    """``before`` is the flat prefix sum of the tiles' sums. ``lefts`` and ``bests`` have a column per item.
+
+    A node's tiles share their bar in ``chosen``, which spares most thresholds their exact score. They race
+    to write it, but any tile's bar is low enough to let the best split through.
+    """
     tile, left, best = _locate(item, tiles, nodes), lefts[:, item], bests[:, item]
     scan.forget(best)
     draw = tiles.first_draw + tile.draw
@@ -139,6 +150,8 @@ def scan_tile(
     unfinished = _rank_at(sheet, tile.draw, following) if following < tile.end else missing_rank
     while stop > tile.start and ranks[stop - 1] >= unfinished:
         stop -= 1
+    shared = chosen[:, tile.owner] if best[LATENESS] == 0 else best  # a late split may win with any score
+    best[scan.BAR] = shared[scan.BAR]
     first, n_items = item - tile.number, lefts.shape[1]
     for variant in range(2 if _rank_at(sheet, tile.draw, tile.end - 1) == missing_rank else 1):
         for slot in range(node.width):
@@ -150,6 +163,8 @@ def scan_tile(
             best, node, totals, left, nodes.slots, nodes.amounts, ranks, places,
             tile.start, stop, stop, tile.feature, tiles.traits[1, tile.feature], variant,
         )  # fmt: skip
+    if best[scan.BAR] > shared[scan.BAR]:
+        shared[scan.BAR] = best[scan.BAR]
 
 
 @inline
@@ -229,7 +244,9 @@ class TileFinder(Finder):
         )
         self.launch(sum_tile, n_items, tiles, self.nodes, sheet, sums)
         bests = xp.empty((LATENESS + 1, n_items), dtype=xp.float64, device=chosen.device)
-        self.launch(scan_tile, n_items, tiles, self.nodes, sheet, prefix_sum(flat(sums)), sums[0, ...], bests)
+        self.launch(
+            scan_tile, n_items, tiles, self.nodes, sheet, prefix_sum(flat(sums)), sums[0, ...], bests, chosen
+        )
         step = 1
         while step == 1 or step < n_draws * n_columns:
             self.launch(merge_tiles, n_items, tiles, self.nodes, step, step * MERGED, bests, chosen)
