@@ -29,7 +29,8 @@ from bench.tables import Source, continuous, generated
 EVERYONE = (OURS, *PEERS)
 PAIR = (OURS, SKLEARN)
 ARRAY = Contender("gputree array", Gputree, {"engine": "array"})
-ARRAY_ENGINE_GIGABYTES = 1.0  # above the table, at 2M x 28
+# Above the table, at 2M x 28: 4 bytes a cell, 180 a row, and 130 for each of 4M cells being searched.
+ARRAY_ENGINE_GIGABYTES = 1.1
 
 
 @dataclass(frozen=True)

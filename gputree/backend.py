@@ -14,6 +14,7 @@ import numpy as np
 from gputree.problem import Array
 
 _ON_HOST = (np.ndarray, np.generic, int, float)
+_SIGN, _MINUS_INFINITY_KEY = -(1 << 63), (1 << 52) - 1
 
 
 def namespace(array: Array) -> Any:
@@ -40,6 +41,8 @@ def to_host(array: Array) -> np.ndarray:
 
 def beside(values: Any, other: Array) -> Array:
     """``values`` as an array on the device of ``other``."""
+    if array_api_compat.is_cupy_array(values) and namespace(other) is np:
+        return to_host(values)
     return namespace(other).asarray(values, device=other.device)
 
 
@@ -124,28 +127,43 @@ def scatter(index: Array, values: Array, size: int, fill: float | None = None) -
     return result
 
 
-def _reduce_groups(kind: str, values: Array, group: Array, n_groups: int, empty: float) -> Array:
-    xp = namespace(values)
-    # A GPU's atomic updates of one address queue up, so each group gets several.
-    lanes = 1 if xp is np else max(1, min(1024, values.shape[0] // (4 * n_groups)))
-    result = xp.full(n_groups * lanes, empty, dtype=values.dtype, device=values.device)
+def _reduce_groups(kind: str, values: Array, group: Array, n_groups: int, empty: int) -> Array:
+    """A device's sum or max of uint64 values, the one 64-bit integer that all of CuPy's atomics take."""
+    xp, count = namespace(values), values.shape[0]
+    # Atomic updates of one address queue up, so each group gets several.
+    lanes = max(1, min(1024, count // (4 * n_groups)))
+    result = xp.full(n_groups * lanes, empty, dtype=xp.uint64, device=values.device)
     put, combine = (_put_max, xp.max) if kind == "max" else (_put_sum, xp.sum)
-    put(result, group if lanes == 1 else group * lanes + arange(values.shape[0], group) % lanes, values)
-    return result if lanes == 1 else combine(xp.reshape(result, (n_groups, lanes)), axis=1)
+    put(
+        result,
+        group if lanes == 1 else group * lanes + arange(count, group) % lanes,
+        _view(values, np.uint64),
+    )
+    return _view(result if lanes == 1 else combine(xp.reshape(result, (n_groups, lanes)), axis=1), np.int64)
 
 
 def group_sums(values: Array | None, group: Array, n_groups: int) -> Array:
     """The sum of each group's int64 values, which broadcast to ``group``. None counts the members."""
     xp = namespace(group)
     if values is None and xp is np:
-        return np.bincount(group.ravel(), minlength=n_groups)
-    values = xp.ones_like(group) if values is None else xp.broadcast_to(values, group.shape)
-    return _reduce_groups("sum", flat(values), flat(group), n_groups, 0)
+        return np.bincount(flat(group), minlength=n_groups)
+    values = flat(xp.ones_like(group) if values is None else xp.broadcast_to(values, group.shape))
+    if xp is not np:
+        return _reduce_groups("sum", values, flat(group), n_groups, 0)
+    _put_sum(sums := np.zeros(n_groups, np.int64), flat(group), values)
+    return sums
 
 
 def group_max(values: Array, group: Array, n_groups: int) -> Array:
     """The largest float64 value of each group, or -inf. No value is NaN."""
-    return _reduce_groups("max", values, group, n_groups, -np.inf)
+    if namespace(values) is np:
+        _put_max(largest := np.full(n_groups, -np.inf), group, values)
+        return largest
+    # CuPy's atomic max rounds float64 to float32. With a positive float's sign bit flipped, and all of a
+    # negative one's bits, they are unsigned integers in the same order.
+    bits = _view(values, np.int64)
+    keys = _reduce_groups("max", bits ^ (bits >> 63 | _SIGN), group, n_groups, _MINUS_INFINITY_KEY)
+    return _view(keys ^ (~keys >> 63 | _SIGN), np.float64)
 
 
 def group_min(values: Array, group: Array, n_groups: int) -> Array:
@@ -201,5 +219,4 @@ def _put_max(target: Array, index: Array, values: Array) -> None:
 
 
 def _put_sum(target: Array, index: Array, values: Array) -> None:
-    # CuPy adds 64-bit integers atomically only as unsigned ones, which have the same bits.
-    namespace(target).add.at(target.view(np.uint64), index, values.view(np.uint64))
+    namespace(target).add.at(target, index, values)

@@ -19,7 +19,7 @@ from gputree.growth.columns import make_columns
 from gputree.growth.finder import Finder
 from gputree.growth.sample import make_sample
 from gputree.growth.sparse import SparseFinder
-from gputree.memory import bytes_needed, require_memory
+from gputree.memory import bytes_needed, level_bytes_per_row, require_memory
 from gputree.policy import Plan, Variant, make_plan, variant_of
 from gputree.problem import Array, Rules, Table, Target
 from gputree.threads import run_items
@@ -29,7 +29,7 @@ from gputree.warmup import Warmup
 ENGINES = ("auto", "array", "fused")
 COMPILE_SECONDS = 15.0
 # The array engine on NumPy, roughly.
-SECONDS_PER_LEVEL, SECONDS_PER_CELL = 6e-4, 2.5e-8
+SECONDS_PER_LEVEL, SECONDS_PER_CELL = 4e-4, 1.2e-8
 # An estimate, not a measurement: cells x levels from which a GPU repays its start-up and the transfer.
 GPU_WORK = 2e9
 WATCHED_WORK = 5e6  # cells x channels from which one node could keep Ctrl-C waiting
@@ -156,7 +156,10 @@ def grow_by_level(job: Job, finder: Finder) -> list[Tree]:
     """Run the level loop on batches of trees."""
     like, n_trees, trees = job.target.values, len(job.seeds), list[Tree]()
     row_size = job.table.values.nnz // like.shape[0] + 1 if sparse.issparse(job.table.values) else 1
-    batch_rows = HOST_BATCH_ROWS if isinstance(like, np.ndarray) else DEVICE_BATCH_ROWS
+    batch_rows = HOST_BATCH_ROWS
+    if n_trees > 1 and not isinstance(like, np.ndarray):
+        room = devices.free_memory(devices.location(like)) // 2
+        batch_rows = min(DEVICE_BATCH_ROWS, room // level_bytes_per_row(job.plan, "fused"))
     batch = max(1, batch_rows // (like.shape[0] * row_size * (1 + job.plan.n_channels // 8)))
     for first in range(0, n_trees, batch):
         samples = [

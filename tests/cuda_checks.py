@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -39,6 +39,12 @@ def _put(target, index, values):
     target[index] = values
 
 
+def _atomic(function, target, index, values):
+    """CuPy 14.0 has no atomics for int64, and its atomic max rounds float64 to float32."""
+    assert target.dtype == strict.uint64
+    function.at(*_checked(target, index, values))
+
+
 def _get(array, key):
     for index in key if isinstance(key, tuple) else (key,):
         if getattr(index, "dtype", None) in (strict.int64, strict.int32):
@@ -53,8 +59,8 @@ def strict_device():
         mock.patch.multiple(
             backend,
             _put=_put,
-            _put_max=lambda *arguments: np.maximum.at(*_checked(*arguments)),
-            _put_sum=lambda *arguments: np.add.at(*_checked(*arguments)),
+            _put_max=partial(_atomic, np.maximum),
+            _put_sum=partial(_atomic, np.add),
             _view=lambda values, dtype: to_device(values._array.view(dtype)),
             frexp=lambda values: tuple(map(to_device, np.frexp(values._array))),
         ),

@@ -2,15 +2,20 @@
 
 import re
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from cuda_checks import ShuffledLauncher, compile_ptx, run_python, strict_device, to_device
 from problems import CRITERIA, assert_same_trees, grow, grow_by_level, make_problem
 
+from bench import counts, tables
 from gputree import backend
 from gputree.growth import finder, ranking
 from gputree.kernels import sheets, tiles
 from gputree.kernels.launch import Body
+from gputree.problem import Rules, Table, Target
 
 BODIES = {body for module in (sheets, tiles) for body in vars(module).values() if isinstance(body, Body)}
 
@@ -29,7 +34,7 @@ def test_array_engine_on_a_strict_device(seed, monkeypatch):
     expected = grow(problem, engine="array", device="cpu")
     if seed % 4 == 0:
         monkeypatch.setattr(finder, "DEVICE_BLOCK_CELLS", 200)
-        monkeypatch.setattr(ranking, "DEVICE_CELLS", 200)
+        monkeypatch.setattr(ranking, "DEVICE_BLOCK_CELLS", 200)
     with strict_device():
         assert_same_trees(grow_by_level(problem, to_device), expected)
 
@@ -38,6 +43,59 @@ def test_sorting_keys_too_wide_to_pack():
     keys, payload = backend.sort_with(to_device([2**61, 5, 2**61, 0]), 2**62, to_device([0, 1, 2, 3]), 4)
     assert backend.to_host(keys).tolist() == [0, 5, 2**61, 2**61]
     assert backend.to_host(payload).tolist() == [3, 1, 0, 2]
+
+
+def test_a_devices_group_max_keeps_every_bit():
+    values = np.array([1.0, 1 + 2**-52, -1 - 2**-52, -1.0, -np.inf, 0.0, 5e-324, 1e300, np.inf])
+    groups = np.array([0, 0, 1, 1, 2, 3, 3, 4, 4])
+    for repeats in (1, 100):  # enough for several lanes
+        with strict_device():
+            largest = backend.group_max(
+                to_device(np.tile(values, repeats)), to_device(np.tile(groups, repeats)), 6
+            )
+        assert backend.to_host(largest).tolist() == [1 + 2**-52, -1.0, -np.inf, 5e-324, np.inf, -np.inf]
+
+
+def awkward_problem(seed):
+    """float32 values whose bits are easily put in the wrong order, among them NaNs of both signs."""
+    rng = np.random.default_rng(seed)
+    magnitudes = np.array([0, 1e-45, 3e-45, 1e-38, 1, 2**24, 3e38, np.nan], np.float32)
+    values = rng.choice(np.concatenate([magnitudes, -magnitudes]), (300, 3))
+    labels = rng.integers(3, size=(300, 1), dtype=np.int32)
+    return (
+        Table(values, np.zeros(3, np.int64)),
+        Target(labels, (3,)),
+        Rules("gini", max_features=1 + seed % 3),
+        None,
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_bits_order_as_the_values_do(seed):
+    table, *rest = problem = awkward_problem(seed)
+    expected = grow((replace(table, values=table.values.astype(float)), *rest), engine="array", device="cpu")
+    assert_same_trees(grow(problem, engine="array", device="cpu"), expected)
+    with strict_device():
+        for launch in (None, ShuffledLauncher()):
+            assert_same_trees(grow_by_level(problem, to_device, launch), expected)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_counting_device_grows_the_same_trees(seed):
+    """Unlike the strict one, it has the methods that ``backend`` prefers on CuPy."""
+    problem = make_problem(seed, sizes=(40, 150))
+    assert_same_trees(grow_by_level(problem, counts.Counted), grow(problem, engine="array", device="cpu"))
+
+
+@pytest.mark.parametrize(("engine", "operations", "waits"), [("fused", 160, 3), ("array", 310, 9)])
+def test_a_level_asks_little_of_the_device(engine, operations, waits):
+    facts = (
+        counts.Counts("", tables.generated("", 5_000, 8), engine, depth=6)
+        .measure(SimpleNamespace(scale=1))
+        .facts
+    )
+    assert facts["per level: operations"] <= operations
+    assert facts["per level: waits"] <= waits
 
 
 def run_shuffled(seeds):
@@ -68,6 +126,7 @@ def test_kernels_compile_for_an_h100_without_fused_multiply_add():
     for body, argument_types in signatures:
         ptx = compile_ptx(body, argument_types)
         assert ".target sm_90" in ptx
+        assert "__local_depot" not in ptx  # which holds the arguments of calls that were not inlined
         assert not re.search(r"\b(fma|mad)\.\S*f64", ptx)
         assert ("mul.rn.f64" in ptx) == (body in (tiles.scan_tile, tiles.merge_tiles))
 
@@ -103,7 +162,7 @@ def test_cuda_launcher_in_the_simulator():
 @pytest.mark.parametrize("engine", ["array", "fused"])
 @pytest.mark.parametrize("seed", range(40))
 def test_a_real_gpu_grows_the_same_trees(engine, seed):
-    problem = make_problem(seed, sizes=(10, 700, 20_000))
+    problem = awkward_problem(seed) if seed < 3 else make_problem(seed, sizes=(10, 700, 20_000))
     assert_same_trees(
         grow(problem, engine=engine, device="cuda"), grow(problem, engine="array", device="cpu")
     )

@@ -1,4 +1,4 @@
-"""The units of a level's search. A *pair* is a feature to try in a node, and a *cell* is one row of a pair."""
+"""A search's units. A *pair* is a feature to try in a node, and a *cell* is one row of a pair."""
 
 from __future__ import annotations
 

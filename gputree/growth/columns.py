@@ -62,7 +62,7 @@ class Columns:
 
 
 class UnrankedColumns(Columns):
-    """A float32 table whose bits stand in for ranks. They have gaps, so they can be sorted but not counted."""
+    """A float32 table whose bits stand in for ranks. They can be sorted, but not counted."""
 
     @cached_property
     def missing_rank(self) -> Array:

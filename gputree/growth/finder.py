@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gputree import criteria, policy
-from gputree.backend import beside, flat, namespace, prefix_sum, scatter, where_true
+from gputree.backend import beside, flat, namespace, prefix_sum, scatter
 from gputree.elementwise import where
 from gputree.growth.blocks import Band, Block, Pairs, drawn_block
 from gputree.growth.columns import Columns
@@ -25,12 +25,10 @@ from gputree.growth.scores import (
     score_splits,
 )
 from gputree.growth.subsets import runs_on_left, subset_splits
+from gputree.memory import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS
 from gputree.problem import Array
 from gputree.threads import run_items
 
-# Cells per block of features. A CPU wants a block in its cache; a GPU wants few launches.
-HOST_BLOCK_CELLS, DEVICE_BLOCK_CELLS = 1 << 17, 1 << 25
-CELLS_IN_FLIGHT = 1 << 22  # over all threads, unless one feature's are more
 SLOTS_PER_CELL = 4  # up to this many sums, counting the cells is quicker on a CPU than sorting them
 
 
@@ -41,7 +39,7 @@ class Finder:
         self.block_cells = HOST_BLOCK_CELLS if self.xp is np else DEVICE_BLOCK_CELLS
 
     def find(self, level: Level, nodes: Array) -> Splits:
-        """The best split of each of these nodes that has one, in order. More features are drawn while none can."""
+        """The best split of each of these nodes that has one. A node draws more features until one splits."""
         n_features, last = level.plan.n_features, level.plan.n_drawn
         found = [self.search_draws(level, nodes, range(last))]
         while last < n_features and found[-1].node.shape[0] < nodes.shape[0]:

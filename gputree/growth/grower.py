@@ -14,7 +14,7 @@ from gputree.growth.division import divide
 from gputree.growth.finder import Finder
 from gputree.growth.journal import Journal
 from gputree.growth.layout import build_tree
-from gputree.growth.level import Frontier, Level, summarise
+from gputree.growth.level import Frontier, summarise
 from gputree.growth.sample import Sample
 from gputree.growth.segments import Segments
 from gputree.policy import Plan

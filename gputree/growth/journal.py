@@ -13,7 +13,7 @@ from gputree.problem import MAX_CATEGORIES, Array
 
 
 class Journal:
-    """The records of every level so far. They wait on the device until they are read, and then cross together."""
+    """The records of every level so far. They stay on the device until read, and then cross together."""
 
     def __init__(self, is_categorical: np.ndarray) -> None:
         self.is_categorical = is_categorical

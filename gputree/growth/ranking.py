@@ -18,10 +18,10 @@ from gputree.backend import (
     to_host,
 )
 from gputree.elementwise import where
+from gputree.memory import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS
 from gputree.problem import Array
 from gputree.threads import run_items
 
-HOST_CELLS, DEVICE_CELLS = 1 << 17, 1 << 26  # ranked together, unless one column's are more
 NAN_BITS = 2**31 - 1
 
 
@@ -32,7 +32,7 @@ class Ranked(NamedTuple):
 
 
 def ordered_bits(bits: Array) -> Array:
-    """From float32 values' bits, integers in the values' order: one for both zeros, and NAN_BITS for any NaN."""
+    """From float32 bits, integers in the values' order: one for both zeros, and NAN_BITS for any NaN."""
     magnitude = bits & 0x7FFFFFFF
     return where(magnitude > 0x7F800000, NAN_BITS, where(bits < 0, -magnitude, magnitude))
 
@@ -40,7 +40,7 @@ def ordered_bits(bits: Array) -> Array:
 def rank_columns(values: Array, n_threads: int) -> Ranked:
     xp, (n_rows, n_features) = namespace(values), values.shape
     ranks = xp.empty((n_features, n_rows), dtype=xp.int32, device=values.device)
-    step = max(1, (HOST_CELLS if xp is np else DEVICE_CELLS) // n_rows)
+    step = max(1, (HOST_BLOCK_CELLS if xp is np else DEVICE_BLOCK_CELLS) // n_rows)
 
     def rank_group(group: int, _: int) -> tuple[Array, Array]:
         features = slice(group * step, min((group + 1) * step, n_features))
@@ -49,6 +49,7 @@ def rank_columns(values: Array, n_threads: int) -> Ranked:
         ranks[features, :], n_ranks = counted or _sort_ranks(columns)
         return n_ranks, xp.any(xp.isnan(columns), axis=1)
 
+    n_threads = min(n_threads, max(1, CELLS_IN_FLIGHT // (step * n_rows)))
     groups = run_items(rank_group, -(-n_features // step), n_threads)
     n_ranks, has_missing = (to_host(xp.concat(field)) for field in zip(*groups, strict=True))
     return Ranked(ranks, n_ranks - has_missing, has_missing)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs this name, 
 from numba import config, cuda  # noqa: E402
 
 from gputree import elementwise  # noqa: E402
-from gputree.kernels.launch import Body  # noqa: E402
+from gputree.kernels.launch import Body, keep_apart  # noqa: E402
 
 BLOCK_THREADS = 4 if config.ENABLE_CUDASIM else 128
 
@@ -23,6 +23,8 @@ if not config.ENABLE_CUDASIM:
     from numba.cuda.extending import overload
 
     overload(elementwise.times, strict=False)(lambda *_: lambda left, right: libdevice.dmul_rn(left, right))
+    # On a GPU a real call passes its arrays through local memory.
+    overload(keep_apart, inline="always")(lambda: lambda: None)
 
 # The last levels of a tree are rightly small.
 warnings.filterwarnings("ignore", message=r".*Grid size \d+ will likely result in GPU under-utilization")
@@ -44,13 +46,20 @@ def _kernel(body: Body) -> Any:
     return cuda.jit(entry_point(body))
 
 
+@lru_cache(maxsize=1024)
+def _view(address: int, shape: tuple[int, ...], strides: tuple[int, ...] | None, dtype: str) -> Any:
+    """A view is slow to make, and most recur from launch to launch. It does not keep its memory alive."""
+    interface = {"data": (address, False), "shape": shape, "strides": strides, "typestr": dtype, "version": 3}
+    return cuda.from_cuda_array_interface(interface, sync=False)
+
+
 def _share(argument: Any) -> Any:
     """Numba's view of the CuPy arrays in an argument, made without waiting for the device."""
     if isinstance(argument, tuple):
         shared = [_share(part) for part in argument]
         return argument._make(shared) if hasattr(argument, "_make") else tuple(shared)
-    if hasattr(argument, "__cuda_array_interface__"):
-        return cuda.as_cuda_array(argument, sync=False)
+    if interface := getattr(argument, "__cuda_array_interface__", None):
+        return _view(interface["data"][0], interface["shape"], interface.get("strides"), interface["typestr"])
     return argument
 
 

@@ -22,9 +22,8 @@ from gputree.growth.blocks import Band
 from gputree.growth.columns import Columns, UnrankedColumns
 from gputree.growth.level import Level
 from gputree.kernels.launch import Body, inline
+from gputree.memory import SORTED_CELLS
 from gputree.problem import Array
-
-SORTED_CELLS = 1 << 27  # sorted together, unless one draw's are more
 
 Launch: TypeAlias = Callable[..., None]
 
@@ -144,7 +143,7 @@ def move_column(item: int, sheet: Sheet, n_cells: int, n_left: Array, before: Ar
 
 
 def partition(launch: Launch, sheets: list[Sheet], n_places: int, level: Level, source: Array) -> None:
-    """Replace each sheet of the last level's ``n_places`` by this level's, whose rows come from ``source``."""
+    """Replace the last level's sheets, of ``n_places``, by this one's, whose rows are from ``source``."""
     xp, n_kept, half = namespace(source), source.shape[0], level.by_node.count // 2
     new_place = scatter(source, xp.astype(arange(n_kept, source), xp.int32), n_places, -1)
     n_left = level.by_node.bounds[half : half + 1]  # the left children come first

@@ -24,12 +24,12 @@ from gputree.growth.scores import Splits, best_per_node
 from gputree.kernels import scan
 from gputree.kernels.launch import Body, inline
 from gputree.kernels.sheets import Launch, Sheet, draw_feature, partition, sorted_sheet
+from gputree.memory import SHEET_CELLS
 from gputree.policy import Plan
 from gputree.problem import Array
 
 TILE = 64
 MERGED = 128  # best splits that one thread merges
-SHEET_CELLS = 1 << 29  # a sheet is held twice while it is partitioned
 BLOCK_SUMS = 1 << 28  # numbers kept for the tiles of one block
 
 LATENESS = scan.BEST_FIELDS  # one more field of a best split
