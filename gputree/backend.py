@@ -69,11 +69,8 @@ def widen(values: Array) -> Array:
         return wide
     bits = float_bits(values)
     magnitude = bits & 0x7FFFFFFF
-    return xp.where(
-        magnitude < 1 << 23,
-        xp.astype(xp.where(bits < 0, -magnitude, magnitude), xp.float64) * 2.0**-149,
-        wide,
-    )
+    subnormal = xp.astype(xp.where(bits < 0, -magnitude, magnitude), xp.float64) * 2.0**-149
+    return xp.where(magnitude < 1 << 23, subnormal, wide)
 
 
 def prefix_sum(values: Array) -> Array:

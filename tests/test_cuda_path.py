@@ -80,6 +80,16 @@ def test_float32_bits_order_as_the_values_do(seed):
             assert_same_trees(grow_by_level(problem, to_device, launch), expected)
 
 
+def test_tiles_with_more_classes_than_a_byte_holds():
+    rng = np.random.default_rng(0)
+    table = Table(rng.normal(size=(600, 2)), np.zeros(2, np.int64))
+    target = Target((np.arange(600, dtype=np.int32) % 200)[:, None], (200,))
+    problem = table, target, Rules("gini", max_depth=3), None
+    with strict_device():
+        trees = grow_by_level(problem, to_device, ShuffledLauncher())
+    assert_same_trees(trees, grow(problem, engine="array", device="cpu"))
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_the_counting_device_grows_the_same_trees(seed):
     """Unlike the strict one, it has the methods that ``backend`` prefers on CuPy."""

@@ -52,10 +52,9 @@ def divide(finder: Finder, level: Level, splits: Splits, best_first: bool) -> Di
         return None
 
     band = Band(level, splits.node)
+    block = Block(band, splits.feature[None, :], splits.lateness[None, :])
     with np.errstate(all="ignore"):
-        goes_left, threshold = finder.sides(
-            Block(band, splits.feature[None, :], splits.lateness[None, :]), splits
-        )
+        goes_left, threshold = finder.sides(block, splits)
     goes_left = flat(goes_left)
     left_size, source = band.by_node.sums(goes_left), trues_first(goes_left)
     source = source if band.is_whole else band.places[source]

@@ -75,14 +75,15 @@ class Finder:
         """Where each draw is one feature, leave out the constant ones and keep apart the different kinds."""
         plan, step = band.level.plan, max(1, self.block_cells // band.by_node.length)
         groups = [np.arange(draws.start, draws.stop)]
-        if plan.n_drawn == plan.n_features and not plan.random_splits:
-            n_ranks = self.columns.n_ranks
+        n_ranks = None if plan.random_splits else self.columns.n_ranks  # ranked before any thread starts
+        if n_ranks is not None and plan.n_drawn == plan.n_features:
             kind = 2 * self.columns.is_categorical + self.should_count(band, n_ranks * band.by_node.count, 1)
             groups = [np.flatnonzero((kind == each) & (n_ranks > 1)) for each in range(4)]
         for group in [group for group in groups if len(group)] or [np.zeros(1, np.int64)]:
             yield from np.array_split(group, -(-len(group) // step))
 
     def search(self, block: Block) -> Iterator[Splits]:
+        """Gather the cells into runs, score the split after each run, and keep those that could win."""
         level = block.level
         if level.plan.random_splits:
             goes_right = self.xp.astype(~self.random_sides(block)[0], self.xp.int64)

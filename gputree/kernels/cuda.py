@@ -5,23 +5,23 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from functools import cache, lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
+from numba import config
+
+from gputree import elementwise
+from gputree.kernels.launch import Body, keep_apart
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs this name, which NumPy 2.5 dropped
+cuda: Any = import_module("numba.cuda")  # which is numba-cuda's, or the simulator
+SIMULATED = bool(vars(config)["ENABLE_CUDASIM"])
+BLOCK_THREADS = 4 if SIMULATED else 128
 
-from numba import config, cuda  # noqa: E402
-
-from gputree import elementwise  # noqa: E402
-from gputree.kernels.launch import Body, keep_apart  # noqa: E402
-
-BLOCK_THREADS = 4 if config.ENABLE_CUDASIM else 128
-
-if not config.ENABLE_CUDASIM:
-    from numba.cuda import libdevice
-    from numba.cuda.extending import overload
-
+if not SIMULATED:
+    libdevice = import_module("numba.cuda.libdevice")
+    overload = import_module("numba.cuda.extending").overload
     overload(elementwise.times, strict=False)(lambda *_: lambda left, right: libdevice.dmul_rn(left, right))
     # On a GPU a real call passes its arrays through local memory.
     overload(keep_apart, inline="always")(lambda: lambda: None)
