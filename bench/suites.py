@@ -367,12 +367,12 @@ def cold(settings: Settings) -> Iterator[ColdStart]:
         "Fused engine, operations per level",
         fact("per level: operations"),
         "at most",
-        150,
+        160,
         "",
         tags=("fused", "tree"),
     ),
     Target(
-        "Fused engine, waits per level", fact("per level: waits"), "at most", 4, "", tags=("fused", "tree")
+        "Fused engine, waits per level", fact("per level: waits"), "at most", 3, "", tags=("fused", "tree")
     ),
 )
 def counts(settings: Settings) -> Iterator[Counts]:

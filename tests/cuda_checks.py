@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -69,10 +69,13 @@ def strict_device():
         yield
 
 
+def _like(original, parts):
+    return original._make(parts) if hasattr(original, "_make") else tuple(parts)
+
+
 def _unwrap(argument):
     if isinstance(argument, tuple):
-        parts = [_unwrap(part) for part in argument]
-        return argument._make(parts) if hasattr(argument, "_make") else tuple(parts)
+        return _like(argument, map(_unwrap, argument))
     if hasattr(argument, "device"):
         assert argument.device == DEVICE, "a kernel was given a host array"
         return argument._array
@@ -95,11 +98,11 @@ class ShuffledLauncher:
     """Runs bodies on the CPU, on arrays of the pretend device, and notes the types that each was given."""
 
     def __init__(self):
-        self.signatures = set()
+        self.signatures = {}  # with an example of each
 
     def __call__(self, body, n_items, *arguments):
         arguments = _unwrap(arguments)
-        self.signatures.add((body, numba.typeof(arguments)))
+        self.signatures[body, numba.typeof(arguments)] = arguments
         _in_any_order(body)(np.random.default_rng(n_items).permutation(n_items), arguments)
 
 
@@ -110,6 +113,23 @@ def compile_ptx(body, argument_types):
     device = SimpleNamespace(compute_capability=(9, 0))
     with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device):
         return cuda.cuda.compile_ptx(cuda.entry_point(body), (numba.int64, argument_types), cc=(9, 0))[0]
+
+
+def launcher_types(arguments):
+    """The types that the CUDA launcher would give these arguments, were their arrays CuPy's."""
+    from gputree.kernels import cuda
+
+    def pose(argument):
+        if isinstance(argument, tuple):
+            return _like(argument, map(pose, argument))
+        interface = getattr(argument, "__array_interface__", None)
+        return argument if interface is None else SimpleNamespace(__cuda_array_interface__=interface)
+
+    with (
+        mock.patch("numba.cuda.cudadrv.devices._runtime.ensure_context", nullcontext),
+        mock.patch("numba.cuda.api.current_context"),
+    ):
+        return numba.typeof(cuda._share(pose(arguments)))
 
 
 def run_python(code, **environment):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cuda_checks import ShuffledLauncher, compile_ptx, run_python, strict_device, to_device
+from cuda_checks import ShuffledLauncher, compile_ptx, launcher_types, run_python, strict_device, to_device
 from problems import CRITERIA, assert_same_trees, grow, grow_by_level, make_problem
 
 from bench import counts, tables
@@ -133,7 +133,8 @@ def test_tiles_in_shuffled_order_with_bounds_checks():
 def test_kernels_compile_for_an_h100_without_fused_multiply_add():
     signatures = run_shuffled(range(8))
     assert {body for body, _ in signatures} == BODIES
-    for body, argument_types in signatures:
+    for (body, argument_types), arguments in signatures.items():
+        assert launcher_types(arguments) == argument_types
         ptx = compile_ptx(body, argument_types)
         assert ".target sm_90" in ptx
         assert "__local_depot" not in ptx  # which holds the arguments of calls that were not inlined
