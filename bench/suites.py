@@ -257,7 +257,12 @@ def splits(settings: Settings) -> Iterator[Case]:
     Target("Batch prediction, against the fastest peer", speedup(step="predict"), "at least", 1.5, mean=True),
     Target("Batch prediction, against the fastest peer", speedup(step="predict"), "at least", 1.5),
     Target("One row, against scikit-learn", over_sklearn("predict_one"), "at least", 10),
-    Target("Peak memory, over scikit-learn's", results.peak_over_sklearn, "at most", 1, tags=("speed",)),
+    *(
+        Target(
+            f"Peak memory {size}, over scikit-learn's", results.peak_over_sklearn, "at most", 1, tags=(tag,)
+        )
+        for size, tag in [("with 12 trees", "speed"), ("with 100 trees", "default size")]
+    ),
     Target(
         "Score below scikit-learn's, over its range across seeds",
         results.score_shortfall,
@@ -276,6 +281,10 @@ def forests(settings: Settings) -> Iterator[Case]:
         yield Case(source.name, source, contenders, forest, steps, ("speed",))
     extra = forest | {"model": "ExtraTrees"}
     yield Case(f"{sources[0].name}, extra trees", sources[0], contenders, extra, steps, ("speed",))
+    for source in sources:
+        fewer = source.changed(lambda data: data.head(10_000))
+        name = f"{source.name}, 100 trees on 10,000 rows"
+        yield Case(name, fewer, PAIR, forest | {"n_estimators": 100}, tags=("default size",))
     for source in sources:
         fewer = source.changed(lambda data: data.head(4_000))
         yield Case(f"{source.name}, seeds on 4,000 rows", fewer, PAIR, forest, tags=("score",), min_runs=4)

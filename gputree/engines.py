@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +27,7 @@ from gputree.tree import Tree
 from gputree.warmup import Warmup
 
 ENGINES = ("auto", "array", "fused")
-COMPILE_SECONDS = 15.0
+COMPILE_SECONDS, GPU_COMPILE_SECONDS = 12.0, 5.0
 # The array engine on NumPy, roughly.
 SECONDS_PER_LEVEL, SECONDS_PER_CELL = 4e-4, 1.2e-8
 # An estimate, not a measurement: cells x levels from which a GPU repays its start-up and the transfer.
@@ -116,12 +116,12 @@ def _choose_device(job: Job, device: str) -> str:
 
 @cache
 def _warmup(variant: Variant, on_gpu: bool) -> Warmup:
-    def is_stored() -> bool:
+    def kernel() -> Any:
         from gputree.kernels.cpu import kernel_for
 
-        return not on_gpu and kernel_for(variant).is_stored()
+        return kernel_for(variant)
 
-    return Warmup(COMPILE_SECONDS / (3 if on_gpu else 1), is_stored)
+    return Warmup(GPU_COMPILE_SECONDS, None) if on_gpu else Warmup(COMPILE_SECONDS, kernel)
 
 
 def _choose_engine(job: Job, engine: str, device: str) -> str:

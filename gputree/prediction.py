@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
@@ -19,7 +18,7 @@ from gputree.problem import Array
 from gputree.threads import run_items
 from gputree.tree import Tree
 from gputree.walkers import ArrayWalker, PythonWalker, SparseRows, Walker, most_steps
-from gputree.warmup import Warmup
+from gputree.warmup import Warmup, numba_has_started
 
 # Rough costs in seconds, for engine="auto". A step is one row passing one node.
 PYTHON_STEP = 1.5e-7
@@ -197,7 +196,7 @@ class Predictor:
         if seconds <= KERNEL_CALL:
             return engine
         # Once a compiled fit has started Numba, one more kernel loads in a few milliseconds.
-        if seconds > 10 * KERNEL_CALL and "gputree.kernels.launch" in sys.modules:
+        if seconds > 10 * KERNEL_CALL and numba_has_started():
             return "fused"
         return "fused" if _warmup(on_gpu, like.dtype).pays(seconds - KERNEL_CALL) else engine
 
@@ -221,12 +220,12 @@ class Predictor:
 def _warmup(on_gpu: bool, dtype: Any) -> Warmup:
     """Each type of row has a kernel of its own. Those for a GPU are compiled in every process."""
 
-    def is_stored() -> bool:
-        from gputree.kernels import predict
+    def kernel() -> Any:
+        from gputree.kernels.predict import walk_tile
 
-        return not on_gpu and predict.walk_tile.kernel.is_stored()
+        return walk_tile.kernel
 
-    return Warmup(compile_seconds=2.0, is_stored=is_stored)
+    return Warmup(compile_seconds=2.0, kernel=None if on_gpu else kernel)
 
 
 def _in_blocks(answer_block: Callable[[int, int], Array], n_rows: int, size: int, n_threads: int) -> Array:

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-LOAD_SECONDS = 0.5
+if TYPE_CHECKING:
+    from gputree.kernels.launch import CpuKernel
+
+FIRST_LOAD_SECONDS, LATER_LOAD_SECONDS = 0.3, 0.02  # the first includes starting Numba
+REUSES = 10  # processes that are expected to share a kernel compiled to disk
+LARGE_SECONDS = 0.5  # a job that would save this much does not wait for others to add to it
+
+
+def numba_has_started() -> bool:
+    return "gputree.kernels.launch" in sys.modules
 
 
 @dataclass
@@ -17,7 +28,7 @@ class Warmup:
     """
 
     compile_seconds: float
-    is_stored: Callable[[], bool]  # whether the disk cache has it; may import Numba
+    kernel: Callable[[], CpuKernel] | None  # imports Numba; None on a GPU, which has no disk cache
     ready: bool = False  # set once the kernel has run
     lost_seconds: float = 0.0
 
@@ -26,6 +37,9 @@ class Warmup:
         if self.ready:
             return True
         self.lost_seconds += saved_seconds
-        if self.lost_seconds < LOAD_SECONDS:
+        if self.lost_seconds < (LATER_LOAD_SECONDS if numba_has_started() else FIRST_LOAD_SECONDS):
             return False
-        return self.lost_seconds >= self.compile_seconds or self.is_stored()
+        if self.kernel is None or self.kernel().folder is None:
+            return self.lost_seconds >= self.compile_seconds
+        worth_storing = saved_seconds >= LARGE_SECONDS or self.lost_seconds * REUSES >= self.compile_seconds
+        return worth_storing or self.kernel().is_stored()

@@ -64,9 +64,9 @@ class Growth:
         nodes, values = (
             self.grow_best_first(root, limit, progress) if limit else self.grow_all(root, progress)
         )
-        return build_tree(
-            nodes, values, self.subsets(nodes), self.plan, self.table.n_classes, self.sample, limit
-        )
+        subsets = self.subsets(nodes)
+        del self.rows, self.spaces  # so that they do not add to the peak of memory
+        return build_tree(nodes, values, subsets, self.plan, self.table.n_classes, self.sample, limit)
 
     def grow_all(self, level: np.ndarray, progress: Callable[[float], None]) -> Part:
         # Threads share a node only if it would keep the others waiting.

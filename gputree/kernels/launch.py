@@ -71,10 +71,10 @@ class CpuKernel:
         self.run = numba.njit(nogil=True, **OPTIONS)(named)
         with suppress(RuntimeError):  # no folder is writable: compile in each process
             self.run.enable_caching()
+        self.folder = self.run.stats.cache_path
 
     def is_stored(self) -> bool:
-        folder = self.run.stats.cache_path
-        return folder is not None and any(Path(folder).glob(f"*{self.name}*.nbc"))
+        return self.folder is not None and any(Path(self.folder).glob(f"*{self.name}*.nbc"))
 
 
 class Body:
