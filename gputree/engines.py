@@ -32,7 +32,7 @@ COMPILE_SECONDS, GPU_COMPILE_SECONDS = 12.0, 5.0
 SECONDS_PER_LEVEL, SECONDS_PER_CELL = 4e-4, 1.2e-8
 # An estimate, not a measurement: cells x levels from which a GPU repays its start-up and the transfer.
 GPU_WORK = 2e9
-WATCHED_WORK = 5e6  # cells x channels from which one node could keep Ctrl-C waiting
+WATCHED_WORK = 5e7  # cells x channels from which one node could keep Ctrl-C waiting
 HOST_BATCH_ROWS, DEVICE_BATCH_ROWS = 1 << 17, 1 << 25  # of the trees that share a level
 
 

@@ -9,17 +9,24 @@ import numpy as np
 from gputree.kernels.batch import PAIRED, fill_bins, list_by_slot, padded, sum_bins, sum_pairs
 from gputree.kernels.cells import read_dense
 from gputree.kernels.lanes import WIDTH, bits, larger, load, pick, spread, store
-from gputree.kernels.screen import NEVER, emphasise, estimate, look_inside, try_entries
+from gputree.kernels.scan import BAR
+from gputree.kernels.screen import NEVER, emphasise, estimate, look_inside, open_bins, try_entries
 from gputree.kernels.sections import section
 from gputree.kernels.state import Data, Rows, Scratch
+
+FEW_BINS = 4
 
 
 @section
 def search_batch(
     data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
-    features: np.ndarray, shift: int, capacity: int,
-) -> int:  # fmt: skip
-    """Search as many of the features as fit in one batch, and return how many that is."""
+    features: np.ndarray, shift: int, capacity: int, later: np.ndarray,
+) -> tuple[int, int]:  # fmt: skip
+    """Search as many of the features as fit in one batch. Returns how many, and how many go in ``later``.
+
+    While the bar is low, most bins would be sorted. So if more features follow and ``later`` has room,
+    those with many such bins are listed there, to be searched again.
+    """
     segments, sums, buckets = scratch.segments, scratch.sums, data.buckets
     count, stop, needed = 0, WIDTH, 0  # bounds read the entry before a segment
     for feature in features:
@@ -68,10 +75,20 @@ def search_batch(
             scratch.constant_until[segment.feature] = node.start + node.size
 
     try_entries(data, scratch, stride, segments[:n_segments], top, node, totals, best)
-    for index in range(n_segments):
-        if segments[index].bounded:
-            look_inside(data, rows, scratch, stride, segments[index], node, totals, best)
-    return count
+    n_later, may_wait = 0, count < len(features) and len(later) > 0
+    for segment in segments[:n_segments]:
+        if best[BAR] != node.bar:  # shared with the threads that search other features; any one's will do
+            best[BAR] = node.bar = max(best[BAR], node.bar)
+        if not segment.bounded:
+            continue
+        n_open = open_bins(
+            data, scratch, stride, segment, node, totals, best[BAR], FEW_BINS if may_wait else 256
+        )
+        if may_wait and n_open == FEW_BINS:
+            later[n_later], n_later = segment.feature, n_later + 1
+        elif n_open:
+            look_inside(data, rows, scratch, stride, segment, node, totals, best, scratch.opened[:n_open])
+    return count, n_later
 
 
 @section

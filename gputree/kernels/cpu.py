@@ -26,6 +26,7 @@ from gputree.threads import check_halt, run_growing, run_items
 from gputree.tree import Tree
 
 CALL_CELLS = 1 << 22  # work in subtrees between returns to Python
+SHARED_CELLS = 8 * THREAD_CELLS  # work that repays several hand-overs between threads
 ROW_COST = 8  # of summarising and splitting a row, in binned cells
 POOL_NUMBERS = 1 << 22  # in the records of one allocation
 
@@ -45,7 +46,8 @@ class Growth:
 
     def __init__(self, table: Encoded, sample: Sample, n_threads: int) -> None:
         self.table, self.plan, self.sample, self.size = table, table.plan, sample, len(sample.rows)
-        self.n_threads = min(n_threads, 1 + 4 * self.size * table.row_cost // THREAD_CELLS)
+        work = self.size * (table.row_cost + ROW_COST) * min(self.plan.max_depth, self.size.bit_length())
+        self.n_threads = min(n_threads, 1 + work // SHARED_CELLS // 2)
         self.run = kernel_for(table.variant).run
         self.rows = make_rows(self.plan, sample, table.n_rows)
         self.width = self.rows.counted + self.plan.n_channels + (not self.plan.classify)
@@ -55,6 +57,7 @@ class Growth:
             self.stored.place_of[sample.rows] = np.arange(self.size)
         shape = (self.plan.n_outputs, self.size if table.variant.medians else 0)
         self.sorted_targets = np.empty(shape, np.uint32), np.empty(shape)
+        self.wanted = np.zeros(1, np.int64)
         self.spaces: dict[int, tuple[Scratch, Extras]] = {}
 
     def grow(self, progress: Callable[[float], None]) -> Tree:
@@ -70,7 +73,7 @@ class Growth:
 
     def grow_all(self, level: np.ndarray, progress: Callable[[float], None]) -> Part:
         # Threads share a node only if it would keep the others waiting.
-        share = max(1.4 * self.size / self.n_threads, 2 * THREAD_CELLS / self.table.row_cost)
+        share = max(1.4 * self.size / self.n_threads, SHARED_CELLS / self.table.row_cost)
         parts: list[Part] = []
         roots = []
         while True:
@@ -103,9 +106,9 @@ class Growth:
     def split_level(self, nodes: np.ndarray) -> Pool:
         """Summarise the nodes, search them with the features shared among the threads, and split them."""
         n_rows, n_parts = int(nodes["size"].sum()), 1
-        if n_rows * self.table.row_cost >= THREAD_CELLS:
+        if n_rows * self.table.row_cost >= 2 * THREAD_CELLS:
             n_parts = max(1, min(self.n_threads, self.table.n_plain))
-        n_groups = min(len(nodes), 2 * self.n_threads if n_rows * ROW_COST >= THREAD_CELLS else 1)
+        n_groups = min(len(nodes), 2 * self.n_threads if n_rows * ROW_COST >= 2 * THREAD_CELLS else 1)
         pool = self.pool(nodes, np.empty(2 * len(nodes), NODE), len(nodes), n_parts)
 
         def take_step(step: int, n_groups: int, n_parts: int) -> None:
@@ -124,41 +127,43 @@ class Growth:
     def grow_subtrees(self, roots: list[np.ndarray], progress: Callable[[float], None]) -> list[Part]:
         """Each part is a stretch of the tree's nodes in depth-first order."""
         parts: list[Part] = []
-        cells = CALL_CELLS
-        if self.n_threads > 1:  # often enough to notice an idle thread
-            cells = min(cells, max(THREAD_CELLS, self.size * self.table.row_cost // 4))
-        rows_per_call = 1 + cells // max(self.table.row_cost + ROW_COST, self.table.n_plain // 8)
-        unfinished = dict[int, int]()  # rows not yet in a leaf, by the start of their subtree
+        row_cost = max(self.table.row_cost + ROW_COST, self.table.n_plain // 8)
+        rows_per_call = 1 + CALL_CELLS // (row_cost * (1 + self.plan.n_channels // 32))
+        unfinished = {start: size for root in roots for start, size, *_ in root.tolist()}  # rows, by stack
 
-        def grow_subtree(root: np.ndarray, worker: int, add: Callable[[np.ndarray], None]) -> None:
-            start, size, depth = root[0].item()[:3]
-            depth = min(size, self.plan.max_depth - depth)
-            waiting, n_waiting = np.empty(depth + 2, NODE), 1
-            waiting[:1] = root
+        def ask_for_work() -> None:
+            self.wanted[0] = 1 + THREAD_CELLS // row_cost if len(unfinished) < self.n_threads else 0
+
+        def grow_stack(stack: np.ndarray, worker: int, add: Callable[[np.ndarray], None]) -> None:
+            start, size = int(stack["start"][-1]), int(stack["size"].sum())
+            depth, n_waiting = min(size, self.plan.max_depth - int(stack["depth"][0])), len(stack)
+            waiting = np.empty(n_waiting + depth + 1, NODE)
+            waiting[:n_waiting] = stack
             self.space(worker)[0].constant_until[:] = 0
-            capacity = min(
-                2 * size, 2 << min(depth, 30), max(64, POOL_NUMBERS // (self.plan.n_channels + 14))
-            )
+            most = max(64, POOL_NUMBERS // (self.plan.n_channels + NODE.itemsize // 8))
+            capacity = min(2 * size, n_waiting << min(depth + 1, 30), most)
             while n_waiting:
-                pool = self.pool(np.empty(capacity, NODE), waiting, 1, 1)
-                n_done = 0
+                pool, n_done = self.pool(np.empty(capacity, NODE), waiting, 1, 1), 0
                 while n_waiting and n_done < capacity:
-                    if n_waiting > 1 and len(unfinished) < self.n_threads:  # give an idle thread a subtree
-                        unfinished[int(waiting["start"][0])] = int(waiting["size"][0])
-                        add(waiting[:1].copy())
-                        n_waiting -= 1
-                        waiting[:n_waiting] = waiting[1 : n_waiting + 1]
                     pool.counts[kernel.WAITING] = n_waiting
-                    self.advance(worker, pool, kernel.SUBTREES, 0, rows_per_call, 0)
+                    n_spare = self.advance(worker, pool, kernel.SUBTREES, 0, rows_per_call, 0)
                     n_done, n_waiting = pool.counts.tolist()
-                    if n_waiting:
+                    if n_spare:
+                        spare = waiting[:n_spare].copy()
+                        unfinished[int(spare["start"][-1])] = int(spare["size"].sum())
+                        ask_for_work()
+                        add(spare)
+                        n_waiting -= n_spare
+                        waiting[:n_waiting] = waiting[n_spare : n_spare + n_waiting]
+                    elif n_waiting:
                         unfinished[start] = int(waiting["size"][:n_waiting].sum())
                         progress(1.0 - sum(list(unfinished.values())) / self.size)
                 parts.append((pool.nodes[:n_done], pool.values[:n_done]))
             del unfinished[start]
+            ask_for_work()
 
-        unfinished.update(root[0].item()[:2] for root in roots)
-        run_growing(grow_subtree, sorted(roots, key=lambda root: -root["size"][0]), self.n_threads)
+        ask_for_work()
+        run_growing(grow_stack, sorted(roots, key=lambda root: -root["size"][0]), self.n_threads)
         return parts
 
     def pool(self, nodes: np.ndarray, waiting: np.ndarray, n_under_way: int, n_parts: int) -> Pool:
@@ -167,6 +172,7 @@ class Growth:
             np.empty((len(nodes), self.plan.n_channels)),
             waiting,
             np.zeros(2, np.int64),
+            self.wanted,
             np.empty(n_under_way, STATE),
             np.empty((n_under_way, self.width), np.int64),
             np.empty((n_under_way, n_parts, BEST_FIELDS)),
@@ -185,9 +191,13 @@ class Growth:
             self.spaces[worker] = make_scratch(self.plan, table.data, self.rows, self.width), extras
         return self.spaces[worker]
 
-    def advance(self, worker: int, pool: Pool, steps: int, first: int, last: int, part: int) -> None:
-        self.run(self.plan, self.table.data, self.rows, *self.space(worker), pool, steps, first, last, part)
+    def advance(self, worker: int, pool: Pool, steps: int, first: int, last: int, part: int) -> int:
+        scratch, extras = self.space(worker)
+        n_spare = self.run(
+            self.plan, self.table.data, self.rows, scratch, extras, pool, steps, first, last, part
+        )
         check_halt()
+        return n_spare
 
     def subsets(self, nodes: np.ndarray) -> np.ndarray:
         if not self.table.most_categories:

@@ -19,24 +19,30 @@ from gputree.problem import MAX_CATEGORIES
 SUMMARISE, SEARCH, SPLIT = 1, 2, 4
 SUBTREES = SUMMARISE | SEARCH | SPLIT
 DONE, WAITING = 0, 1  # in Pool.counts
+LEVELS = 16  # a subtree without a limit on its depth costs about as much as this many
 
 
 def advance(
     plan: Plan, data: Data, rows: Rows, scratch: Scratch, extras: Extras,
     pool: Pool, steps: int, first: int, last: int, part: int,
-) -> None:  # fmt: skip
+) -> int:  # fmt: skip
     """Take one step for the nodes ``first .. last`` of a level, or grow whole subtrees.
 
     In a level, a search covers one ``part`` of the draws, and node i's children go to ``waiting[2 i:]``.
     Subtrees grow depth first from the waiting nodes, while their rows are in the cache, until the pool
-    is full or the nodes done hold ``last`` rows in all; another call carries on.
+    is full or the nodes done hold ``last`` rows in all; another call carries on. They also stop when
+    nodes at the bottom of the stack should go to an idle thread, and return how many.
     """
     n_parts = pool.best.shape[1]
     while first < last and not scratch.halt[0]:
         if steps == SUBTREES:
             index, slot, children = pool.counts[DONE], 0, pool.counts[WAITING] - 1
             if children < 0 or index == len(pool.nodes):
-                return
+                break
+            wanted = pool.wanted[0]
+            n_spare = _spare(plan, pool.waiting[: children + 1], wanted) if wanted else 0
+            if n_spare:
+                return n_spare
             pool.nodes[index] = pool.waiting[children]
             pool.counts[DONE], pool.counts[WAITING] = index + 1, children
             first += pool.nodes[index]["size"]
@@ -69,6 +75,23 @@ def advance(
             _make_children(record, data.directions[record.feature], best[MIDDLE], pool.waiting, children)
             if steps == SUBTREES:
                 pool.counts[WAITING] += 2
+    return 0
+
+
+@section
+def _spare(plan: Plan, waiting: np.ndarray, least: int) -> int:
+    """How many nodes to give away from the bottom of the stack: about half of the work, if that is enough."""
+    total = given = count = 0
+    for node in waiting:
+        total += _work(plan, node)
+    while count < len(waiting) and (given < least or 2 * (given + _work(plan, waiting[count])) <= total):
+        given, count = given + _work(plan, waiting[count]), count + 1
+    return count if total - given >= least else 0
+
+
+@section
+def _work(plan: Plan, node: Any) -> int:
+    return node["size"] * min(plan.max_depth - node.depth, LEVELS)
 
 
 @section

@@ -144,28 +144,37 @@ def try_entries(
 
 
 @section
-def look_inside(
+def open_bins(
     data: Data,
-    rows: Rows,
     scratch: Scratch,
     stride: int,
     segment: Any,
     node: Any,
     totals: np.ndarray,
-    best: np.ndarray,
-) -> None:
-    """Sort and scan the bins of a segment whose bound reaches the bar."""
-    count, opened, is_open, bar = 0, scratch.opened, scratch.is_open, max(best[BAR], 0.0)
+    bar: float,
+    most: int,
+) -> int:
+    """List in ``scratch.opened`` the bins whose bound reaches the bar, up to ``most``. Returns how many."""
+    count = 0
     for at in range(segment.start, segment.stop, WIDTH):
-        hits = bits(load(scratch.bounds, at) >= bar)
-        while hits:
+        hits = bits(load(scratch.bounds, at) >= max(bar, 0.0))
+        while hits and count < most:
             entry, hits = at + lowest_bit(hits), hits & (hits - 1)
             least, greatest = value_range(data, segment, entry)
-            if least < greatest and _tight_bound(node, totals, scratch.sums, stride, entry) >= best[BAR]:
-                opened[count], is_open[entry - segment.start] = entry, True
-                count += 1
-    if not count:
-        return
+            if least < greatest and _tight_bound(node, totals, scratch.sums, stride, entry) >= bar:
+                scratch.opened[count], count = entry, count + 1
+    return count
+
+
+@section
+def look_inside(
+    data: Data, rows: Rows, scratch: Scratch, stride: int, segment: Any,
+    node: Any, totals: np.ndarray, best: np.ndarray, opened: np.ndarray,
+) -> None:  # fmt: skip
+    """Sort and scan the bins of these entries."""
+    is_open = scratch.is_open
+    for entry in opened:
+        is_open[entry - segment.start] = True
     keys, places, feature = scratch.keys, scratch.places, segment.feature
     n_cells = _collect(places, is_open, data.buckets.codes, rows.order, node, feature, segment.shift)
     for cell in range(n_cells):
@@ -174,7 +183,7 @@ def look_inside(
     if n_cells == node.size and keys[0] == keys[n_cells - 1]:
         scratch.constant_until[feature] = node.start + node.size
     start, direction, variant = 0, data.directions[feature], segment.variant
-    for entry in opened[:count]:
+    for entry in opened:
         is_open[entry - segment.start], stop, greatest = False, start, value_range(data, segment, entry)[1]
         while stop < n_cells and keys[stop] <= greatest:
             stop += 1

@@ -21,7 +21,7 @@ from gputree.policy import Plan
 PAIRED_ROWS = 48  # the most rows for which comparing all pairs beats bins
 BINS_PER_ROW = 2
 SUMS_PER_ROW = 24  # bins x slots, beyond which sorting is quicker
-FINE, COARSE, BY_PAIRS, BY_VALUE = range(4)  # methods, and the rows of ``Scratch.features``
+BY_PAIRS, FINE, COARSE, BY_VALUE = range(4)  # methods, and the rows of ``Scratch.features``
 
 
 @section
@@ -73,10 +73,16 @@ def _search_listed(
         capacity = min(len(scratch.estimates), len(scratch.sums) // node.width) - 2 * WIDTH
         coarse_shift = _assign_methods(data, features, n_listed, node, capacity)
         for method in range(BY_VALUE):
-            done, shift = 0, PAIRED if method == BY_PAIRS else coarse_shift * method
-            while done < n_listed[method] and not scratch.halt[0]:
-                waiting = features[method, done : n_listed[method]]
-                done += search_batch(data, rows, scratch, node, totals, best, waiting, shift, capacity)
+            shift = PAIRED if method == BY_PAIRS else coarse_shift * (method == COARSE)
+            queue, done, n_first, stop = features[method], 0, n_listed[method], n_listed[method]
+            while done < stop and not scratch.halt[0]:  # each feature may rejoin the queue once
+                waiting, later = (
+                    (queue[done:n_first], queue[stop:]) if done < n_first else (queue[done:stop], queue[:0])
+                )
+                taken, added = search_batch(
+                    data, rows, scratch, node, totals, best, waiting, shift, capacity, later
+                )
+                done, stop = done + taken, stop + added
     for feature in features[BY_VALUE, : n_listed[BY_VALUE]]:
         if scratch.halt[0]:
             break

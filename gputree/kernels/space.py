@@ -60,7 +60,7 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         bounds=per_entry[2],
         opened=np.empty(256, np.int64),
         is_open=np.zeros(256, bool),
-        features=np.empty((4, 2 * plan.n_features), np.int64),  # a feature may be listed for each tail
+        features=np.empty((4, 4 * plan.n_features), np.int64),  # for each tail or segment, and again later
         n_listed=np.empty(4, np.int64),
         tail_sums=TailSums(
             sums=np.zeros(n_tail_bins * width, np.int64),

@@ -17,7 +17,7 @@ from gputree.kernels.scan import Scoring
 STATE = np.dtype(
     [(name, np.int64 if kind is int else np.float64) for name, kind in get_type_hints(Scoring).items()]
     + [("start", np.int64), ("is_open", np.int64), ("largest", np.float64)]
-    + [("weight_unit", np.float64), ("precise_weight", np.float64)]
+    + [("weight_unit", np.float64), ("precise_weight", np.float64), ("bar", np.float64)]
 )
 
 
@@ -168,6 +168,7 @@ class Pool(NamedTuple):
     values: np.ndarray  # (nodes, channels)
     waiting: np.ndarray  # records.NODE, a stack
     counts: np.ndarray  # of nodes, and of waiting ones
+    wanted: np.ndarray  # while a thread is idle, the least rows x levels worth giving it; otherwise 0
     states: np.ndarray  # STATE, for each node under way
     totals: np.ndarray  # (nodes under way, slots)
     best: np.ndarray  # (nodes under way, parts of the search, BEST_FIELDS)

@@ -41,7 +41,7 @@ def summarise(
     )
     if not len(rows.weights):
         node.least_weight = max(node.least_weight, plan.min_leaf)
-    node.slack = 0.0
+    node.slack, node.bar = 0.0, -np.inf
     for slot in range(node.first_channel, node.width):
         node.slack += rounding_slack(plan.criterion, float(node.weight), node.largest, float(totals[slot]))
 
