@@ -10,7 +10,9 @@ from gputree.backend import namespace, to_host
 from gputree.data.fields import Field, dtype_kind, missing_rows
 from gputree.data.scalars import exact_number, ticks
 from gputree.problem import Array
+from gputree.threads import run_items
 
+_THREAD_VALUES = 2**21  # fewer are not worth another thread
 _BLOCK = 2**18  # values whose flags stay in the CPU's cache
 _DEVICE_BLOCK = 2**28  # each block costs a wait for the device
 
@@ -56,7 +58,7 @@ def to_numbers(field: Field) -> Array:
     return numbers
 
 
-def has_infinity(values: Array) -> bool:
+def has_infinity(values: Array, n_threads: int = 1) -> bool:
     if dtype_kind(values) != "f" or 0 in values.shape:
         return False
     xp = namespace(values)
@@ -66,7 +68,14 @@ def has_infinity(values: Array) -> bool:
         values = values.T
     n_rows = values.shape[0]
     step = max(1, (_BLOCK if xp is np else _DEVICE_BLOCK) * n_rows // values.size)
-    return any(xp.any(xp.isinf(values[row : min(row + step, n_rows), ...])) for row in range(0, n_rows, step))
+    starts = range(0, n_rows, step)
+    n_parts = min(n_threads, 1 + values.size // _THREAD_VALUES) if xp is np else 1
+
+    def scan(part: int, _: int) -> bool:
+        blocks = (values[row : min(row + step, n_rows), ...] for row in starts[part::n_parts])
+        return any(xp.any(xp.isinf(block)) for block in blocks)
+
+    return any(run_items(scan, n_parts, n_parts))
 
 
 def infinite(name: str) -> ValueError:

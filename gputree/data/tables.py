@@ -48,7 +48,7 @@ def read_table(X: Any, categorical_features: Any = "auto", n_threads: int = 1) -
         values, columns = _learn_columns(source, chosen, n_threads)
         chosen = {feature for feature, column in enumerate(columns) if column.kind == "category"}
     else:
-        values, columns = _learn_matrix(source.matrix, source.labels, chosen)
+        values, columns = _learn_matrix(source.matrix, source.labels, chosen, n_threads)
     n_categories = np.zeros(len(columns), np.int64)
     for feature in chosen:
         n_categories[feature] = len(columns[feature].categories)
@@ -83,7 +83,7 @@ def open_rows(X: Any, schema: Schema, model: str, n_threads: int) -> OpenRows:
     with on_device(matrix):
         if not schema.encoded:
             return OpenRows(as_floats(matrix), labels, needs_scan=dtype_kind(matrix) == "f")
-        values = _dense_floats(matrix, labels, writable=True)
+        values = _dense_floats(matrix, labels, n_threads, writable=True)
         for feature in schema.encoded:
             field = as_field(subject(labels, feature), matrix[:, feature])
             values[:, feature] = encode(field, schema.columns[feature])
@@ -98,14 +98,16 @@ def _learn_columns(source: _Source, chosen: set[int], n_threads: int) -> tuple[A
     return values, [column for column, _ in learned]
 
 
-def _learn_matrix(matrix: Any, labels: Labels, chosen: set[int]) -> tuple[Array, list[Column]]:
+def _learn_matrix(
+    matrix: Any, labels: Labels, chosen: set[int], n_threads: int
+) -> tuple[Array, list[Column]]:
     columns = [Column("boolean" if dtype_kind(matrix) == "b" else "number")] * matrix.shape[1]
     if sparse.issparse(matrix):
         if chosen:
             raise _needs_dense(labels, min(chosen))
         return _sparse_floats(matrix, "csc", labels), columns
     with on_device(matrix):
-        values = _dense_floats(matrix, labels, writable=bool(chosen))
+        values = _dense_floats(matrix, labels, n_threads, writable=bool(chosen))
         exact = dtype_kind(matrix) != "f" and values.dtype == namespace(values).float32
         suspects = range(len(columns)) if not exact and may_merge(matrix) else ()
         for feature in sorted(chosen.union(suspects)):
@@ -169,18 +171,18 @@ def _needs_dense(labels: Labels, feature: int) -> ValueError:
     )
 
 
-def refuse_infinity(values: Array, labels: Labels) -> None:
+def refuse_infinity(values: Array, labels: Labels, n_threads: int = 1) -> None:
     xp = namespace(values)
     with on_device(values):
-        if has_infinity(values):
+        if has_infinity(values, n_threads):
             feature = int(xp.nonzero(xp.any(xp.isinf(values), axis=0))[0][0])
             raise infinite(subject(labels, feature)) from None
 
 
-def _dense_floats(matrix: Array, labels: Labels, writable: bool) -> Array:
+def _dense_floats(matrix: Array, labels: Labels, n_threads: int, writable: bool) -> Array:
     values = as_floats(matrix)
     if dtype_kind(matrix) == "f":
-        refuse_infinity(values, labels)
+        refuse_infinity(values, labels, n_threads)
     return namespace(values).asarray(values, copy=True) if writable and values is matrix else values
 
 
