@@ -13,7 +13,7 @@ from gputree.kernels.state import Buckets, Matrix
 from gputree.threads import run_items
 
 MAX_EDGES = 254  # one more bucket takes values above the sample's, and code 0 is for missing ones
-GRID = 2048  # a value's place on an even grid gives its bucket, or a few to choose from
+GRID = 2048  # a value's place on a grid gives its bucket, or a few to choose from
 STRIP = 32  # features coded together
 BLOCK = 256  # rows coded together
 PART_CELLS = 1 << 26  # per call, so that Ctrl-C is heard
@@ -69,7 +69,7 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
         _code_strip.run(
             matrix, sample, strip * STRIP, n_rows * part // n_parts, n_rows * (part + 1) // n_parts,
             codes, low[part], high[part],
-            np.empty((count, 2 * 256)), np.empty((count, GRID), np.uint8), np.empty((count, 3)),
+            np.empty((count, 2 * 256)), np.empty((count, GRID), np.uint8), np.empty((count, 4)),
         )  # fmt: skip
 
     samples = run_items(sample_strip, n_strips, n_threads)
@@ -80,15 +80,16 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
 
 
 @inline
-def _grid_cell(value: float, start: float, scale: float) -> np.uint64:
-    position = (value - start) * scale + 0.25  # off the edge, so that the two tests are predictable
-    position = position if position > 0.0 else 0.0
-    return np.uint64(np.int64(position if position < GRID - 1.0 else GRID - 1.0))
+def _grid_cell(value: float, start: float, offset: float, scale: float) -> np.uint64:
+    """The grid is even in a float's bits, which is even up to ``offset`` from the start, then logarithmic."""
+    bits = np.float64(value - start + offset).view(np.int64) >> 32  # any order will do for NaN
+    position = (bits - (np.float64(offset).view(np.int64) >> 32)) * np.int64(scale) >> 20
+    return np.uint64(min(max(position, 0), GRID - 1))
 
 
 @helper
 def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recipe: np.ndarray) -> None:
-    """Choose each bucket's upper edge from a sorted sample. ``recipe`` gets the grid's start and scale,
+    """Choose each bucket's upper edge from a sorted sample. ``recipe`` gets the grid's three numbers,
     and the first step of the binary search that tells apart the edges in one grid cell."""
     size, n_distinct, whole = 0, 0, True
     while size < len(sample) and sample[size] == sample[size]:
@@ -116,18 +117,20 @@ def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recip
             n_edges += 1
 
     start = edges[0] if n_edges else 0.0
-    span = edges[n_edges - 1] - start if n_edges > 1 else abs(start) + 1.0
-    scale = min((GRID - 2.0) / span, 1e300)
+    span = min(edges[n_edges - 1] - start if n_edges > 1 else abs(start) + 1.0, 1e300)
+    offset = min(span, 2.0 * (edges[n_edges // 4] - start)) if n_edges >= 8 else span
+    n_steps = (np.float64(span + offset).view(np.int64) >> 32) - (np.float64(offset).view(np.int64) >> 32)
+    scale = float(((GRID - 2) << 20) // max(1, n_steps))
     n_below, crowd = 0, 0
     for cell in range(GRID):
         grid[cell] = first = n_below
-        while n_below < n_edges and _grid_cell(edges[n_below], start, scale) == cell:
+        while n_below < n_edges and _grid_cell(edges[n_below], start, offset, scale) == cell:
             n_below += 1
         crowd = max(crowd, n_below - first)
     step = 0
     while max(1, 2 * step) < (crowd if n_edges < MAX_EDGES else crowd // 2):
         step = max(1, 2 * step)
-    recipe[0], recipe[1], recipe[2] = start, scale, step
+    recipe[0], recipe[1], recipe[2], recipe[3] = start, offset, scale, step
 
 
 @CpuKernel
@@ -153,11 +156,12 @@ def _code_rows(
     values: np.ndarray, matrix: Matrix, rows: range, feature: int, edges: np.ndarray, grid: np.ndarray,
     recipe: np.ndarray, codes: np.ndarray, low: np.ndarray, high: np.ndarray,
 ) -> None:  # fmt: skip
-    start, scale, first_step, column = recipe[0], recipe[1], np.uint64(recipe[2]), np.uint64(feature)
+    start, offset, scale, first_step = recipe[0], recipe[1], recipe[2], np.uint64(recipe[3])
+    column = np.uint64(feature)
     one, values = np.uint64(1), values[column * matrix.column_step :]
     for row in rows:
         value = np.float64(values[row * matrix.row_step])
-        below, step = np.uint64(grid[_grid_cell(value, start, scale)]), first_step
+        below, step = np.uint64(grid[_grid_cell(value, start, offset, scale)]), first_step
         while step:
             below += step * np.uint64(edges[below + step - one] < value)
             step >>= one

@@ -8,9 +8,10 @@ import numpy as np
 
 from gputree.kernels.batch import PAIRED, fill_bins, list_by_slot, padded, sum_bins, sum_pairs
 from gputree.kernels.cells import read_dense
+from gputree.kernels.inside import look_inside, open_bins
 from gputree.kernels.lanes import WIDTH, bits, larger, load, pick, spread, store
 from gputree.kernels.scan import BAR
-from gputree.kernels.screen import NEVER, emphasise, estimate, look_inside, open_bins, try_entries
+from gputree.kernels.screen import NEVER, emphasise, estimate, try_entries
 from gputree.kernels.sections import section
 from gputree.kernels.state import Data, Rows, Scratch
 

@@ -3,7 +3,7 @@
 A threshold may also lie inside a bin. Each row there adds between 0 and ``largest`` per unit of weight to a
 channel. So whatever their order, the (weight, sum) of the left side stays in a parallelogram, whose far
 corners put all the largest rows first, or last. A channel's term is convex, so it is highest at a corner.
-That bounds the bin's scores, and only bins whose bound reaches the best so far are sorted and scanned.
+That bounds the bin's scores, and only bins whose bound reaches the best so far go on to ``inside.py``.
 """
 
 from __future__ import annotations
@@ -12,9 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree import criteria
-from gputree.kernels.batch import PAIRED, bin_of
-from gputree.kernels.cells import scan_range
+from gputree.kernels.batch import PAIRED
 from gputree.kernels.lanes import (
     WIDTH,
     bits,
@@ -29,11 +27,9 @@ from gputree.kernels.lanes import (
     spread,
     store,
 )
-from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.scan import BAR, consider, emphasis, has_one_channel, one_channel_emphasis
 from gputree.kernels.sections import section
-from gputree.kernels.sorting import sort_cells
-from gputree.kernels.state import Data, Rows, Scratch, value_at
+from gputree.kernels.state import Data, Scratch
 
 NEVER = -1.0  # an estimate or bound below every score
 
@@ -141,98 +137,3 @@ def try_entries(
                         best, node, totals, scratch.left, feature, data.directions[feature], variant, cut
                     )
                     last_cut = cut
-
-
-@section
-def open_bins(
-    data: Data,
-    scratch: Scratch,
-    stride: int,
-    segment: Any,
-    node: Any,
-    totals: np.ndarray,
-    bar: float,
-    most: int,
-) -> int:
-    """List in ``scratch.opened`` the bins whose bound reaches the bar, up to ``most``. Returns how many."""
-    count = 0
-    for at in range(segment.start, segment.stop, WIDTH):
-        hits = bits(load(scratch.bounds, at) >= max(bar, 0.0))
-        while hits and count < most:
-            entry, hits = at + lowest_bit(hits), hits & (hits - 1)
-            least, greatest = value_range(data, segment, entry)
-            if least < greatest and _tight_bound(node, totals, scratch.sums, stride, entry) >= bar:
-                scratch.opened[count], count = entry, count + 1
-    return count
-
-
-@section
-def look_inside(
-    data: Data, rows: Rows, scratch: Scratch, stride: int, segment: Any,
-    node: Any, totals: np.ndarray, best: np.ndarray, opened: np.ndarray,
-) -> None:  # fmt: skip
-    """Sort and scan the bins of these entries."""
-    is_open = scratch.is_open
-    for entry in opened:
-        is_open[entry - segment.start] = True
-    keys, places, feature = scratch.keys, scratch.places, segment.feature
-    n_cells = _collect(places, is_open, data.buckets.codes, rows.order, node, feature, segment.shift)
-    for cell in range(n_cells):
-        keys[cell] = value_at(data.matrix, rows.order[places[cell]], feature)
-    sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, n_cells)
-    if n_cells == node.size and keys[0] == keys[n_cells - 1]:
-        scratch.constant_until[feature] = node.start + node.size
-    start, direction, variant = 0, data.directions[feature], segment.variant
-    for entry in opened:
-        is_open[entry - segment.start], stop, greatest = False, start, value_range(data, segment, entry)[1]
-        while stop < n_cells and keys[stop] <= greatest:
-            stop += 1
-        if keys[start] < keys[stop - 1]:
-            read_entry(scratch.left, scratch.sums, stride, node.width, entry - 1)
-            scan_range(best, node, totals, rows, scratch, start, stop - 1, stop, feature, direction, variant)
-        start = stop
-
-
-@helper
-def _collect(
-    places: np.ndarray,
-    is_open: np.ndarray,
-    codes: np.ndarray,
-    order: np.ndarray,
-    node: Any,
-    feature: int,
-    shift: int,
-) -> Any:
-    keep_apart()
-    count, column, step = np.uint64(0), np.uint64(feature), np.uint64(shift)
-    for place in range(np.uint64(node.start), np.uint64(node.start + node.size)):
-        places[count] = place
-        count += np.uint64(is_open[bin_of(codes[order[place], column], step)])
-    return np.int64(count)
-
-
-@helper
-def _tight_bound(node: Any, totals: np.ndarray, sums: np.ndarray, stride: int, entry: int) -> float:
-    """Each channel's term at its own worst corner. The bound in lanes is looser, and infinite at the ends."""
-    keep_apart()
-    start = stop = 0
-    for slot in range(node.counted, node.weights_end):
-        start, stop = start + sums[slot * stride + entry - 1], stop + sums[slot * stride + entry]
-    before, inside, after, bound = float(start), float(stop - start), float(node.weight - stop), 0.0
-    for slot in range(node.first_channel, node.width):
-        start, stop, worst = sums[slot * stride + entry - 1], sums[slot * stride + entry], 0.0
-        heavy = min(float(stop - start) / node.largest, inside)  # the weight that the largest rows would have
-        for left, passed, ahead in (
-            (start, 0.0, inside),
-            (stop, heavy, inside - heavy),
-            (start, inside - heavy, heavy),
-            (stop, inside, 0.0),
-        ):
-            on_left, on_right = before + passed, after + ahead
-            if on_left > 0.0 and on_right > 0.0:
-                term = criteria.channel_term(
-                    node.criterion, float(left), float(totals[slot] - left), on_left, on_right
-                )
-                worst = max(worst, criteria.split_score(node.criterion, term, on_left, on_right))
-        bound += worst
-    return bound

@@ -60,6 +60,8 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         bounds=per_entry[2],
         opened=np.empty(256, np.int64),
         is_open=np.zeros(256, bool),
+        bin_ends=np.empty(256, np.int64),
+        grouped=np.empty(size, np.uint32),
         features=np.empty((4, 4 * plan.n_features), np.int64),  # for each tail or segment, and again later
         n_listed=np.empty(4, np.int64),
         tail_sums=TailSums(

@@ -122,6 +122,8 @@ class Scratch(NamedTuple):
     bounds: np.ndarray
     opened: np.ndarray  # the entries whose bins are being sorted
     is_open: np.ndarray  # per bin; all False between uses
+    bin_ends: np.ndarray  # int64 per bin
+    grouped: np.ndarray  # uint32 per cell
     features: np.ndarray  # (methods, features): those to search by each method
     n_listed: np.ndarray  # per method
     tail_sums: TailSums
