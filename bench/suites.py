@@ -134,6 +134,10 @@ def shapes(settings: Settings) -> Iterator[Case]:
         generated("weights", *size).changed(tables.weighted),
         generated("30 classes", *size, n_classes=30),
         generated("narrow", 100_000, 4),
+        generated("skewed", *size, columns=tables.skewed),
+        generated("useful columns last", 20_000, 100, n_classes=0, columns=tables.reversed_columns),
+        generated("target of noise", 50_000, 20, n_classes=0).changed(tables.shuffled_target),
+        generated("target with outliers", 50_000, 20, n_classes=0).changed(tables.outliers),
         tables.sparse_text(10_000, 2_000),
     ]
     return at_depths(sources, EVERYONE)

@@ -202,6 +202,14 @@ def heavy_tails(X: np.ndarray) -> np.ndarray:
     return np.where(np.arange(X.shape[1]) % 2, np.floor(np.exp(2 * X)), np.exp(3 * X))
 
 
+def skewed(X: np.ndarray) -> np.ndarray:
+    return np.exp(2 * X)
+
+
+def reversed_columns(X: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(X[:, ::-1])
+
+
 def number_frame(X: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(X).add_prefix("x")
 
@@ -229,6 +237,14 @@ def sorted_rows(data: Data) -> Data:
 def duplicated_rows(data: Data) -> Data:
     rows = np.random.default_rng(1).integers(len(data.y) // 10, size=len(data.y))
     return replace(data, X=data.X[rows], y=data.y[rows])
+
+
+def shuffled_target(data: Data) -> Data:
+    return replace(data, y=np.random.default_rng(1).permutation(data.y))
+
+
+def outliers(data: Data) -> Data:
+    return replace(data, y=data.y + np.random.default_rng(1).standard_cauchy(len(data.y)))
 
 
 def counts(data: Data) -> Data:

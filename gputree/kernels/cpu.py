@@ -26,7 +26,7 @@ from gputree.threads import check_halt, run_growing, run_items
 from gputree.tree import Tree
 
 CALL_CELLS = 1 << 22  # work in subtrees between returns to Python
-SHARED_CELLS = 8 * THREAD_CELLS  # work that repays several hand-overs between threads
+SHARED_CELLS = 4 * THREAD_CELLS  # work that repays several hand-overs between threads
 ROW_COST = 8  # of summarising and splitting a row, in binned cells
 POOL_NUMBERS = 1 << 22  # in the records of one allocation
 
@@ -47,7 +47,7 @@ class Growth:
     def __init__(self, table: Encoded, sample: Sample, n_threads: int) -> None:
         self.table, self.plan, self.sample, self.size = table, table.plan, sample, len(sample.rows)
         work = self.size * (table.row_cost + ROW_COST) * min(self.plan.max_depth, self.size.bit_length())
-        self.n_threads = min(n_threads, 1 + work // SHARED_CELLS // 2)
+        self.n_threads = min(n_threads, 1 + work // SHARED_CELLS // 4)
         self.run = kernel_for(table.variant).run
         self.rows = make_rows(self.plan, sample, table.n_rows)
         self.width = self.rows.counted + self.plan.n_channels + (not self.plan.classify)

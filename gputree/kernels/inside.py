@@ -22,6 +22,8 @@ from gputree.kernels.sections import section
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Data, Rows, Scratch, value_at
 
+ROUNDED_HALF = 0.500001  # the excess covers rounding in a sum of floats
+
 
 @section
 def open_bins(
@@ -52,52 +54,51 @@ def look_inside(
     node: Any, totals: np.ndarray, best: np.ndarray, opened: np.ndarray,
 ) -> None:  # fmt: skip
     """Sort and scan the bins of these entries."""
-    keys, places, ends, feature = scratch.keys, scratch.places, scratch.bin_ends, segment.feature
-    _group_by_bin(scratch, data.buckets.codes, rows.order, node, segment, opened)
+    keys, places, is_open, feature = scratch.keys, scratch.places, scratch.is_open, segment.feature
+    for entry in opened:
+        is_open[entry - segment.start] = True
+    count = _collect(places, scratch.codes, is_open, data.buckets.codes, rows.order, node, segment)
+    if not node.classify:
+        count = _close_by_drift(rows, scratch, stride, segment, node, totals, best[BAR], opened, count)
+    _group_by_bin(scratch, segment, opened, count)
     stop, direction, variant = 0, data.directions[feature], segment.variant
     for entry in opened:
-        start, stop = stop, ends[entry - segment.start]
-        members, count = scratch.grouped[start:stop], stop - start
-        read_entry(scratch.left, scratch.sums, stride, node.width, entry - 1)
-        if not node.classify and _drift_bound(rows, scratch, node, totals, members) < best[BAR]:
+        start, stop = stop, scratch.bin_ends[entry - segment.start]
+        count, is_open[entry - segment.start] = stop - start, False
+        if not count:
             continue
         for cell in range(count):
-            keys[cell], places[cell] = (
-                value_at(data.matrix, rows.order[members[cell]], feature),
-                members[cell],
-            )
+            place = places[cell] = scratch.grouped[np.uint64(start + cell)]
+            keys[cell] = value_at(data.matrix, rows.order[place], feature)
         sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, count)
         if keys[0] < keys[count - 1]:
+            read_entry(scratch.left, scratch.sums, stride, node.width, entry - 1)
             scan_range(best, node, totals, rows, scratch, 0, count - 1, count, feature, direction, variant)
         elif count == node.size:
             scratch.constant_until[feature] = node.start + node.size
 
 
 @section
-def _group_by_bin(
-    scratch: Scratch, codes: np.ndarray, order: np.ndarray, node: Any, segment: Any, opened: np.ndarray
-) -> None:
-    """List the opened bins' places, bin by bin, in ``scratch.grouped``. ``bin_ends`` says where each ends."""
-    is_open, ends, places, bins = scratch.is_open, scratch.bin_ends, scratch.places, scratch.codes
+def _group_by_bin(scratch: Scratch, segment: Any, opened: np.ndarray, count: int) -> None:
+    """Copy the collected places to ``scratch.grouped``, bin by bin. ``bin_ends`` says where each ends."""
+    ends, bins, start = scratch.bin_ends, scratch.codes, 0
     for entry in opened:
-        is_open[entry - segment.start], ends[entry - segment.start] = True, 0
-    count = _collect(places, bins, is_open, codes, order, node, segment)
+        ends[entry - segment.start] = 0
     for cell in range(count):
         ends[bins[cell]] += 1
-    start = 0
     for entry in opened:
-        number = entry - segment.start
-        is_open[number], ends[number], start = False, start, start + ends[number]
+        ends[entry - segment.start], start = start, start + ends[entry - segment.start]
     for cell in range(count):
-        scratch.grouped[np.uint64(ends[bins[cell]])] = places[cell]
-        ends[bins[cell]] += 1
+        at = ends[bins[cell]]
+        scratch.grouped[np.uint64(at)], ends[bins[cell]] = scratch.places[cell], at + 1
 
 
 @helper
 def _collect(
     places: np.ndarray, bins: np.ndarray, is_open: np.ndarray, codes: np.ndarray,
     order: np.ndarray, node: Any, segment: Any,
-) -> np.int64:  # fmt: skip
+) -> Any:  # fmt: skip
+    """List the places of the rows in open bins, and their bins. Returns how many."""
     keep_apart()
     count, column, shift = np.uint64(0), np.uint64(segment.feature), np.uint64(segment.shift)
     for place in range(np.uint64(node.start), np.uint64(node.start + node.size)):
@@ -108,25 +109,41 @@ def _collect(
 
 
 @section
-def _drift_bound(rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, members: np.ndarray) -> float:
-    """A regression's bound on a bin from its own rows, which an outlier elsewhere does not loosen.
+def _close_by_drift(
+    rows: Rows, scratch: Scratch, stride: int, segment: Any, node: Any,
+    totals: np.ndarray, bar: float, opened: np.ndarray, count: int,
+) -> Any:  # fmt: skip
+    """Bound a regression's bins by their own rows, and drop the cells of those that fall short of the bar.
 
-    From ``scratch.left``, the imbalance can drift no further than all the rows above the node's mean
-    would take it, or all those below.
+    Within a bin, the imbalance can drift no further than all the rows above the node's mean would take it,
+    or all those below. Unlike the parallelogram, this is not loosened by an outlier elsewhere.
     """
-    weight, left, weights = float(node.weight), scratch.left, rows.amounts[0]
-    before, inside, squares = left[node.counted], 0, 0.0
-    for output in range(node.width - node.first_channel):
-        slot, amounts = node.first_channel + output, rows.amounts[1 + output]
-        total, inside, net, gross = float(totals[slot]), 0, 0.0, 0.0
-        for place in members:
-            step = float(amounts[place]) * weight - float(weights[place]) * total
-            inside, net, gross = inside + weights[place], net + step, gross + abs(step)
-        start = float(left[slot]) * weight - float(before) * total
-        reach = abs(start + 0.5 * net) + 0.500001 * gross  # the excess covers rounding in the sums
-        squares += reach * reach * scratch.emphases[slot]
-    first, last = before + 1, before + inside - 1
-    return squares / min(float(first) * float(node.weight - first), float(last) * float(node.weight - last))
+    places, bins, weights, weight = scratch.places, scratch.codes, rows.amounts[0], float(node.weight)
+    gross, squares, passed = scratch.drifts[0], scratch.drifts[1], scratch.sums[node.counted * stride :]
+    squares[: len(opened)] = 0.0
+    for slot in range(node.first_channel, node.width):
+        amounts, left = rows.amounts[1 + slot - node.first_channel], scratch.sums[slot * stride :]
+        total = float(totals[slot])
+        for entry in opened:
+            gross[entry - segment.start] = 0.0
+        for cell in range(count):
+            place = places[cell]
+            gross[bins[cell]] += abs(float(amounts[place]) * weight - float(weights[place]) * total)
+        for index, entry in enumerate(opened):
+            ends = float(left[entry - 1]) + float(left[entry]), float(passed[entry - 1] + passed[entry])
+            reach = (
+                0.5 * abs(ends[0] * weight - ends[1] * total) + ROUNDED_HALF * gross[entry - segment.start]
+            )
+            squares[index] += reach * reach * scratch.emphases[slot]
+    for index, entry in enumerate(opened):
+        first, last = float(passed[entry - 1] + 1), float(passed[entry] - 1)
+        least = min(first * (weight - first), last * (weight - last))
+        scratch.is_open[entry - segment.start] = squares[index] >= bar * least
+    kept = np.uint64(0)
+    for cell in range(count):
+        places[kept], bins[kept] = places[cell], bins[cell]
+        kept += np.uint64(scratch.is_open[bins[kept]])
+    return np.int64(kept)
 
 
 @helper

@@ -61,6 +61,7 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         opened=np.empty(256, np.int64),
         is_open=np.zeros(256, bool),
         bin_ends=np.empty(256, np.int64),
+        drifts=np.empty((2, 256)),
         grouped=np.empty(size, np.uint32),
         features=np.empty((4, 4 * plan.n_features), np.int64),  # for each tail or segment, and again later
         n_listed=np.empty(4, np.int64),
