@@ -1,5 +1,6 @@
 """Models outside gputree: to_sklearn and export_sql."""
 
+import pickle
 import sqlite3
 from contextlib import closing
 
@@ -81,6 +82,13 @@ def test_to_sklearn_predicts_the_same(name, n_outputs):
     np.testing.assert_allclose(converted.predict(X), model.predict(X))
     np.testing.assert_allclose(converted.feature_importances_, model.feature_importances_)
     assert (converted.decision_path(X)[0] != model.decision_path(X)[0]).sum() == 0
+
+
+def test_to_sklearn_pickles_and_refits():
+    X, y = load_iris(return_X_y=True)
+    for model in DecisionTreeClassifier(), RandomForestClassifier(2, bootstrap=False):
+        converted = pickle.loads(pickle.dumps(model.fit(X, y).to_sklearn()))
+        assert converted.score(X, y) == converted.fit(X, y).score(X, y) == 1
 
 
 def test_to_sklearn_keeps_neighbouring_floats_apart():

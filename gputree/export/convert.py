@@ -15,12 +15,14 @@ from gputree.export.records import OUT_OF_BAG
 from gputree.tree import LEAF, Tree
 
 COPIED = ("feature_names_in_", "classes_", "n_classes_", "max_features_", "n_features_in_", "n_outputs_")
+# From 1.10 on, scikit-learn's trees can hold categories, and must be told that these have none.
+HAS_CATEGORIES = "split_kind" in _tree.NODE_DTYPE.names
 
 
 def to_sklearn(model: Any) -> Any:
     """Convert a fitted tree or forest, or raise ``ValueError`` naming a feature that stands in the way."""
     is_encoded = np.array([column.kind not in ("number", "boolean") for column in model.schema_.columns])
-    converted = _unfitted(model)
+    converted = _treeless(model)
     for name in (*COPIED, *OUT_OF_BAG.values()):
         if hasattr(model, name):
             setattr(converted, name, deepcopy(getattr(model, name)))
@@ -29,7 +31,7 @@ def to_sklearn(model: Any) -> Any:
         return converted
     converted.estimator_, converted.estimators_ = converted.estimator, []
     for member in model.estimators_:
-        twin = _unfitted(member)
+        twin = _treeless(member)
         twin.tree_, twin.max_features_ = _convert_tree(member, is_encoded), member.max_features_
         twin.n_features_in_, twin.n_outputs_ = member.n_features_in_, member.n_outputs_
         if codes := [np.arange(len(labels), dtype=float) for labels in classes_by_output(member)]:
@@ -39,11 +41,15 @@ def to_sklearn(model: Any) -> Any:
     return converted
 
 
-def _unfitted(model: Any) -> Any:
+def _treeless(model: Any) -> Any:
     module = ensemble if hasattr(model, "estimators_") else sklearn_tree
     name = next(base.__name__ for base in type(model).__mro__ if base.__name__ in module.__all__)
     estimator = getattr(module, name)
-    return estimator(**{key: deepcopy(getattr(model, key)) for key in estimator._get_param_names()})
+    shared = set(estimator._get_param_names()) - {"categorical_features"}
+    converted = estimator(**{key: deepcopy(getattr(model, key)) for key in shared})
+    if HAS_CATEGORIES:
+        converted.is_categorical_ = None
+    return converted
 
 
 def _convert_tree(model: Any, is_encoded: np.ndarray) -> Any:
@@ -79,7 +85,11 @@ def _convert_tree(model: Any, is_encoded: np.ndarray) -> Any:
     nodes["threshold"] = threshold
     for name in ("feature", "impurity", "n_node_samples", "weighted_n_node_samples", "missing_go_to_left"):
         nodes[name] = getattr(tree, name)
-    converted = _tree.Tree(tree.n_features, tree.n_classes.astype(np.intp), tree.n_outputs)
+    sizes = [tree.n_features, tree.n_classes.astype(np.intp), tree.n_outputs]
+    if HAS_CATEGORIES:
+        nodes["split_kind"][tree.children_left == LEAF] = -1  # and 0 for a threshold
+        sizes.append(np.full(tree.n_features, -1, np.intp))  # each feature's number of categories
+    converted = _tree.Tree(*sizes)
     values = np.ascontiguousarray(tree.value)
     converted.__setstate__(
         {"max_depth": tree.max_depth, "node_count": len(nodes), "nodes": nodes, "values": values}
