@@ -361,3 +361,9 @@ for X in pd.DataFrame(data), pd.DataFrame(data).convert_dtypes(), pl.DataFrame(d
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert output.stdout == "[[1.0, 1.0, 0.0], [0.0, nan, 0.0]] ['a' 'b']\n" * 3, output.stderr
+
+
+@pytest.mark.parametrize("choice", ["auto", "from_dtype", None])
+def test_dtypes_decide_which_columns_are_categories(choice):
+    X = pd.DataFrame({"n": [1, 2], "kind": pd.Categorical([1, 2])})
+    assert read_table(X, choice)[0].n_categories.tolist() == [0, 2]

@@ -58,7 +58,7 @@ def check_columns(labels: Labels, n_features: int, schema: Schema, model: str) -
 
 def chosen_features(choice: Any, names: Names, n_features: int) -> set[int]:
     """The features that ``categorical_features`` lists."""
-    if choice is None or (isinstance(choice, str) and choice == "auto"):
+    if choice is None or (isinstance(choice, str) and choice in ("auto", "from_dtype")):
         return set()
     if isinstance(choice, Iterable) and not isinstance(choice, str | bytes):
         items = list(choice)
