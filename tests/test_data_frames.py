@@ -367,3 +367,17 @@ for X in pd.DataFrame(data), pd.DataFrame(data).convert_dtypes(), pl.DataFrame(d
 def test_dtypes_decide_which_columns_are_categories(choice):
     X = pd.DataFrame({"n": [1, 2], "kind": pd.Categorical([1, 2])})
     assert read_table(X, choice)[0].n_categories.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("mark", ["NA", "?", "", " n/a", "NULL"])
+def test_whole_numbers_beside_a_mark_for_missing_values_are_refused(mark):
+    X = pl.DataFrame({"grams": [*map(str, range(3000, 3020)), mark]})
+    with pytest.raises(ValueError, match=r"'grams' holds numbers written as text, such as '3000'"):
+        read_table(X)
+    assert read_table(X, ["grams"])[0].n_categories == 21
+
+
+@pytest.mark.parametrize(("digits", "others"), [(1, []), (1, ["12B"]), (5, ["NA"])])
+def test_whole_numerals_are_otherwise_labels(digits, others):
+    X = pl.DataFrame({"code": [f"{n:0{digits}}" for n in range(20)] + others})
+    assert read_table(X)[0].n_categories == 20 + len(others)

@@ -18,6 +18,8 @@ from gputree.problem import MAX_CATEGORIES, Array
 _FAMILIES = {"boolean": "numbers", "number": "numbers", "duration": "durations", "text": "text"}
 _NUMERAL = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 _DECIMAL = re.compile(r"[.,]\d")
+_QUANTITY = re.compile(r"[.,]\d|^\s*[-+]?[1-9]")  # a leading zero marks a code
+_MISSING_MARK = re.compile(r"\s*(#?n/?a|nan|null|none|[?.-]|)\s*", re.IGNORECASE)
 
 
 def learn(field: Field, by_subset: bool) -> tuple[Column, Array]:
@@ -118,11 +120,15 @@ def _all_missing(field: Field) -> Array:
 
 
 def _refuse_measurements(name: str, texts: tuple[str, ...]) -> None:
-    """One stray "?" turns a file's column of decimals into text, whose categories would predict nothing."""
+    """One stray "?" turns a file's column of numbers into text, whose categories would predict nothing.
+
+    Whole numbers may be codes, so they count only if marks for missing values explain why they are text.
+    """
     strays = list(islice(filterfalse(_NUMERAL.fullmatch, texts), 4))
-    if len(strays) < 4 and len(decimals := list(islice(filter(_DECIMAL.search, texts), 10))) == 10:
+    telling = _QUANTITY if strays and all(map(_MISSING_MARK.fullmatch, strays)) else _DECIMAL
+    if len(strays) < 4 and len(numerals := list(islice(filter(telling.search, texts), 10))) == 10:
         beside_them = f", beside {', '.join(map(repr, strays))}" if strays else ""
         raise ValueError(
-            f"{name} holds numbers written as text, such as {decimals[0]!r}{beside_them}. Convert it to "
+            f"{name} holds numbers written as text, such as {numerals[0]!r}{beside_them}. Convert it to "
             "numbers, with NaN for missing values, or list it in categorical_features to use them as labels."
         )
