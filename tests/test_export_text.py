@@ -182,3 +182,17 @@ def test_explain_sparse_row_and_several_outputs():
     assert (found.prediction, found.counts) == ([3, 4], None)
     found = DecisionTreeClassifier().fit(X, [[1, 2], [3, 4]]).explain(X[0])
     assert found.counts == [{1: 1, 3: 0}, {2: 1, 4: 0}]
+
+
+@pytest.mark.parametrize(
+    ("column", "rule"),
+    [
+        (pd.cut([3, 50], [0, 5, 100]), 'x > "(0, 5]"'),
+        (pd.period_range("2024-01", periods=2, freq="M"), "x > 2024-01-16"),
+    ],
+)
+def test_explain_a_row_that_holds_an_interval_or_a_period(column, rule):
+    X = pd.DataFrame({"x": column, "constant": 0})
+    model = DecisionTreeClassifier().fit(X, ["no", "yes"])
+    assert model.explain(X.iloc[1]).conditions == {"x": rule}
+    assert model.predict(X.astype(object)).tolist() == ["no", "yes"]

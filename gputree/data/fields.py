@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from datetime import datetime
 from itertools import compress, count
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from narwhals.dependencies import get_pandas
 
 from gputree.backend import namespace, to_host
 from gputree.data.scalars import Content, content_of, is_missing, zone_name
@@ -68,6 +70,9 @@ def from_labels(name: str, codes: np.ndarray, labels: list[Any]) -> Field:
             codes = np.where(present, present.cumsum() - 1, -1).take(codes)
             labels = list(compress(labels, present))
             types = set(map(type, labels))
+    if (pd := get_pandas()) and types in ({pd.Interval}, {pd.Period}):
+        labels = [_interval_text(label) if pd.Interval in types else label.start_time for label in labels]
+        types = {type(labels[0])}
     contents = set(map(content_of, types)) or {"text"}
     if contents in ({"number", "boolean"}, {"date", "datetime"}):
         contents -= {"boolean", "date"}
@@ -84,6 +89,11 @@ def from_labels(name: str, codes: np.ndarray, labels: list[Any]) -> Field:
             raise TypeError(f"{name} mixes datetimes with and without a time zone. Give them all a zone.")
         zone = zones.pop() if len(zones) == 1 else "UTC"
     return Field(name, content, np.fromiter(labels, object, len(labels)), codes, zone=zone)
+
+
+def _interval_text(interval: Any) -> str:
+    """One missing value turns a column's integer ends into floats, which must not change the labels."""
+    return re.sub(r"\.0\b", "", str(interval))
 
 
 def from_categories(labels: Field, codes: np.ndarray, ordered: bool) -> Field:

@@ -6,7 +6,6 @@ intervals, sparse columns and mixed objects, so those steps call the libraries t
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -120,8 +119,7 @@ def _read_pandas(name: str, series: Any, pd: Any) -> Field:
         return from_array(name, array.to_timestamp().to_numpy())
     if isinstance(dtype, pd.IntervalDtype):
         codes, intervals = array.factorize()
-        # One missing value turns integer ends into floats, which must not change the labels.
-        return from_labels(name, codes, [re.sub(r"\.0\b", "", str(interval)) for interval in intervals])
+        return from_labels(name, codes, list(intervals))
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
         return from_array(name, array.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), array.isna())
     return from_array(name, np.asarray(array))
