@@ -196,3 +196,9 @@ def test_explain_a_row_that_holds_an_interval_or_a_period(column, rule):
     model = DecisionTreeClassifier().fit(X, ["no", "yes"])
     assert model.explain(X.iloc[1]).conditions == {"x": rule}
     assert model.predict(X.astype(object)).tolist() == ["no", "yes"]
+
+
+@pytest.mark.parametrize(("labels", "shown"), [([2020, 2021], "2021"), ([1, 2], "2"), ([0, 1], "feature_1")])
+def test_column_labels_that_are_not_strings(labels, shown):
+    model = DecisionTreeClassifier().fit(pd.DataFrame([[0, 0], [0, 1]], columns=labels), [0, 1])
+    assert export_text(model).startswith(f"|--- {shown} <= 0.50")

@@ -42,7 +42,10 @@ def raw_feature_names(model: Any, given: Iterable[Any] | None, unnamed: str = "f
     count = len(model.schema_.columns)
     if given is not None:
         return _given("feature_names", given, count)
-    return list(model.schema_.names or map(unnamed.format, range(count)))
+    labels = model.schema_.names or model.schema_.keys
+    if model.schema_.keys == tuple(map(str, range(count))):  # pandas' default, which names nothing
+        labels = None
+    return list(labels or map(unnamed.format, range(count)))
 
 
 def shown_feature_names(model: Any, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:
