@@ -223,3 +223,29 @@ def test_scores_are_within_the_noise_of_scikit_learns(name):
 
     found, expected = scores(getattr(gputree, name), engine="fused"), scores(getattr(ensemble, name))
     assert abs(found.mean() - expected.mean()) < 4 * np.sqrt((found.var() + expected.var()) / 15)
+
+
+def test_merged_forests_average_all_their_trees():
+    first, second = (RandomForestClassifier(2, random_state=seed).fit(FRAME, LABELS) for seed in (0, 1))
+    expected = (first.predict_proba(FRAME) + second.predict_proba(FRAME)) / 2
+    first.estimators_ += second.estimators_
+    np.testing.assert_allclose(first.predict_proba(FRAME), expected)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        (FRAME.replace({"kind": {"p": "z"}}), LABELS),
+        (FRAME[["b", "a", "kind"]], LABELS),
+        (FRAME.assign(more=X[:, 2]), LABELS),
+        (FRAME, np.char.upper(LABELS)),
+    ],
+    ids=["categories", "order", "width", "classes"],
+)
+def test_trees_merged_from_a_forest_with_other_codes_are_refused(other):
+    forest = RandomForestClassifier(2).fit(FRAME, LABELS)
+    forest.estimators_ += RandomForestClassifier(2).fit(*other).estimators_
+    with pytest.raises(ValueError, match=r"estimators_\[2\] was fitted with other"):
+        forest.predict(FRAME)
+    with pytest.raises(ValueError, match=r"estimators_\[2\] was fitted with other"):
+        forest.set_params(warm_start=True, n_estimators=5, oob_score=True).fit(FRAME, LABELS)

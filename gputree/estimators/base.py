@@ -84,6 +84,9 @@ class Model(MultiOutputMixin, BaseEstimator):
         if "schema_" not in vars(self):  # scikit-learn's own check takes longer than predicting a row
             check_is_fitted(self, "schema_")
 
+    def _check_members(self) -> None:
+        """Raise unless all the trees read a table and number the classes alike."""
+
     @property
     def n_features_in_(self) -> int:
         return self._trees[0].n_features
@@ -111,6 +114,7 @@ class Model(MultiOutputMixin, BaseEstimator):
         trees = self._trees
         cached = _predictors.get(self)
         if cached is None or cached[0] != trees:  # users trim and merge estimators_
+            self._check_members()
             cached = _predictors[self] = trees, Predictor(trees)
         values, labels, scan = open_rows(X, self.schema_, type(self).__name__, thread_count(self.n_jobs))
         try:

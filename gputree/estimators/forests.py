@@ -68,6 +68,8 @@ class ForestModel(Model):
             raise ValueError("Out of bag estimation only available if bootstrap=True.")
         members = list(getattr(self, "estimators_", ())) if self.warm_start else []
         samplings = list(self._samplings) if members else []
+        if members:
+            self._check_members()
         if self.n_estimators < len(members):
             raise ValueError(
                 f"n_estimators={self.n_estimators} must be at least len(estimators_)={len(members)} "
@@ -187,6 +189,14 @@ class ForestModel(Model):
         self._check_fitted()
         return [member.tree_ for member in self.estimators_]
 
+    def _check_members(self) -> None:
+        for position, member in enumerate(self.estimators_):
+            if member.schema_ is not self.schema_ and _coding(member) != _coding(self):
+                raise ValueError(
+                    f"estimators_[{position}] was fitted with other columns, categories or classes than the "
+                    "forest. To add trees for other rows, fit with warm_start=True."
+                )
+
     @property
     def _random_splits(self) -> bool:
         return self._tree_type.splitter == "random"
@@ -207,6 +217,13 @@ class ForestModel(Model):
 
     def __iter__(self) -> Iterator[TreeModel]:
         return iter(self.estimators_)
+
+
+def _coding(model: Any) -> tuple[Any, ...]:
+    """What the numbers in a model's trees refer to."""
+    categories = [column.categories for column in model.schema_.columns]
+    classes = [labels.tolist() for labels in model._classes] if isinstance(model, Classifier) else None
+    return model.schema_.names, categories, classes, model.n_outputs_
 
 
 def _counts(members: list[Any], samplings: list[tuple]) -> Iterator[np.ndarray]:
