@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from gputree import DecisionTreeClassifier
 from gputree.backend import to_host
 from gputree.data import read_labels, read_numbers, read_weights, targets
 
@@ -158,7 +159,7 @@ def test_bad_values(read, y, message):
 
 def test_many_classes(monkeypatch):
     with pytest.warns(UserWarning, match="30 of 30"):
-        read_labels(np.arange(30), 30)
+        DecisionTreeClassifier().fit(np.zeros((30, 1)), np.arange(30))
     monkeypatch.setattr(targets, "MAX_CLASSES", 2)
     with pytest.raises(ValueError, match="3 classes; the limit is 2"):
         read_labels([0, 1, 2], 3)

@@ -349,3 +349,28 @@ def test_predictions_come_back_where_the_input_was(name):
     if is_classifier(model):
         assert isinstance(model.fit(on_gpu[0], SPECIES).predict(on_gpu[0]), np.ndarray)
         assert isinstance(model.predict_log_proba(on_gpu[0]), cupy.ndarray)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Series([7, 7, 9, 9], dtype=object),
+        pd.Series([b"a", b"a", b"b", b"b"]),
+        pd.Series(pd.to_datetime(["2024-01-01"] * 2 + ["2024-06-01"] * 2).date),
+        pd.Series(pd.to_datetime(["2024-01-01"] * 2 + ["2024-06-01"] * 2, utc=True)),
+        pd.Series(pd.PeriodIndex(["2024-01"] * 2 + ["2024-06"] * 2, freq="M")),
+        pd.Series(pd.cut([1, 2, 8, 9], [0, 5, 10])),
+        pd.DataFrame({"text": list("aabb"), "number": [5, 5, 6, 7]}),
+    ],
+    ids=["objects", "bytes", "dates", "zoned", "periods", "intervals", "outputs"],
+)
+def test_score_takes_the_labels_that_fit_takes(labels):
+    model = DecisionTreeClassifier().fit([[0], [1], [2], [3]], labels)
+    assert model.score([[0], [3], [2], [3]], labels) == 0.75
+    assert model.score([[0], [3], [2], [3]], labels, sample_weight=[1, 5, 1, 1]) == 0.375
+
+
+@pytest.mark.parametrize(("labels", "message"), [(["0", "1"], "labels such as"), (np.eye(2), "2 outputs")])
+def test_score_refuses_labels_that_cannot_match(labels, message):
+    with pytest.raises(ValueError, match=message):
+        DecisionTreeClassifier().fit([[0], [1]], [0, 1]).score([[0], [1]], labels)

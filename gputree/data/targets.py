@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from datetime import UTC
 from enum import Enum
 from numbers import Real
@@ -27,12 +26,6 @@ def read_labels(y: Any, n_rows: int) -> tuple[Target, list[np.ndarray]]:
     with on_device(fields[0].values):
         codes, classes = zip(*map(_classes, fields), strict=True)
         values = _side_by_side(codes, "int32")
-    if n_rows > 20 and (most := max(map(len, classes))) > round(n_rows / 2):
-        warnings.warn(
-            "The number of unique classes is greater than 50% of the number of samples "
-            f"({most} of {n_rows}). If y is a quantity, use a regressor.",
-            stacklevel=3,
-        )
     typed = [each if text_dtype is None else each.astype(text_dtype) for each in classes]
     return Target(values, tuple(map(len, classes))), typed
 

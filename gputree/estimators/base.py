@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -9,13 +10,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gputree import devices
 from gputree.backend import namespace, to_host
-from gputree.data import read_labels, read_numbers
+from gputree.data import read_labels, read_numbers, read_weights
 from gputree.data.floats import FoundInfinity
 from gputree.data.schema import Schema
 from gputree.data.tables import open_rows, refuse_infinity
@@ -163,7 +164,14 @@ class Model(MultiOutputMixin, BaseEstimator):
 
 class Classifier(ClassifierMixin, Model):
     def _read_target(self, y: Any, n_rows: int) -> tuple[Target, list[np.ndarray]]:
-        return read_labels(y, n_rows)
+        target, classes = read_labels(y, n_rows)
+        if n_rows > 20 and (most := max(target.n_classes)) > round(n_rows / 2):
+            warnings.warn(
+                "The number of unique classes is greater than 50% of the number of samples "
+                f"({most} of {n_rows}). If y is a quantity, use a regressor.",
+                stacklevel=3,
+            )
+        return target, classes
 
     @property
     def _classes(self) -> list[np.ndarray]:
@@ -204,8 +212,17 @@ class Classifier(ClassifierMixin, Model):
         return [_log(each) for each in shares] if isinstance(shares, list) else _log(shares)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of ``predict``."""
-        return accuracy_score(_hosted(y), _hosted(self.predict(X)), sample_weight=_hosted(sample_weight))
+        """The share of rows that ``predict`` gets right in every output."""
+        predicted = _hosted(self.predict(X))
+        target, classes = read_labels(_hosted(y), n_rows := len(predicted))
+        if len(classes) != self.n_outputs_:
+            raise ValueError(f"y has {len(classes)} outputs, but the model predicts {self.n_outputs_}.")
+        is_right = np.ones(n_rows, bool)
+        for output, (labels, fitted) in enumerate(zip(classes, self._classes, strict=True)):
+            if isinstance(labels[0], str) != isinstance(fitted[0], str):
+                raise ValueError(f"y has labels such as {labels[0]!r}, but fit had such as {fitted[0]!r}.")
+            is_right &= labels.take(target.values[:, output]) == predicted.reshape(n_rows, -1)[:, output]
+        return float(np.average(is_right, weights=read_weights(_hosted(sample_weight), n_rows)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
