@@ -45,6 +45,8 @@ class Candidates(NamedTuple):
 
 def impurity(y: Any, criterion: str = "gini", *, sample_weight: Any = None) -> float:
     """The impurity of a node that holds ``y``. Entropy is in bits."""
+    if len(y) == 0:
+        raise ValueError("y is empty, and a node without rows has no impurity.")
     target, rules, weights = _read_problem(y, len(y), criterion, sample_weight, max_depth=0)
     table = Table(
         namespace(target.values).zeros_like(target.values[:, :1], dtype=np.float32), np.zeros(1, np.int64)

@@ -126,3 +126,8 @@ def test_there_may_be_no_split(put):
 def test_bad_input_is_refused(function, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         function(**{"X": [[0], [1]], "y": [0, 1]} | arguments)
+
+
+def test_impurity_of_no_rows():
+    with pytest.raises(ValueError, match="y is empty"):
+        impurity([])
