@@ -167,9 +167,9 @@ def _read_narwhals(name: str, series: nw.Series[Any]) -> Field:
     dtype = series.dtype
     if dtype.is_float() or dtype.is_temporal():
         return from_array(name, series.to_numpy(), zone=getattr(dtype, "time_zone", None))
-    if dtype.is_boolean() or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
+    if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
         if not series.null_count():
             return from_array(name, series.to_numpy())
-        filled = series.fill_null(False if dtype.is_boolean() else 0)  # NaN would round large integers
+        filled = series.fill_null(False if dtype == nw.Boolean else 0)  # NaN would round large integers
         return from_array(name, filled.to_numpy(), series.is_null().to_numpy())
     return from_objects(name, series.to_list())
