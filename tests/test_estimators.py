@@ -374,3 +374,9 @@ def test_score_takes_the_labels_that_fit_takes(labels):
 def test_score_refuses_labels_that_cannot_match(labels, message):
     with pytest.raises(ValueError, match=message):
         DecisionTreeClassifier().fit([[0], [1]], [0, 1]).score([[0], [1]], labels)
+
+
+def test_is_categorical_marks_the_subset_features():
+    X = pd.DataFrame({"number": [1, 2], "text": ["a", "b"], "empty": None})
+    assert DecisionTreeClassifier().fit(X, [0, 1]).is_categorical_.tolist() == [False, True, False]
+    assert DecisionTreeClassifier().fit(X[["number"]], [0, 1]).is_categorical_ is None

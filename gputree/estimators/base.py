@@ -102,6 +102,13 @@ class Model(MultiOutputMixin, BaseEstimator):
         return np.array(self.schema_.names, dtype=object)
 
     @property
+    def is_categorical_(self) -> np.ndarray | None:
+        """Which features split by subset; None if none does."""
+        self._check_fitted()
+        mask = np.array([each.kind == "category" and bool(each.categories) for each in self.schema_.columns])
+        return mask if mask.any() else None
+
+    @property
     def n_outputs_(self) -> int:
         return self._trees[0].n_outputs
 
