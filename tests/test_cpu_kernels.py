@@ -8,9 +8,10 @@ from cuda_checks import run_python
 from problems import CRITERIA, assert_same_trees, grow, make_problem
 from scipy import sparse
 
+from gputree.kernels.buckets import as_matrix, make_buckets
 from gputree.kernels.encoding import Encoded
 from gputree.policy import make_plan, variant_of
-from gputree.problem import Table
+from gputree.problem import Rules, Table, Target
 
 
 def mostly_usual_problem(seed, layout):
@@ -36,6 +37,11 @@ def mostly_usual_problem(seed, layout):
     return Table(layout(values), np.zeros(values.shape[1], np.int64)), target, rules, weights
 
 
+def regression(values, targets, **rules):
+    table = Table(values, np.zeros(values.shape[1], np.int64))
+    return table, Target(targets[:, None]), Rules("squared_error", **rules), None
+
+
 def compare(problem, n_threads=3):
     expected = grow(problem, engine="array", device="cpu")
     assert_same_trees(grow(problem, engine="fused", device="cpu", n_threads=n_threads), expected)
@@ -53,6 +59,14 @@ def test_features_ruled_out_by_their_tails(seed, layout):
     plan = make_plan(table, target, rules)
     assert Encoded(table, target, rules, plan, 1).n_plain <= plan.n_features - 20
     compare(problem)
+
+
+def test_a_short_table_of_whole_numbers_stays_within_its_codes():
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 120, (100, 30)).astype(float)
+    buckets = make_buckets(values, as_matrix(values), 1)
+    assert buckets.codes.max() < buckets.low.shape[1]
+    compare(regression(values, rng.normal(size=100)))
 
 
 # Between them, these variants hold every line of the kernel: sparse, categorical, medians, random splits.

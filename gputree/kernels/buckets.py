@@ -91,7 +91,7 @@ def _grid_cell(value: float, start: float, offset: float, scale: float) -> np.ui
 def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recipe: np.ndarray) -> None:
     """Choose each bucket's upper edge from a sorted sample. ``recipe`` gets the grid's three numbers,
     and the first step of the binary search that tells apart the edges in one grid cell."""
-    size, n_distinct, whole = 0, 0, True
+    size, n_distinct, whole = 0, 0, len(sample) >= MAX_EDGES  # a shorter table has too few codes to skip any
     while size < len(sample) and sample[size] == sample[size]:
         n_distinct += size == 0 or sample[size] != sample[size - 1]
         whole &= sample[size] == np.floor(sample[size])
