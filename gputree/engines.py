@@ -198,5 +198,5 @@ def _grow_on_threads(job: Job) -> list[Tree]:
         report(0.0)
         return tree
 
-    watch = table.n_rows * table.row_cost * job.plan.n_channels > WATCHED_WORK
+    watch = table.n_rows * table.worst_row_cost * job.plan.n_channels > WATCHED_WORK
     return run_items(grow_tree, n_trees, job.n_threads, watch)

@@ -1,6 +1,9 @@
 """The CPU kernel's short cuts change no tree, and read nothing out of bounds."""
 
 import dataclasses
+import signal
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -67,6 +70,27 @@ def test_a_short_table_of_whole_numbers_stays_within_its_codes():
     buckets = make_buckets(values, as_matrix(values), 1)
     assert buckets.codes.max() < buckets.low.shape[1]
     compare(regression(values, rng.normal(size=100)))
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_is_heard_while_nodes_draw_every_feature():
+    def twin_rows(n_rows, n_features):
+        rows = np.arange(n_rows)
+        values = sparse.csc_array((rows // 2 + 1.0, (rows, 0 * rows)), (n_rows, n_features))
+        return regression(values, rows.astype(float), max_features=1)
+
+    grow(twin_rows(10, 10), engine="fused", device="cpu")
+    problem, start = twin_rows(1000, 300_000), time.perf_counter()
+    timer = threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            grow(problem, engine="fused", device="cpu")
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, handler)
+    assert time.perf_counter() - start < 3
 
 
 # Between them, these variants hold every line of the kernel: sparse, categorical, medians, random splits.

@@ -49,6 +49,7 @@ class Encoded:
         self.n_plain = min(plan.n_drawn, len(tails.plain))  # searched in each node
         search_cost = self.n_plain * (SORTED_COST * plan.n_outputs if medians else cell_cost)
         self.row_cost = max(1, int(search_cost + (tails.stops - tails.starts).sum() / self.n_rows))
+        self.worst_row_cost = max(self.row_cost, len(tails.plain))  # a node without a split draws them all
         self.data = Data(
             matrix,
             buckets,
