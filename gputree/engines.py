@@ -180,7 +180,8 @@ def _grow_on_threads(job: Job) -> list[Tree]:
     from gputree.kernels.cpu import Growth
     from gputree.kernels.encoding import Encoded
 
-    table, n_trees = Encoded(job.table, job.target, job.rules, job.plan, job.n_threads), len(job.seeds)
+    n_trees = len(job.seeds)
+    table = Encoded(job.table, job.target, job.rules, job.plan, job.n_threads, n_trees)
     shares = [0.0] * job.n_threads  # of the trees under way
     finished = list[None]()
 

@@ -93,6 +93,15 @@ def test_ctrl_c_is_heard_while_nodes_draw_every_feature():
     assert time.perf_counter() - start < 3
 
 
+def test_a_wide_table_is_coded_only_for_enough_trees():
+    rng = np.random.default_rng(0)
+    problem = regression(rng.normal(size=(100, 900)), rng.normal(size=100), max_features=30)
+    for n_trees, coded in [(2, False), (100, True)]:
+        table = Encoded(*problem[:3], make_plan(*problem[:3]), 1, n_trees)
+        assert bool(table.data.buckets.codes.size) == coded
+    compare(problem)
+
+
 # Between them, these variants hold every line of the kernel: sparse, categorical, medians, random splits.
 COVERING = [(0, 1, 0, 0), (1, 0, 0, 1), (1, 0, 0, 0), (0, 1, 1, 0), (0, 1, 0, 1)]
 

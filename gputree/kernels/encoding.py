@@ -16,12 +16,22 @@ from gputree.problem import Rules, Table, Target
 THREAD_CELLS = 1 << 17  # below this, waking another thread costs more than it saves
 SORTED_COST = 16  # of a cell that must be sorted
 BUCKET_CELLS = 2000  # a table too small to repay its coding
+CODED_COST, PLANNING_COST = 4, 4000  # of coding a cell, and of choosing a feature's buckets
+
+
+def _repays_coding(plan: Plan, n_rows: int, n_trees: int) -> bool:
+    """Whether sorting the cells that the trees search would cost more than coding them all."""
+    searched = n_trees * plan.n_drawn * n_rows * min(plan.max_depth, n_rows.bit_length())
+    coding = plan.n_features * (CODED_COST * n_rows + PLANNING_COST)
+    return n_rows * plan.n_features >= BUCKET_CELLS and SORTED_COST * searched >= coding
 
 
 class Encoded:
     """The table and target as the kernel reads them. Any number of threads may grow trees from one."""
 
-    def __init__(self, table: Table, target: Target, rules: Rules, plan: Plan, n_threads: int) -> None:
+    def __init__(
+        self, table: Table, target: Target, rules: Rules, plan: Plan, n_threads: int, n_trees: int = 1
+    ) -> None:
         self.plan, self.variant = plan, variant_of(table, plan)
         self.n_classes, self.max_leaf_nodes = target.n_classes, rules.max_leaf_nodes
         self.n_rows, self.most_categories = table.values.shape[0], int(table.n_categories.max())
@@ -40,7 +50,9 @@ class Encoded:
                 tails = sparse_tails(values, entries, plan.n_channels)
         else:
             matrix, cell_cost = as_matrix(values), 1
-            if self.in_batches and values.size >= BUCKET_CELLS:
+            if self.in_batches and not _repays_coding(plan, self.n_rows, n_trees):
+                cell_cost = SORTED_COST
+            elif self.in_batches:
                 n_threads = n_threads if 2 * values.size >= THREAD_CELLS else 1
                 buckets = make_buckets(values, matrix, n_threads)
                 if use_tails:
