@@ -21,10 +21,14 @@ def bytes_needed(table: Table, plan: Plan, engine: str, device: str, n_trees_at_
     """The working memory. The trees themselves are extra, since their size is not known beforehand."""
     values, n_rows = table.values, table.values.shape[0]
     if engine == "fused" and device == "cpu":
-        encoded = (
-            12 * values.nnz if sparse.issparse(values) else plan.n_features * (n_rows + 32 * min(n_rows, 256))
-        )
-        return encoded + n_trees_at_once * n_rows * (56 + _output_bytes(plan))
+        per_tree = n_rows * (56 + _output_bytes(plan))
+        if not sparse.issparse(values):
+            return plan.n_features * (n_rows + 32 * min(n_rows, 256)) + n_trees_at_once * per_tree
+        if plan.n_drawn < plan.n_features or plan.criterion == criteria.ABSOLUTE_ERROR:
+            return 12 * values.nnz + 48 * plan.n_features + n_trees_at_once * per_tree
+        n_bins = min(8 * plan.n_features, values.nnz // 2)  # of the tails, roughly
+        per_tree += 8 * n_bins * min(1 + plan.n_channels, 16)
+        return 24 * values.nnz + 48 * plan.n_features + 16 * n_bins + n_trees_at_once * per_tree
     if sparse.issparse(values):
         return n_rows * level_bytes_per_row(plan, "array") + 200 * values.nnz
     copy = 0 if devices.location(values) == device else values.nbytes

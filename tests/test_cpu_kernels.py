@@ -4,6 +4,7 @@ import dataclasses
 import signal
 import threading
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from scipy import sparse
 
 from gputree.kernels.buckets import as_matrix, make_buckets
 from gputree.kernels.encoding import Encoded
+from gputree.memory import bytes_needed
 from gputree.policy import make_plan, variant_of
 from gputree.problem import Rules, Table, Target
 
@@ -100,6 +102,22 @@ def test_a_wide_table_is_coded_only_for_enough_trees():
         table = Encoded(*problem[:3], make_plan(*problem[:3]), 1, n_trees)
         assert bool(table.data.buckets.codes.size) == coded
     compare(problem)
+
+
+@pytest.mark.parametrize("layout", ["dense", "sparse"])
+def test_encoding_takes_about_the_memory_expected(layout):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(2000, 1000))
+    if layout == "sparse":
+        values = sparse.csc_array(values * (values > 1))
+    table, target, rules, _ = regression(values, rng.normal(size=2000))
+    plan = make_plan(table, target, rules)
+    Encoded(table, target, rules, plan, 1)  # compiles
+    tracemalloc.start()
+    Encoded(table, target, rules, plan, 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.3 * bytes_needed(table, plan, "fused", "cpu", 1)
 
 
 # Between them, these variants hold every line of the kernel: sparse, categorical, medians, random splits.

@@ -64,7 +64,7 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
 
     def code_strip(item: int, _: int) -> None:
         strip, part = divmod(item, n_parts)
-        sample = samples[strip].astype(np.float64, copy=False)
+        sample = (samples[strip] if samples else sample_strip(strip, 0)).astype(np.float64, copy=False)
         count = len(sample)
         _code_strip.run(
             matrix, sample, strip * STRIP, n_rows * part // n_parts, n_rows * (part + 1) // n_parts,
@@ -72,7 +72,8 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
             np.empty((count, 2 * 256)), np.empty((count, GRID), np.uint8), np.empty((count, 4)),
         )  # fmt: skip
 
-    samples = run_items(sample_strip, n_strips, n_threads)
+    # Kept only for parts to share: all of a wide table's samples can be as large as the table.
+    samples = run_items(sample_strip, n_strips, n_threads) if n_parts > 1 else []
     run_items(code_strip, n_strips * n_parts, n_threads)
     buckets = Buckets(codes, low[0], high[0], np.zeros(n_features, np.int64), *np.ones((2, n_features), bool))
     _finish.run(buckets, low, high)
