@@ -120,6 +120,12 @@ def test_encoding_takes_about_the_memory_expected(layout):
     assert peak < 1.3 * bytes_needed(table, plan, "fused", "cpu", 1)
 
 
+def test_a_chain_within_its_leaf_budget_ranks_no_splits(monkeypatch):
+    monkeypatch.delattr("gputree.kernels.cpu.best_first")
+    rows = np.arange(50.0)
+    compare(regression(rows[:, None], rows % 2, max_leaf_nodes=50))
+
+
 # Between them, these variants hold every line of the kernel: sparse, categorical, medians, random splits.
 COVERING = [(0, 1, 0, 0), (1, 0, 0, 1), (1, 0, 0, 0), (0, 1, 1, 0), (0, 1, 0, 1)]
 

@@ -93,10 +93,14 @@ class Growth:
     def grow_best_first(self, level: np.ndarray, limit: int, progress: Callable[[float], None]) -> Part:
         """Level by level, going on only below the splits that are still among the best."""
         levels: list[Part] = []
+        n_splits = 0
         while len(level):
             pool = self.split_level(level)
             levels.append((pool.nodes, pool.values))
-            wanted = best_first(_concatenate([nodes for nodes, _ in levels]), limit)[-len(level) :]
+            wanted = pool.nodes["feature"] >= 0
+            n_splits += int(np.count_nonzero(wanted))
+            if n_splits >= limit:
+                wanted = best_first(_concatenate([nodes for nodes, _ in levels]), limit)[-len(level) :]
             level = pool.waiting[np.repeat(wanted, 2)]
             progress(min(len(levels) / (self.plan.max_depth + 1), 0.9))
         nodes, values = _joined(levels)
