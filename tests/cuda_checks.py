@@ -1,10 +1,12 @@
 """Stand-ins for a GPU: a strict array library on a pretend device, shuffled work items, and PTX."""
 
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -107,12 +109,24 @@ class ShuffledLauncher:
 
 
 def compile_ptx(body, argument_types):
-    """The kernel that the CUDA launcher would run, compiled for an H100."""
+    """The kernel that the CUDA launcher would run on an H100, after link-time optimisation."""
     from gputree.kernels import cuda
 
-    device = SimpleNamespace(compute_capability=(9, 0))
-    with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device):
-        return cuda.cuda.compile_ptx(cuda.entry_point(body), (numba.int64, argument_types), cc=(9, 0))[0]
+    jitted, device = cuda._kernel(body), SimpleNamespace(compute_capability=(9, 0))
+    with (
+        mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device),
+        mock.patch("numba.cuda.cudadrv.devices.get_context", lambda: SimpleNamespace(device=device)),
+    ):
+        build = import_module("numba.cuda.dispatcher")._Kernel
+        kernel = build(jitted.py_func, (numba.int64, argument_types), **jitted.targetoptions)
+        return kernel._codelibrary.get_lto_ptx()
+
+
+def fusable_products(ptx):
+    """The products that the assembler may yet fuse into a sum, since they name no rounding mode."""
+    products = re.findall(r"\bmul\.f64\s+(%\w+),", ptx)
+    operands = re.findall(r"\b(?:add|sub)\.f64\s+%\w+, (\S+), (\S+);", ptx)
+    return set(products) & {operand for pair in operands for operand in pair}
 
 
 def launcher_types(arguments):

@@ -7,7 +7,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cuda_checks import ShuffledLauncher, compile_ptx, launcher_types, run_python, strict_device, to_device
+from cuda_checks import (
+    ShuffledLauncher,
+    compile_ptx,
+    fusable_products,
+    launcher_types,
+    run_python,
+    strict_device,
+    to_device,
+)
 from problems import CRITERIA, assert_same_trees, grow, grow_by_level, make_problem
 
 from bench import counts, tables
@@ -129,6 +137,11 @@ def test_tiles_in_shuffled_order_with_bounds_checks():
     assert int(run_python(code, NUMBA_BOUNDSCHECK="1")) == len(BODIES)
 
 
+def test_only_a_product_without_a_rounding_mode_can_be_fused():
+    ptx = "mul.f64 \t%fd3, %fd1, %fd2;\nmul.rn.f64 \t%fd4, %fd1, %fd1;\nsub.f64 \t%fd5, %fd4, %fd3;"
+    assert fusable_products(ptx) == {"%fd3"}
+
+
 @needs_compiler
 def test_kernels_compile_for_an_h100_without_fused_multiply_add():
     signatures = run_shuffled(range(8))
@@ -139,6 +152,7 @@ def test_kernels_compile_for_an_h100_without_fused_multiply_add():
         assert ".target sm_90" in ptx
         assert "__local_depot" not in ptx  # which holds the arguments of calls that were not inlined
         assert not re.search(r"\b(fma|mad)\.\S*f64", ptx)
+        assert not fusable_products(ptx)
         assert ("mul.rn.f64" in ptx) == (body in (tiles.scan_tile, tiles.merge_tiles))
 
 
