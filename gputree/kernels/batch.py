@@ -14,13 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.lanes import WIDTH, load, pick, prefetch, running_sum, spread, store
+from gputree.kernels.lanes import WIDTH, as_word, lane_of, load, pick, prefetch, running_sum, spread, store, with_lane
 from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.sections import section
 
 SEGMENT = np.dtype([(name, np.int64) for name in ("feature", "start", "stop", "shift", "variant", "bounded")])
 PAIRED = -1  # as a shift
-GROUP = 8  # features whose bins stay in the first-level cache together
 AHEAD = 12  # rows
 BLOCK = 2048  # rows whose codes stay in the cache from one group of features to the next
 
@@ -36,6 +35,27 @@ def bin_of(code: Any, shift: Any) -> Any:
     return (code + ((np.uint64(1) << shift) - np.uint64(1))) >> shift
 
 
+@section
+def add_to(sums: np.ndarray, indices: Any, count: int, amount: int) -> None:
+    """Add the amount at the indices in the first ``count`` lanes, of which there is at least one."""
+    for lane in range(WIDTH):
+        sums[lane_of(indices, lane)] += amount
+        if lane + 1 == count:
+            break
+
+
+@section
+def add_at(sums: np.ndarray, indices: np.ndarray, amounts: np.ndarray) -> None:
+    """``numpy.add.at`` for unsigned indices, which are loaded a lane's worth at a time: see ``lanes.py``."""
+    n_whole = len(indices) & -WIDTH
+    for at in range(0, n_whole, WIDTH):
+        own = load(indices, at)
+        for lane in range(WIDTH):
+            sums[lane_of(own, lane)] += amounts[np.uint64(at + lane)]
+    for cell in range(np.uint64(n_whole), np.uint64(len(indices))):
+        sums[indices[cell]] += amounts[cell]
+
+
 @helper
 def fill_bins(
     sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Any,
@@ -43,45 +63,74 @@ def fill_bins(
 ) -> None:  # fmt: skip
     """Add the node's rows into bins. Each row of ``targets`` is a feature and the entry of its code 0."""
     keep_apart()
-    step, plane_size, stop = np.uint64(shift), np.uint64(stride), node.start + node.size
-    last, entry = np.uint64(stop - 1), 0
-    n_groups = (len(targets) + GROUP - 1) // GROUP
+    stop, entry = node.start + node.size, 0
     while entry < len(slots):
         both = entry == 0 and not node.classify  # a regression's weight and first output share a pass
-        row_slots, first, second = slots[entry], amounts[entry], amounts[entry + both]
+        per_row = order, slots[entry], amounts[entry], amounts[entry + both]
         for block in range(node.start, stop, BLOCK):
-            for number in range(n_groups):
-                group = targets[len(targets) * number // n_groups : len(targets) * (number + 1) // n_groups]
-                for place in range(np.uint64(block), np.uint64(min(block + BLOCK, stop))):
-                    prefetch(codes[order[min(place + np.uint64(AHEAD), last)]], group[0, 0])
-                    row, plane = codes[order[place]], row_slots[place] * plane_size
-                    amount, output = first[place], second[place]
-                    if shift:  # large nodes have none, and a loop of their own spares them the arithmetic
-                        _add_row(sums, plane, plane_size, group, row, step, amount, output, both)
-                    else:
-                        _add_row(sums, plane, plane_size, group, row, np.uint64(0), amount, output, both)
+            done, places = 0, (np.uint64(block), np.uint64(min(block + BLOCK, stop)), np.uint64(stop - 1))
+            while done < len(targets):
+                count, are_near = _group(targets[done:, 0])
+                group, done = targets[done : done + count], done + count
+                # Constant options give each case a loop of its own.
+                if are_near and both:
+                    _add_rows(sums, stride, group, shift, codes, per_row, places, (True, True))
+                elif are_near:
+                    _add_rows(sums, stride, group, shift, codes, per_row, places, (True, False))
+                elif both:
+                    _add_rows(sums, stride, group, shift, codes, per_row, places, (False, True))
+                else:
+                    _add_rows(sums, stride, group, shift, codes, per_row, places, (False, False))
         entry += 1 + both
 
 
 @section
-def _add_row(
-    sums: np.ndarray,
-    plane: Any,
-    plane_size: Any,
-    group: np.ndarray,
-    codes: np.ndarray,
-    shift: Any,
-    amount: int,
-    output: int,
-    both: bool,
-) -> None:
-    for index in range(GROUP):
-        if index == len(group):
-            break
-        at = plane + group[index, 1] + bin_of(codes[group[index, 0]], shift)
-        sums[at] += amount
-        if both:
-            sums[at + plane_size] += output
+def _group(features: np.ndarray) -> tuple[int, bool]:
+    """How many features to take next, and whether one load reaches all their codes."""
+    most, low, high, count = min(WIDTH, len(features)), features[0], features[0], 1
+    while count < most and max(high, features[count]) - min(low, features[count]) < WIDTH:
+        low, high, count = min(low, features[count]), max(high, features[count]), count + 1
+    return (count, True) if 2 * count > most else (most, False)
+
+
+@section
+def _add_rows(
+    sums: np.ndarray, stride: int, group: np.ndarray, shift: int, codes: np.ndarray,
+    per_row: tuple[np.ndarray, ...], places: tuple[Any, Any, Any], options: tuple[bool, bool],
+) -> None:  # fmt: skip
+    """Each feature has a lane. A row's entries are found one row ahead: see ``lanes.py``."""
+    (order, slots, amounts, outputs), (start, stop, last), (are_near, both) = per_row, places, options
+    first, step, plane_size = group[0, 0], np.uint64(shift), np.uint64(stride)
+    for lane in range(len(group)):
+        first = min(first, group[lane, 0])
+    offsets = positions = spread(np.uint64(0))
+    for lane in range(len(group)):
+        offsets = with_lane(offsets, lane, ((group[lane, 1] + np.uint64(1)) << step) - np.uint64(1))
+        positions = with_lane(positions, lane, (group[lane, 0] - first) * np.uint64(8))
+
+    def entries_of(place: Any) -> Any:
+        row = order[place] * np.uint64(codes.shape[1])
+        if are_near:
+            own = (spread(as_word(load(codes, row + first))) >> positions) & np.uint64(255)
+        else:
+            own = spread(np.uint64(0))
+            for lane in range(WIDTH):
+                if lane == len(group):
+                    break
+                own = with_lane(own, lane, np.uint64(codes[order[place], group[lane, 0]]))
+        return ((own + offsets) >> step) + (np.uint64(slots[start]) if both else slots[place]) * plane_size
+
+    following, output_sums = entries_of(start), sums[stride:]
+    for place in range(start, stop):
+        prefetch(codes[order[min(place + np.uint64(AHEAD), last)]], first)
+        entries, following = following, entries_of(min(place + np.uint64(1), last))
+        amount, output = amounts[place], outputs[place]
+        for lane in range(WIDTH):
+            sums[lane_of(entries, lane)] += amount
+            if both:
+                output_sums[lane_of(entries, lane)] += output
+            if lane + 1 == len(group):
+                break
 
 
 @section
@@ -127,8 +176,8 @@ def sum_pairs(
             weight = output = spread(0)
             for cell in range(node.size):
                 on_left, place = cuts >= keys[np.uint64(start + cell)], np.uint64(node.start + cell)
-                weight = pick(on_left, weight + amounts[0, place], weight)
-                output = pick(on_left, output + amounts[1, place], output)
+                weight += pick(on_left, spread(amounts[0, place]), 0)
+                output += pick(on_left, spread(amounts[1, place]), 0)
             store(sums, at, weight)
             store(sums, stride + at, output)
             continue
@@ -136,5 +185,5 @@ def sum_pairs(
             left = spread(0)
             for member in range(np.uint64(bounds[slot]), np.uint64(bounds[slot + 1])):
                 on_left = cuts >= keys[np.uint64(start + members[member, 0])]
-                left = pick(on_left, left + members[member, 1], left)
+                left += pick(on_left, spread(members[member, 1]), 0)
             store(sums, slot * stride + at, left)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from gputree.kernels.lanes import WIDTH
 from gputree.kernels.launch import CpuKernel, helper, inline
 from gputree.kernels.state import Buckets, Matrix
 from gputree.threads import run_items
@@ -53,7 +54,7 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
     n_codes = min(n_rows, MAX_EDGES) + 2
     n_strips = -(-n_features // STRIP)
     n_parts = max(n_threads if n_strips < 4 * n_threads else 1, n_rows * STRIP // PART_CELLS)
-    codes = np.empty(values.shape, np.uint8)
+    codes = np.empty((n_rows + WIDTH, n_features), np.uint8)
     low, high = (np.full((n_parts, n_features, n_codes), end) for end in (np.inf, -np.inf))
     stride = max(1, n_rows // min(4096, max(1024, n_rows // 16))) | 1
 
@@ -81,10 +82,14 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
 
 
 @inline
+def _top_bits(value: float) -> int:
+    return int(np.float64(value).view(np.int64)) >> 32
+
+
+@inline
 def _grid_cell(value: float, start: float, offset: float, scale: float) -> np.uint64:
     """The grid is even in a float's bits, which is even up to ``offset`` from the start, then logarithmic."""
-    bits = np.float64(value - start + offset).view(np.int64) >> 32  # any order will do for NaN
-    position = (bits - (np.float64(offset).view(np.int64) >> 32)) * np.int64(scale) >> 20
+    position = (_top_bits(value - start + offset) - _top_bits(offset)) * int(scale) >> 20  # NaN may go anywhere
     return np.uint64(min(max(position, 0), GRID - 1))
 
 
@@ -120,7 +125,7 @@ def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recip
     start = edges[0] if n_edges else 0.0
     span = min(edges[n_edges - 1] - start if n_edges > 1 else abs(start) + 1.0, 1e300)
     offset = min(span, 2.0 * (edges[n_edges // 4] - start)) if n_edges >= 8 else span
-    n_steps = (np.float64(span + offset).view(np.int64) >> 32) - (np.float64(offset).view(np.int64) >> 32)
+    n_steps = _top_bits(span + offset) - _top_bits(offset)
     scale = float(((GRID - 2) << 20) // max(1, n_steps))
     n_below, crowd = 0, 0
     for cell in range(GRID):
@@ -158,7 +163,7 @@ def _code_rows(
     recipe: np.ndarray, codes: np.ndarray, low: np.ndarray, high: np.ndarray,
 ) -> None:  # fmt: skip
     start, offset, scale, first_step = recipe[0], recipe[1], recipe[2], np.uint64(recipe[3])
-    column = np.uint64(feature)
+    column, any_missing = np.uint64(feature), False
     one, values = np.uint64(1), values[column * matrix.column_step :]
     for row in rows:
         value = np.float64(values[row * matrix.row_step])
@@ -166,13 +171,13 @@ def _code_rows(
         while step:
             below += step * np.uint64(edges[below + step - one] < value)
             step >>= one
-        code = below + one
-        if not (value >= low[code] and value <= high[code]):
-            if value == value:
-                low[code], high[code] = min(low[code], value), max(high[code], value)
-            else:
-                code, low[0] = np.uint64(0), 0.0
+        code = (below + one) * np.uint64(value == value)
+        any_missing |= value != value
+        if (value < low[code]) | (value > high[code]):
+            low[code], high[code] = min(low[code], value), max(high[code], value)
         codes[row, column] = code
+    if any_missing:
+        low[0] = 0.0
 
 
 @CpuKernel

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria
-from gputree.kernels.batch import bin_of
+from gputree.kernels.batch import add_at, bin_of
 from gputree.kernels.cells import scan_range
 from gputree.kernels.lanes import (
     WIDTH,
@@ -101,10 +101,15 @@ def _collect(
     """List the places of the rows in open bins, and their bins. Returns how many."""
     keep_apart()
     count, column, shift = np.uint64(0), np.uint64(segment.feature), np.uint64(segment.shift)
-    for place in range(np.uint64(node.start), np.uint64(node.start + node.size)):
-        number = bin_of(codes[order[place], column], shift)
-        places[count], bins[count] = place, number
-        count += np.uint64(is_open[number])
+    stop = node.start + node.size
+    for first in range(node.start, stop, 64):
+        rows, hits = order[first : min(first + 64, stop)], 0
+        for cell in range(len(rows)):
+            hits |= np.int64(is_open[bin_of(codes[rows[cell], column], shift)]) << cell
+        while hits:
+            cell, hits = lowest_bit(hits), hits & (hits - 1)
+            places[count], bins[count] = first + cell, bin_of(codes[rows[np.uint64(cell)], column], shift)
+            count += np.uint64(1)
     return np.int64(count)
 
 
@@ -128,7 +133,8 @@ def _close_by_drift(
             gross[entry - segment.start] = 0.0
         for cell in range(count):
             place = places[cell]
-            gross[bins[cell]] += abs(float(amounts[place]) * weight - float(weights[place]) * total)
+            scratch.keys[cell] = abs(float(amounts[place]) * weight - float(weights[place]) * total)
+        add_at(gross, bins[:count], scratch.keys)
         for index, entry in enumerate(opened):
             ends = float(left[entry - 1]) + float(left[entry]), float(passed[entry - 1] + passed[entry])
             reach = (
@@ -141,8 +147,8 @@ def _close_by_drift(
         scratch.is_open[entry - segment.start] = squares[index] >= bar * least
     kept = np.uint64(0)
     for cell in range(count):
-        places[kept], bins[kept] = places[cell], bins[cell]
-        kept += np.uint64(scratch.is_open[bins[kept]])
+        if scratch.is_open[bins[cell]]:
+            places[kept], bins[kept], kept = places[cell], bins[cell], kept + np.uint64(1)
     return np.int64(kept)
 
 

@@ -1,7 +1,12 @@
 """Eight numbers handled as one, in CPU kernels. LLVM maps them to the vector registers that the CPU has.
 
 Numba's own vectoriser leaves short loops and running sums scalar, and those are most of a small node's work.
-Lanes support ``+ - * / & ^ >>`` and comparisons, with each other or with one number of their type.
+Lanes support ``+ - * / & | ^ >>`` and comparisons, with each other or with one number of their type.
+A product may be fused into a sum, so real arithmetic in lanes is for estimates only.
+
+Lanes also hold addresses. Many virtual machines make a load wait until every earlier store's address is known,
+to guard against Spectre. A loop that loads an index and then stores through it takes one whole chain of
+loads for each cell there. So the kernels find several addresses first, and only then store.
 """
 
 from __future__ import annotations
@@ -48,7 +53,7 @@ def _spread(builder: Any, value: Any) -> Any:
 
 
 def _operator(function: Any, emit: Callable[..., Any], result: Lanes | None = None) -> None:
-    """``emit(builder, is_real, left, right)`` gets two vectors."""
+    """``emit(builder, dtype, left, right)`` gets two vectors."""
 
     def result_type(left: Any, right: Any) -> Lanes | None:
         lanes = left if isinstance(left, Lanes) else right
@@ -59,19 +64,34 @@ def _operator(function: Any, emit: Callable[..., Any], result: Lanes | None = No
         return (result or lanes) if fits else None
 
     def lower(_: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit(builder, REALS in signature.args, *(_spread(builder, arg) for arg in args))
+        dtype = next(kind.dtype for kind in signature.args if isinstance(kind, Lanes))
+        return emit(builder, dtype, *(_spread(builder, arg) for arg in args))
 
     type_callable(function)(lambda _: result_type)
     for pair in [(Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)]:
         lower_builtin(function, *pair)(lower)
 
 
-def _arithmetic(real_name: str, integer_name: str) -> Callable[..., Any]:
-    return lambda builder, real, *args: getattr(builder, real_name if real else integer_name)(*args)
+def _arithmetic(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, dtype: Any, *args: Any) -> Any:
+        if dtype == numba.float64:
+            return getattr(builder, "f" + name)(*args, flags=["contract"])
+        return getattr(builder, name)(*args)
+
+    return emit
+
+
+def _shift(builder: Any, dtype: Any, *args: Any) -> Any:
+    return (builder.ashr if dtype.signed else builder.lshr)(*args)
 
 
 def _comparison(sign: str) -> Callable[..., Any]:
-    return lambda builder, real, *args: (builder.fcmp_ordered if real else builder.icmp_signed)(sign, *args)
+    def emit(builder: Any, dtype: Any, *args: Any) -> Any:
+        if dtype == numba.float64:
+            return builder.fcmp_ordered(sign, *args)
+        return (builder.icmp_signed if dtype.signed else builder.icmp_unsigned)(sign, *args)
+
+    return emit
 
 
 def larger(left: Any, right: Any) -> Any:
@@ -84,13 +104,14 @@ def smaller(left: Any, right: Any) -> Any:
 
 for _name in ("add", "sub", "mul"):
     for _function in (getattr(operator, _name), getattr(operator, "i" + _name)):
-        _operator(_function, _arithmetic("f" + _name, _name))
-for _name, _instruction in [("truediv", "fdiv"), ("and_", "and_"), ("xor", "xor"), ("rshift", "ashr")]:
-    _operator(getattr(operator, _name), _arithmetic(_instruction, _instruction))
+        _operator(_function, _arithmetic(_name))
+for _name, _instruction in [("truediv", "div"), ("and_", "and_"), ("or_", "or_"), ("xor", "xor")]:
+    _operator(getattr(operator, _name), _arithmetic(_instruction))
+_operator(operator.rshift, _shift)
 for _name, _sign in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "==")]:
     _operator(getattr(operator, _name), _comparison(_sign), FLAGS)
-_operator(larger, lambda builder, real, *args: builder.select(_comparison(">")(builder, real, *args), *args))
-_operator(smaller, lambda builder, real, *args: builder.select(_comparison("<")(builder, real, *args), *args))
+_operator(larger, lambda builder, kind, *args: builder.select(_comparison(">")(builder, kind, *args), *args))
+_operator(smaller, lambda builder, kind, *args: builder.select(_comparison("<")(builder, kind, *args), *args))
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -108,7 +129,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
     """``array[at : at + WIDTH]`` of a flat, contiguous array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4)
+        return builder.load(_address(context, builder, signature, args), align=1)
 
     return Lanes(array.dtype)(array, at), emit
 
@@ -116,7 +137,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, signature, args), align=8)
+        builder.store(args[2], _address(context, builder, signature, args), align=1)
 
     return numba.none(array, at, Lanes(array.dtype)), emit
 
@@ -127,6 +148,17 @@ def with_lane(_: Any, lanes: Any, lane: Any, number: Any) -> Any:
     return lanes(lanes, numba.int64, lanes.dtype), lambda _, builder, __, args: builder.insert_element(
         args[0], args[2], args[1]
     )
+
+
+@intrinsic
+def lane_of(_: Any, lanes: Any, lane: Any) -> Any:
+    return lanes.dtype(lanes, numba.int64), lambda _, builder, __, args: builder.extract_element(*args)
+
+
+@intrinsic
+def as_word(_: Any, octets: Any) -> Any:
+    """Lanes of bytes as one unsigned number, with the first lowest."""
+    return numba.uint64(Lanes(numba.uint8)), lambda _, builder, __, args: builder.bitcast(*args, ir.IntType(64))
 
 
 @intrinsic
@@ -152,13 +184,25 @@ def spread(_: Any, number: Any) -> Any:
 
 @intrinsic
 def reals(_: Any, lanes: Any) -> Any:
-    """Integers or narrower floats, as float64."""
+    """Narrower floats, or integers that are not negative, as float64. AVX2 would convert signed ones singly."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        convert = builder.sitofp if lanes == INTEGERS else builder.fpext
+        convert = builder.uitofp if lanes == INTEGERS else builder.fpext
         return convert(args[0], ir.VectorType(ir.DoubleType(), WIDTH))
 
     return REALS(lanes), emit
+
+
+@intrinsic
+def small_reals(_: Any, lanes: Any) -> Any:
+    """The same for integers below 2**52, for which AVX2 then needs a third of the instructions."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        offset = _spread(builder, ir.DoubleType()(2.0**52))
+        shifted = builder.or_(args[0], builder.bitcast(offset, args[0].type))
+        return builder.fsub(builder.bitcast(shifted, offset.type), offset)
+
+    return REALS(INTEGERS), emit
 
 
 @intrinsic

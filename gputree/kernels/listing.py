@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.lanes import WIDTH
+from gputree.kernels.lanes import WIDTH, bits, load, lowest_bit
 from gputree.kernels.launch import CpuKernel, inline
 from gputree.kernels.state import Buckets, Tails
 from gputree.threads import run_items
@@ -34,11 +34,11 @@ def sparse_tails(table: Any, values: np.ndarray, n_channels: int) -> Tails:
         return no_tails(len(features))
     by_row = type(table)((tails.bins, table.indices, table.indptr), table.shape).tocsr()
     bounds = by_row.indptr.astype(np.int64)
-    return tails._replace(starts=bounds[:-1], stops=bounds[1:], bins=by_row.data)
+    return tails._replace(starts=bounds[:-1], stops=bounds[1:], bins=np.pad(by_row.data, (0, WIDTH)))
 
 
 def dense_tails(buckets: Buckets, n_categories: np.ndarray, n_channels: int, n_threads: int) -> Tails:
-    codes, n_features = buckets.codes, len(n_categories)
+    codes, n_features = buckets.codes[:-WIDTH], len(n_categories)
     chosen = np.flatnonzero(buckets.exact & ~buckets.missing & (n_categories == 0))
     if len(codes) < LEAST_ROWS or len(chosen) < LEAST_COLUMNS:
         return no_tails(n_features)
@@ -53,14 +53,15 @@ def dense_tails(buckets: Buckets, n_categories: np.ndarray, n_channels: int, n_t
     distinct = buckets.low[chosen, : buckets.last_code[chosen].max() + 1]
     bounds = np.arange(len(chosen) + 1) * distinct.shape[1]
     tails = _make_bins(np.arange(n_features), chosen, bounds, distinct.ravel(), buckets.low[chosen, usual], 0)
-    bin_of = tails.bins.reshape(distinct.shape)
+    bin_of = np.zeros((n_features, distinct.shape[1]), np.uint32)
+    usual_codes, masks = np.zeros((2, n_features + WIDTH), np.uint8)
+    bin_of[chosen], usual_codes[chosen], masks[chosen] = tails.bins.reshape(distinct.shape), usual, 255
     starts, stops = np.empty((2, len(codes)), np.int64)
-    bins = np.empty(len(codes) * len(chosen), np.uint32)  # most of its pages are never touched
+    bins = np.empty(codes.size + WIDTH, np.uint32)  # most of its pages are never touched
     tails = tails._replace(starts=starts, stops=stops, bins=bins)
     cuts = np.linspace(0, len(codes), n_threads + 1).astype(int)
-    columns = chosen.astype(np.uint64)
     run_items(
-        lambda part, _: _list_rows.run(tails, codes, columns, bin_of, *cuts[part : part + 2]),
+        lambda part, _: _list_rows.run(tails, buckets.codes, usual_codes, masks, bin_of, *cuts[part : part + 2]),
         n_threads,
         n_threads,
     )
@@ -153,12 +154,15 @@ def _measure_tail(column: np.ndarray, sign: float, start: float) -> tuple[int, f
 
 @CpuKernel
 def _list_rows(
-    tails: Tails, codes: np.ndarray, columns: np.ndarray, bin_of: np.ndarray, first: int, last: int
+    tails: Tails, codes: np.ndarray, usual: np.ndarray, masks: np.ndarray, bin_of: np.ndarray, first: int, last: int
 ) -> None:
-    bins, count = tails.bins, np.uint64(first * len(columns))
+    """``masks`` is 255 for the features that have tails, ``usual`` has their codes, and ``bin_of`` their bins."""
+    bins, count = tails.bins, np.uint64(first * len(bin_of))
     for row in range(first, last):
         tails.starts[row], own = count, codes[row]
-        for index in range(len(columns)):
-            listed = bins[count] = bin_of[index, own[columns[index]]]
-            count += np.uint64(listed != 0)
+        for at in range(0, len(own), WIDTH):
+            unusual = bits((load(codes, row * len(own) + at) ^ load(usual, at)) & load(masks, at) > np.uint8(0))
+            while unusual:
+                feature, unusual = np.uint64(at + lowest_bit(unusual)), unusual & (unusual - 1)
+                bins[count], count = bin_of[feature, own[feature]], count + np.uint64(1)
         tails.stops[row] = count

@@ -8,7 +8,7 @@ import numpy as np
 
 from gputree import policy
 from gputree.kernels.cells import read_values
-from gputree.kernels.lanes import WIDTH, bits, highest, larger, load, pick, spread, store
+from gputree.kernels.lanes import WIDTH, bits, highest, lane_of, larger, load, lowest_bit, pick, smaller, spread, store
 from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.random_splits import draw_threshold
 from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, VARIANT
@@ -32,7 +32,7 @@ def split(
     order, spare = rows.order[node.start : node.start + node.size], rows.spare[node.start :]
     if node.size >= CODED_ROWS and len(data.buckets.codes) and not categorical:
         n_left, low, high, any_missing = _partition_by_code(
-            data.matrix, data.buckets, order, spare, scratch.codes, scratch.seen, feature, cut, missing_left
+            data.matrix, data.buckets, order, spare, scratch.codes, feature, cut, missing_left
         )
     else:
         read_values(data, stored, rows, scratch, node, feature)
@@ -64,10 +64,18 @@ def split(
 
 
 @section
-def _send(order: np.ndarray, spare: np.ndarray, cell: int, n_left: np.uint64, goes_left: bool) -> np.uint64:
-    """Left rows close up in ``order`` and right rows go to ``spare``. Writing to both needs no branch."""
-    order[n_left] = spare[np.uint64(cell) - n_left] = order[cell]
-    return n_left + np.uint64(goes_left)
+def _send(order: np.ndarray, spare: np.ndarray, first: int, n_left: np.uint64, lefts: int) -> np.uint64:
+    """Move a lane's worth of rows, of which those with a bit in ``lefts`` go left. Returns the new ``n_left``.
+
+    Left rows close up in ``order`` and right rows go to ``spare``. Writing to both needs no branch.
+    """
+    for lane in range(WIDTH):
+        cell = np.uint64(first + lane)
+        if cell == len(order):
+            break
+        order[n_left] = spare[cell - n_left] = order[cell]
+        n_left += np.uint64(lefts >> lane & 1)
+    return n_left
 
 
 @section
@@ -75,24 +83,22 @@ def _partition_by_key(
     order: np.ndarray, spare: np.ndarray, keys: np.ndarray, cut: float, missing_left: bool
 ) -> tuple[np.int64, float, float, bool]:
     """Returns the size of the left side, the values on either side of the cut, and whether any is missing."""
-    n_left, low, minus_high, missing = np.uint64(0), spread(-np.inf), spread(-np.inf), 0
-    for cell in range(len(order)):
-        n_left = _send(
-            order, spare, cell, n_left, (keys[cell] <= cut) | (missing_left & (keys[cell] == np.inf))
-        )
+    n_left, low, minus_high, any_missing = np.uint64(0), spread(-np.inf), spread(-np.inf), 0
     store(keys, len(order), spread(np.nan))
     for at in range(0, len(order), WIDTH):
         values = load(keys, at)
         low = larger(pick(values <= cut, values, -np.inf), low)
         minus_high = larger(pick(values > cut, 0.0 - values, -np.inf), minus_high)
-        missing |= bits(values == np.inf)
-    return np.int64(n_left), highest(low), -highest(minus_high), missing != 0
+        missing = bits(values == np.inf)
+        any_missing |= missing
+        n_left = _send(order, spare, at, n_left, bits(values <= cut) | missing * missing_left)
+    return np.int64(n_left), highest(low), -highest(minus_high), any_missing != 0
 
 
 @helper
 def _partition_by_code(
     matrix: Matrix, buckets: Buckets, order: np.ndarray, spare: np.ndarray, codes: np.ndarray,
-    seen: np.ndarray, feature: int, cut: float, missing_left: bool,
+    feature: int, cut: float, missing_left: bool,
 ) -> tuple[np.int64, float, float, bool]:  # fmt: skip
     """The same, reading the values of only the rows in the buckets nearest the cut."""
     keep_apart()
@@ -102,29 +108,33 @@ def _partition_by_code(
     for step in (128, 64, 32, 16, 8, 4, 2, 1):
         last_left += step * (highs[min(last_left + step, n_codes)] <= cut)
     last_left = min(last_left, n_codes)
-    seen[:] = False
     for cell in range(len(order)):
-        code = codes[cell] = buckets.codes[order[cell], column]
-        seen[code] = True
-    below, above = last_left, last_left + 1 + (not exact)  # the nearest codes wholly on each side
-    while below > 1 and not seen[below]:
-        below -= 1
-    while above <= n_codes and not seen[above]:
-        above += 1
+        codes[cell] = buckets.codes[order[cell], column]
+    store(codes, len(order), spread(codes[0]))
 
-    low, high, n_left = -np.inf, np.inf, np.uint64(0)
-    first_left = np.uint64(not missing_left)
-    n_left_codes = np.uint64(last_left + 1) - first_left
-    first_near = np.uint64(max(1, below))
-    n_near = np.uint64(0) if exact else np.uint64(above + 1) - first_near
-    for cell in range(len(order)):
-        code = np.uint64(codes[cell])
-        goes_left = bool(code - first_left < n_left_codes)
-        if code - first_near < n_near:
-            value = value_at(matrix, order[cell], feature)
-            goes_left = value <= cut
-            low, high = max(low, value if goes_left else low), min(high, high if goes_left else value)
-        n_left = _send(order, spare, cell, n_left, goes_left)
+    # The nearest codes that lie wholly on each side.
+    last, last_mixed = np.uint8(last_left), np.uint8(min(last_left + (not exact), 255))
+    lefts, rights, missing, beyond = spread(np.uint8(0)), spread(np.uint8(255)), 0, 0
+    for at in range(0, len(order), WIDTH):
+        own = load(codes, at)
+        lefts = larger(pick(own <= last, own, np.uint8(0)), lefts)
+        rights = smaller(pick(own > last_mixed, own, np.uint8(255)), rights)
+        missing, beyond = missing | bits(own == np.uint8(0)), beyond | bits(own > last_mixed)
+    below, above = np.uint8(1), np.uint8(255)
+    for lane in range(WIDTH):
+        below, above = max(below, lane_of(lefts, lane)), min(above, lane_of(rights, lane))
+
+    low, high, n_left, first_left = -np.inf, np.inf, np.uint64(0), np.uint8(not missing_left)
+    for at in range(0, len(order), WIDTH):
+        own = load(codes, at)
+        goes_left = bits((own >= first_left) & (own <= last))
+        near = bits((own >= below) & (own <= above)) & ((1 << min(WIDTH, len(order) - at)) - 1)
+        while near and not exact:
+            lane, near = lowest_bit(near), near & (near - 1)
+            value = value_at(matrix, order[at + lane], feature)
+            goes_left |= (value <= cut) << lane
+            low, high = max(low, value if value <= cut else low), min(high, high if value <= cut else value)
+        n_left = _send(order, spare, at, n_left, goes_left)
     if exact:
-        low, high = lows[below], lows[above] if above <= n_codes else np.inf
-    return np.int64(n_left), low, high, seen[0]
+        low, high = lows[below], lows[above] if beyond else np.inf
+    return np.int64(n_left), low, high, missing != 0

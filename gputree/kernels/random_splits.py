@@ -115,8 +115,8 @@ def _try_lanes(
                 if node.classify
                 else rows.amounts[1, place]
             )
-            weight = pick(on_left, weight + rows.amounts[0, place], weight)
-            last_sum = pick(on_left, last_sum + amount, last_sum)
+            weight += pick(on_left, spread(rows.amounts[0, place]), 0)
+            last_sum += pick(on_left, spread(amount), 0)
         else:
             for entry in range(len(rows.slots)):
                 at = np.int64(rows.slots[entry, place]) * stride + WIDTH

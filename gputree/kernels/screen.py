@@ -23,6 +23,7 @@ from gputree.kernels.lanes import (
     lowest_bit,
     pick,
     reals,
+    small_reals,
     smaller,
     spread,
     store,
@@ -53,27 +54,38 @@ def estimate(
 
     Returns the highest estimate in each lane, and whether any entry has rows on both sides.
     """
+    if node.classify and node.weight < 2**52:  # a constant option gives each case a loop of its own
+        return _estimate(scratch, stride, segment, node, totals, first_slot, True)
+    return _estimate(scratch, stride, segment, node, totals, first_slot, False)
+
+
+@section
+def _estimate(
+    scratch: Scratch, stride: int, segment: Any, node: Any, totals: np.ndarray, first_slot: int, of_weights: bool
+) -> tuple[Any, bool]:
+    """With ``of_weights``, each sum is a small weight, and so is that of its largest rows."""
     sums, weight, per_weight = scratch.sums, float(node.weight), 1.0 / node.largest
     least, bounded, binned = float(node.least_weight), segment.bounded, segment.shift != PAIRED
     top, earlier, earlier_inverse, divides = spread(NEVER), spread(0.0), spread(np.inf), 0
+    to_reals = lambda lanes: small_reals(lanes) if of_weights else reals(lanes)  # noqa: E731
     for at in range(segment.start, segment.stop, WIDTH):
         left_weight = load(sums, node.counted * stride + at)
         for slot in range(node.counted + 1, node.weights_end):
             left_weight += load(sums, slot * stride + at)
-        on_left = reals(left_weight)
+        on_left = to_reals(left_weight)
         on_right, inside = weight - on_left, on_left - delayed(earlier, on_left)
         squares = corners = spread(0.0)
         for slot in range(first_slot, node.width):
             total, scale = float(totals[np.uint64(slot)]), scratch.emphases[np.uint64(slot)]
             left = load(sums, slot * stride + at)
-            difference = reals(left) * weight - on_left * total
+            difference = to_reals(left) * weight - on_left * total
             squares += difference * difference * scale
             if bounded:
-                held = reals(left - load(sums, slot * stride + at - 1))
-                heavy = smaller(held * per_weight, inside)
+                held = to_reals(left - load(sums, slot * stride + at - 1))
+                heavy = held if of_weights else smaller(held * per_weight, inside)
                 largest_first = difference + (inside - heavy) * total
-                largest_last = difference - (held * weight - heavy * total)
-                corners += larger(largest_first * largest_first, largest_last * largest_last) * scale
+                reach = larger(largest_first, held * weight - (heavy * total + difference))
+                corners += reach * reach * scale
         lighter, inverse = smaller(on_left, on_right), 1.0 / (on_left * on_right)
         estimates = pick(lighter >= least, squares * inverse, NEVER)
         if binned:

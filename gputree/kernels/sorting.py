@@ -85,7 +85,7 @@ def _sort_by_counting(
     for at in range(start, stop, WIDTH):
         own, smaller = load(keys, at), spread(start)
         for other in range(np.uint64(start), np.uint64(stop)):
-            smaller = pick(own > keys[other], smaller + 1, smaller)
+            smaller += pick(own > keys[other], spread(1), 0)
         store(ranks, at - start, smaller)
     taken = 0
     for at in range(np.uint64(start), np.uint64(stop)):

@@ -44,7 +44,6 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         other_places=np.empty(size, np.uint32),
         fractions=np.empty(0 if rows.whole else size),
         codes=np.empty(size, np.uint8),
-        seen=np.empty(256, bool),
         pivots=np.empty((SHUFFLE_ROUNDS, 2), np.int64),
         drawn=np.empty(WIDTH, np.int64),
         tally=np.empty(min(1 << 14, 256 + size), np.int64),

@@ -33,7 +33,9 @@ class Matrix(NamedTuple):
 class Buckets(NamedTuple):
     """A byte for each value that says roughly where it ranks. See ``buckets.py``."""
 
-    codes: np.ndarray  # (rows, features) uint8: 0 if missing, and otherwise ascending with the value
+    # (rows + WIDTH, features) uint8: 0 if missing, and otherwise ascending with the value. The last rows are
+    # garbage, so that lanes can be loaded from any real one.
+    codes: np.ndarray
     low: np.ndarray  # (features, codes): the least value with this code or a higher one; infinity for code 0
     high: np.ndarray  # (features, codes): the greatest value with this code or a lower one
     last_code: np.ndarray  # (features,)
@@ -56,7 +58,7 @@ class Tails(NamedTuple):
     plain: np.ndarray  # the features that have no tails, and are searched in every node
     starts: np.ndarray  # per row: its range of ``bins``; empty if every feature is plain
     stops: np.ndarray
-    bins: np.ndarray  # uint32 per cell
+    bins: np.ndarray  # uint32 per cell, and a lane to spare
     feature: np.ndarray  # per bin; garbage in an unused one
     mixed: np.ndarray  # float64 per bin: 1 if it holds more than one value
     is_ladder: np.ndarray  # per block of bins
@@ -106,7 +108,6 @@ class Scratch(NamedTuple):
     other_places: np.ndarray
     fractions: np.ndarray  # float64 per cell: fractional weights before rounding
     codes: np.ndarray  # uint8 per cell
-    seen: np.ndarray  # bool per code
     pivots: np.ndarray  # (rounds, 2): the shuffle of the node under way
     drawn: np.ndarray  # its latest draws, one to a lane
     tally: np.ndarray  # int64 counts, for sorting

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria, policy
+from gputree.kernels.batch import add_at
 from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.scan import rounding_slack
 from gputree.kernels.sections import section
@@ -142,8 +143,8 @@ def _sum_classes(
             own_sums[0], own_sums[1] = node.weight - second, second
         else:
             for cell in range(len(order)):
-                label = slots[cell] = data.labels[order[cell], output]
-                own_sums[label] += weights[cell]
+                slots[cell] = data.labels[order[cell], output]
+            add_at(own_sums, slots[: len(order)], weights)
         renumbered = False
         for channel in range(first, last):
             values[channel], slot_of[channel - first] = sums[channel], slot

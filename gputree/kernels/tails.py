@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria
+from gputree.kernels.batch import add_to
 from gputree.kernels.lanes import (
     WIDTH,
     bits,
@@ -83,9 +84,10 @@ def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Any) -> Any:
                 rows.slots[entry, place] * stride,
                 rows.amounts[entry, place],
             )
-            for cell in range(np.uint64(tails.starts[row]), np.uint64(tails.stops[row])):
-                sums[plane + bins[cell]] += amount
-            n_cells += tails.stops[row] - tails.starts[row]
+            start, stop = tails.starts[row], tails.stops[row]
+            for at in range(start, stop, WIDTH):
+                add_to(sums[plane:], load(bins, at), stop - at, amount)
+            n_cells += stop - start
     n_blocks = len(tails.is_ladder)
     if n_cells >= 2 * n_blocks:
         for block in range(n_blocks):
