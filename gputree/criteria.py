@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 
-from gputree.elementwise import formula, frexp, times, to_float, to_int, ulp, where
+from gputree.elementwise import formula, frexp, in_units, times, to_float, to_int, ulp, where
 from gputree.problem import Array
 
 GINI, SQUARED_ERROR, ENTROPY, POISSON, ABSOLUTE_ERROR = range(5)
@@ -49,7 +49,7 @@ def value_unit(largest: Array, weight: Array) -> Array:
 @formula
 def weighted_steps(value: Array, unit: Array, weight: Array, whole: bool) -> Array:
     """weight x value in fixed point. A whole weight gives just what that many rows would."""
-    steps = value / unit * FINER
+    steps = in_units(value, unit) * FINER
     return weight * to_int(steps) if whole else to_int(to_float(weight) * steps)
 
 

@@ -35,6 +35,11 @@ def times(left: Array, right: Array) -> Array:
     return left * right
 
 
+def in_units(value: Array, unit: Array) -> Array:
+    """The quotient by a power of two, which a CPU kernel finds without dividing each value."""
+    return value / unit
+
+
 def to_float(values: Array) -> Array:
     xp = namespace(values)
     return xp.asarray(values, dtype=xp.float64)

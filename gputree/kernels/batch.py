@@ -14,7 +14,18 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.lanes import WIDTH, as_word, lane_of, load, pick, prefetch, running_sum, spread, store, with_lane
+from gputree.kernels.lanes import (
+    WIDTH,
+    as_word,
+    lane_of,
+    load,
+    pick,
+    prefetch,
+    running_sum,
+    spread,
+    store,
+    with_lane,
+)
 from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.sections import section
 
@@ -56,31 +67,51 @@ def add_at(sums: np.ndarray, indices: np.ndarray, amounts: np.ndarray) -> None:
         sums[indices[cell]] += amounts[cell]
 
 
+@section
+def measure_drifts(drifts: np.ndarray, node: Any, totals: np.ndarray, amounts: np.ndarray) -> None:
+    """The most that each row of a regression moves any output's imbalance, up or down."""
+    weights, weight = amounts[0, node.start :], float(node.weight)
+    for output in range(node.width - node.first_channel):
+        own, total = amounts[1 + output, node.start :], float(totals[node.first_channel + output])
+        for cell in range(len(drifts)):
+            drift = abs(float(own[cell]) * weight - float(weights[cell]) * total)
+            drifts[cell] = max(drift, drifts[cell]) if output else drift
+
+
 @helper
 def fill_bins(
-    sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Any,
-    codes: np.ndarray, order: np.ndarray, slots: np.ndarray, amounts: np.ndarray,
+    sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Any, codes: np.ndarray,
+    order: np.ndarray, slots: np.ndarray, amounts: np.ndarray, drifts: np.ndarray, row_drifts: np.ndarray,
 ) -> None:  # fmt: skip
-    """Add the node's rows into bins. Each row of ``targets`` is a feature and the entry of its code 0."""
+    """Add the node's rows into bins. Each row of ``targets`` is a feature and the entry of its code 0.
+
+    ``row_drifts`` is empty if ``drifts`` are not wanted.
+    """
     keep_apart()
-    stop, entry = node.start + node.size, 0
+    start, stop, entry, bins = node.start, node.start + node.size, 0, (sums, stride, shift, drifts)
     while entry < len(slots):
         both = entry == 0 and not node.classify  # a regression's weight and first output share a pass
-        per_row = order, slots[entry], amounts[entry], amounts[entry + both]
-        for block in range(node.start, stop, BLOCK):
-            done, places = 0, (np.uint64(block), np.uint64(min(block + BLOCK, stop)), np.uint64(stop - 1))
+        per_row = (
+            order[start:stop],
+            slots[entry, start:],
+            amounts[entry, start:],
+            amounts[entry + both, start:],
+            row_drifts,
+        )
+        for block in range(0, node.size, BLOCK):
+            done, cells = 0, (np.uint64(block), np.uint64(min(block + BLOCK, node.size)))
             while done < len(targets):
                 count, are_near = _group(targets[done:, 0])
                 group, done = targets[done : done + count], done + count
                 # Constant options give each case a loop of its own.
                 if are_near and both:
-                    _add_rows(sums, stride, group, shift, codes, per_row, places, (True, True))
+                    _add_rows(bins, group, codes, per_row, cells, (True, True))
                 elif are_near:
-                    _add_rows(sums, stride, group, shift, codes, per_row, places, (True, False))
+                    _add_rows(bins, group, codes, per_row, cells, (True, False))
                 elif both:
-                    _add_rows(sums, stride, group, shift, codes, per_row, places, (False, True))
+                    _add_rows(bins, group, codes, per_row, cells, (False, True))
                 else:
-                    _add_rows(sums, stride, group, shift, codes, per_row, places, (False, False))
+                    _add_rows(bins, group, codes, per_row, cells, (False, False))
         entry += 1 + both
 
 
@@ -95,11 +126,12 @@ def _group(features: np.ndarray) -> tuple[int, bool]:
 
 @section
 def _add_rows(
-    sums: np.ndarray, stride: int, group: np.ndarray, shift: int, codes: np.ndarray,
-    per_row: tuple[np.ndarray, ...], places: tuple[Any, Any, Any], options: tuple[bool, bool],
+    bins: tuple[np.ndarray, int, int, np.ndarray], group: np.ndarray, codes: np.ndarray,
+    per_row: tuple[np.ndarray, ...], cells: tuple[Any, Any], options: tuple[bool, bool],
 ) -> None:  # fmt: skip
     """Each feature has a lane. A row's entries are found one row ahead: see ``lanes.py``."""
-    (order, slots, amounts, outputs), (start, stop, last), (are_near, both) = per_row, places, options
+    (sums, stride, shift, drifts), (order, slots, amounts, outputs, row_drifts) = bins, per_row
+    (start, stop), last, (are_near, both) = cells, np.uint64(len(order) - 1), options
     first, step, plane_size = group[0, 0], np.uint64(shift), np.uint64(stride)
     for lane in range(len(group)):
         first = min(first, group[lane, 0])
@@ -108,27 +140,31 @@ def _add_rows(
         offsets = with_lane(offsets, lane, ((group[lane, 1] + np.uint64(1)) << step) - np.uint64(1))
         positions = with_lane(positions, lane, (group[lane, 0] - first) * np.uint64(8))
 
-    def entries_of(place: Any) -> Any:
-        row = order[place] * np.uint64(codes.shape[1])
+    def entries_of(cell: Any) -> Any:
         if are_near:
-            own = (spread(as_word(load(codes, row + first))) >> positions) & np.uint64(255)
+            word = as_word(load(codes, order[cell] * np.uint64(codes.shape[1]) + first))
+            own = (spread(word) >> positions) & np.uint64(255)
         else:
             own = spread(np.uint64(0))
             for lane in range(WIDTH):
                 if lane == len(group):
                     break
-                own = with_lane(own, lane, np.uint64(codes[order[place], group[lane, 0]]))
-        return ((own + offsets) >> step) + (np.uint64(slots[start]) if both else slots[place]) * plane_size
+                own = with_lane(own, lane, np.uint64(codes[order[cell], group[lane, 0]]))
+        return ((own + offsets) >> step) + (np.uint64(0) if both else slots[cell] * plane_size)
 
-    following, output_sums = entries_of(start), sums[stride:]
-    for place in range(start, stop):
-        prefetch(codes[order[min(place + np.uint64(AHEAD), last)]], first)
-        entries, following = following, entries_of(min(place + np.uint64(1), last))
-        amount, output = amounts[place], outputs[place]
+    following, weight_sums = entries_of(start), sums[slots[0] * plane_size * np.uint64(both) :]
+    output_sums, with_drifts = weight_sums[stride:], both and len(row_drifts) > 0
+    for cell in range(start, stop):
+        prefetch(codes[order[min(cell + np.uint64(AHEAD), last)]], first)
+        entries, following = following, entries_of(min(cell + np.uint64(1), last))
+        amount, output, drift = amounts[cell], outputs[cell], row_drifts[cell] if with_drifts else 0.0
         for lane in range(WIDTH):
-            sums[lane_of(entries, lane)] += amount
+            entry = lane_of(entries, lane)
+            weight_sums[entry] += amount
             if both:
-                output_sums[lane_of(entries, lane)] += output
+                output_sums[entry] += output
+            if with_drifts:
+                drifts[entry] += drift
             if lane + 1 == len(group):
                 break
 

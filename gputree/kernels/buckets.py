@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from gputree.kernels.cells import fetch_value
 from gputree.kernels.lanes import WIDTH
 from gputree.kernels.launch import CpuKernel, helper, inline
 from gputree.kernels.state import Buckets, Matrix
@@ -16,7 +17,7 @@ from gputree.threads import run_items
 MAX_EDGES = 254  # one more bucket takes values above the sample's, and code 0 is for missing ones
 GRID = 2048  # a value's place on a grid gives its bucket, or a few to choose from
 STRIP = 32  # features coded together
-BLOCK = 256  # rows coded together
+BLOCK = 128  # rows coded together
 PART_CELLS = 1 << 26  # per call, so that Ctrl-C is heard
 
 
@@ -70,7 +71,7 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
         _code_strip.run(
             matrix, sample, strip * STRIP, n_rows * part // n_parts, n_rows * (part + 1) // n_parts,
             codes, low[part], high[part],
-            np.empty((count, 2 * 256)), np.empty((count, GRID), np.uint8), np.empty((count, 4)),
+            np.empty((count, 2 * 256)), np.empty((count, GRID), np.uint8), np.empty((count, 5)),
         )  # fmt: skip
 
     # Kept only for parts to share: all of a wide table's samples can be as large as the table.
@@ -89,20 +90,23 @@ def _top_bits(value: float) -> int:
 @inline
 def _grid_cell(value: float, start: float, offset: float, scale: float) -> np.uint64:
     """The grid is even in a float's bits, which is even up to ``offset`` from the start, then logarithmic."""
-    position = (_top_bits(value - start + offset) - _top_bits(offset)) * int(scale) >> 20  # NaN may go anywhere
+    position = (_top_bits(value - start + offset) - _top_bits(offset)) * int(
+        scale
+    ) >> 20  # NaN may go anywhere
     return np.uint64(min(max(position, 0), GRID - 1))
 
 
 @helper
 def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recipe: np.ndarray) -> None:
     """Choose each bucket's upper edge from a sorted sample. ``recipe`` gets the grid's three numbers,
-    and the first step of the binary search that tells apart the edges in one grid cell."""
+    the first step of the binary search that tells apart the edges in one grid cell, and for whole numbers
+    what to add to put a value's code in its lowest byte."""
     size, n_distinct, whole = 0, 0, len(sample) >= MAX_EDGES  # a shorter table has too few codes to skip any
     while size < len(sample) and sample[size] == sample[size]:
         n_distinct += size == 0 or sample[size] != sample[size - 1]
         whole &= sample[size] == np.floor(sample[size])
         size += 1
-    edges[:] = np.inf
+    edges[:], recipe[4] = np.inf, 0.0
     n_edges, bucket_start, share = 0, 0, max(1, size // MAX_EDGES)
     if size and whole and sample[size - 1] - sample[0] < 2 * n_distinct + 4 and abs(sample[0]) < 1e15:
         # Counts or codes. The rare ones that the sample missed get buckets too.
@@ -110,7 +114,7 @@ def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recip
         if sample[size - 1] - first <= MAX_EDGES:
             for edge in range(MAX_EDGES):
                 edges[edge] = first + edge
-            size, n_edges = 0, MAX_EDGES
+            size, n_edges, recipe[4] = 0, MAX_EDGES, 1.5 * 2.0**52 + 1.0 - first
     for at in range(size):
         if at + 1 < size and sample[at] == sample[at + 1]:
             continue
@@ -151,6 +155,10 @@ def _code_strip(
         rows = range(np.uint64(block), np.uint64(min(block + BLOCK, last_row)))
         for column in range(len(samples)):
             feature, plan = first_feature + column, (edges[column], grid[column], recipes[column])
+            for row in range(
+                block + BLOCK + column % 8, block + 2 * BLOCK, 8
+            ):  # 8 columns share a cache line
+                fetch_value(matrix, np.uint64(row), feature)
             if len(matrix.doubles):
                 _code_rows(matrix.doubles, matrix, rows, feature, *plan, codes, low[feature], high[feature])
             else:
@@ -163,10 +171,15 @@ def _code_rows(
     recipe: np.ndarray, codes: np.ndarray, low: np.ndarray, high: np.ndarray,
 ) -> None:  # fmt: skip
     start, offset, scale, first_step = recipe[0], recipe[1], recipe[2], np.uint64(recipe[3])
-    column, any_missing = np.uint64(feature), False
+    column, any_missing, to_byte = np.uint64(feature), False, recipe[4]
     one, values = np.uint64(1), values[column * matrix.column_step :]
     for row in rows:
         value = np.float64(values[row * matrix.row_step])
+        if to_byte:
+            code = np.float64(value + to_byte).view(np.uint64) & np.uint64(255)
+            if high[code] == value:  # the guess is right, and the bucket knows this value
+                codes[row, column] = code
+                continue
         below, step = np.uint64(grid[_grid_cell(value, start, offset, scale)]), first_step
         while step:
             below += step * np.uint64(edges[below + step - one] < value)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.batch import PAIRED, fill_bins, list_by_slot, padded, sum_bins, sum_pairs
+from gputree.kernels.batch import PAIRED, fill_bins, list_by_slot, measure_drifts, padded, sum_bins, sum_pairs
 from gputree.kernels.cells import read_dense
 from gputree.kernels.inside import look_inside, open_bins
 from gputree.kernels.lanes import WIDTH, bits, larger, load, pick, spread, store
@@ -29,7 +29,7 @@ def search_batch(
     those with many such bins are listed there, to be searched again.
     """
     segments, sums, buckets = scratch.segments, scratch.sums, data.buckets
-    count, stop, needed = 0, WIDTH, 0  # bounds read the entry before a segment
+    count, stop, needed, any_bounded = 0, WIDTH, 0, False  # bounds read the entry before a segment
     for feature in features:
         column = np.uint64(feature)
         length = padded(node.size if shift == PAIRED else ((buckets.last_code[column] - 1) >> shift) + 2)
@@ -40,6 +40,7 @@ def search_batch(
         segment.feature, segment.shift, segment.variant = feature, shift, 0
         segment.start, segment.stop = stop, stop + length
         segment.bounded = shift > 0 or (shift == 0 and not buckets.exact[column])
+        any_bounded |= segment.bounded != 0
         scratch.targets[count, 0], scratch.targets[count, 1] = feature, stop
         count, stop = count + 1, stop + length
     stride = min(needed, capacity) + WIDTH
@@ -48,8 +49,14 @@ def search_batch(
         for slot in range(node.width):
             for at in range(slot * stride, slot * stride + stop, WIDTH):
                 store(sums, at, spread(0))
-        targets = scratch.targets[:count]
-        fill_bins(sums, stride, targets, shift, node, buckets.codes, rows.order, rows.slots, rows.amounts)
+        row_drifts = scratch.keys[: node.size if any_bounded and not node.classify else 0]
+        if len(row_drifts):
+            scratch.drifts[:stop] = 0.0
+            measure_drifts(row_drifts, node, totals, rows.amounts)
+        fill_bins(
+            sums, stride, scratch.targets[:count], shift, node, buckets.codes,
+            rows.order, rows.slots, rows.amounts, scratch.drifts, row_drifts,
+        )  # fmt: skip
     elif node.classify or node.width > 2:
         list_by_slot(scratch.members, scratch.tally, node, rows.slots, rows.amounts)
 
@@ -63,7 +70,7 @@ def search_batch(
             missing = (
                 segment.variant == 0
                 and buckets.missing[segment.feature]
-                and _move_missing(sums, stride, node, segment, stop)
+                and _move_missing(sums, scratch.drifts, stride, node, segment, stop)
             )
             sum_bins(sums, stride, node.width, segment.start, segment.stop)
         if missing:
@@ -110,7 +117,9 @@ def _read_pairs(data: Data, rows: Rows, cuts: np.ndarray, node: Any, segment: An
 
 
 @section
-def _move_missing(sums: np.ndarray, stride: int, node: Any, segment: Any, twin_start: int) -> bool:
+def _move_missing(
+    sums: np.ndarray, drifts: np.ndarray, stride: int, node: Any, segment: Any, twin_start: int
+) -> bool:
     """If a binned segment has missing values, copy it to its twin and empty its own bin of them."""
     weight = 0
     for slot in range(node.counted, node.weights_end):
@@ -119,4 +128,6 @@ def _move_missing(sums: np.ndarray, stride: int, node: Any, segment: Any, twin_s
         for offset in range(0, segment.stop - segment.start, WIDTH):
             store(sums, plane + twin_start + offset, load(sums, plane + segment.start + offset))
         sums[plane + segment.start] = 0
+    for offset in range(0, segment.stop - segment.start if weight and not node.classify else 0, WIDTH):
+        store(drifts, twin_start + offset, load(drifts, segment.start + offset))
     return weight > 0

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gputree.kernels.lanes import prefetch
 from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.scan import scan_cells
 from gputree.kernels.sections import section
-from gputree.kernels.state import Data, Rows, Scratch, Stored, value_at
+from gputree.kernels.state import Data, Matrix, Rows, Scratch, Stored, value_at
 
 TILE = 8192
 ROWS_PER_SEARCH = 12  # stored entries that can be passed over in the time of one binary search
@@ -42,6 +43,16 @@ def read_dense(data: Data, order: np.ndarray, feature: int, keys: np.ndarray) ->
     else:
         for cell in range(len(order)):
             keys[cell] = as_key(value_at(data.matrix, order[cell], feature))
+
+
+@section
+def fetch_value(matrix: Matrix, row: int, feature: int) -> None:
+    """Start to bring a value into the cache."""
+    at = row * matrix.row_step + np.uint64(feature) * matrix.column_step
+    if len(matrix.doubles):
+        prefetch(matrix.doubles, at)
+    else:
+        prefetch(matrix.singles, at)
 
 
 @section

@@ -1,4 +1,4 @@
-"""Searching inside the bins that ``screen.py`` could not rule out: two tighter bounds, and then a sort."""
+"""Searching inside the bins that ``screen.py`` could not rule out: a second bound, and then a sort."""
 
 from __future__ import annotations
 
@@ -7,22 +7,14 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria
-from gputree.kernels.batch import add_at, bin_of
-from gputree.kernels.cells import scan_range
-from gputree.kernels.lanes import (
-    WIDTH,
-    bits,
-    load,
-    lowest_bit,
-)
+from gputree.kernels.batch import bin_of
+from gputree.kernels.cells import fetch_value, scan_range
+from gputree.kernels.lanes import WIDTH, bits, load, lowest_bit
 from gputree.kernels.launch import helper, keep_apart
-from gputree.kernels.scan import BAR
 from gputree.kernels.screen import read_entry, value_range
 from gputree.kernels.sections import section
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Data, Rows, Scratch, value_at
-
-ROUNDED_HALF = 0.500001  # the excess covers rounding in a sum of floats
 
 
 @section
@@ -58,8 +50,8 @@ def look_inside(
     for entry in opened:
         is_open[entry - segment.start] = True
     count = _collect(places, scratch.codes, is_open, data.buckets.codes, rows.order, node, segment)
-    if not node.classify:
-        count = _close_by_drift(rows, scratch, stride, segment, node, totals, best[BAR], opened, count)
+    for cell in range(count):
+        fetch_value(data.matrix, rows.order[places[cell]], feature)
     _group_by_bin(scratch, segment, opened, count)
     stop, direction, variant = 0, data.directions[feature], segment.variant
     for entry in opened:
@@ -113,48 +105,14 @@ def _collect(
     return np.int64(count)
 
 
-@section
-def _close_by_drift(
-    rows: Rows, scratch: Scratch, stride: int, segment: Any, node: Any,
-    totals: np.ndarray, bar: float, opened: np.ndarray, count: int,
-) -> Any:  # fmt: skip
-    """Bound a regression's bins by their own rows, and drop the cells of those that fall short of the bar.
-
-    Within a bin, the imbalance can drift no further than all the rows above the node's mean would take it,
-    or all those below. Unlike the parallelogram, this is not loosened by an outlier elsewhere.
-    """
-    places, bins, weights, weight = scratch.places, scratch.codes, rows.amounts[0], float(node.weight)
-    gross, squares, passed = scratch.drifts[0], scratch.drifts[1], scratch.sums[node.counted * stride :]
-    squares[: len(opened)] = 0.0
-    for slot in range(node.first_channel, node.width):
-        amounts, left = rows.amounts[1 + slot - node.first_channel], scratch.sums[slot * stride :]
-        total = float(totals[slot])
-        for entry in opened:
-            gross[entry - segment.start] = 0.0
-        for cell in range(count):
-            place = places[cell]
-            scratch.keys[cell] = abs(float(amounts[place]) * weight - float(weights[place]) * total)
-        add_at(gross, bins[:count], scratch.keys)
-        for index, entry in enumerate(opened):
-            ends = float(left[entry - 1]) + float(left[entry]), float(passed[entry - 1] + passed[entry])
-            reach = (
-                0.5 * abs(ends[0] * weight - ends[1] * total) + ROUNDED_HALF * gross[entry - segment.start]
-            )
-            squares[index] += reach * reach * scratch.emphases[slot]
-    for index, entry in enumerate(opened):
-        first, last = float(passed[entry - 1] + 1), float(passed[entry] - 1)
-        least = min(first * (weight - first), last * (weight - last))
-        scratch.is_open[entry - segment.start] = squares[index] >= bar * least
-    kept = np.uint64(0)
-    for cell in range(count):
-        if scratch.is_open[bins[cell]]:
-            places[kept], bins[kept], kept = places[cell], bins[cell], kept + np.uint64(1)
-    return np.int64(kept)
-
-
 @helper
 def _tight_bound(node: Any, totals: np.ndarray, sums: np.ndarray, stride: int, entry: int) -> float:
-    """Each channel's term at its own worst corner. The bound in lanes is looser, and infinite at the ends."""
+    """The exact term of each channel at its own worst corner. The bound in lanes is infinite at the ends.
+
+    Each row adds between 0 and ``largest`` per unit of weight to a channel. So whatever the order of a bin's
+    rows, the (weight, sum) of the left side stays in a parallelogram, whose far corners put all the largest
+    rows first, or last. A channel's term is convex, so it is highest at a corner.
+    """
     keep_apart()
     start = stop = 0
     for slot in range(node.counted, node.weights_end):

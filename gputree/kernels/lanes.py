@@ -4,9 +4,9 @@ Numba's own vectoriser leaves short loops and running sums scalar, and those are
 Lanes support ``+ - * / & | ^ >>`` and comparisons, with each other or with one number of their type.
 A product may be fused into a sum, so real arithmetic in lanes is for estimates only.
 
-Lanes also hold addresses. Many virtual machines make a load wait until every earlier store's address is known,
-to guard against Spectre. A loop that loads an index and then stores through it takes one whole chain of
-loads for each cell there. So the kernels find several addresses first, and only then store.
+Lanes also hold addresses. A CPU that guards against speculative store bypass makes each load wait until every
+earlier store's address is known. There, a loop that loads an index and stores through it runs one cell at a
+time. So the kernels find several addresses first, and only then store.
 """
 
 from __future__ import annotations
@@ -158,7 +158,9 @@ def lane_of(_: Any, lanes: Any, lane: Any) -> Any:
 @intrinsic
 def as_word(_: Any, octets: Any) -> Any:
     """Lanes of bytes as one unsigned number, with the first lowest."""
-    return numba.uint64(Lanes(numba.uint8)), lambda _, builder, __, args: builder.bitcast(*args, ir.IntType(64))
+    return numba.uint64(Lanes(numba.uint8)), lambda _, builder, __, args: builder.bitcast(
+        *args, ir.IntType(64)
+    )
 
 
 @intrinsic
@@ -184,7 +186,7 @@ def spread(_: Any, number: Any) -> Any:
 
 @intrinsic
 def reals(_: Any, lanes: Any) -> Any:
-    """Narrower floats, or integers that are not negative, as float64. AVX2 would convert signed ones singly."""
+    """Narrower floats, or integers that are not negative, as float64. AVX2 converts signed ones singly."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         convert = builder.uitofp if lanes == INTEGERS else builder.fpext

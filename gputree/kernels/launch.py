@@ -108,6 +108,11 @@ def _ulp(value: float) -> float:
     return np.int64(np.float64(value).view(np.int64) + 1).view(np.float64) - value
 
 
+def _in_units(value: float, unit: float) -> float:
+    lift = 2.0**100 if unit < 1e-300 else 1.0  # or the reciprocal would overflow
+    return value * lift * (1.0 / (unit * lift))
+
+
 def _frexp(value: float) -> tuple[Any, float]:
     bits = np.float64(value).view(np.int64)
     return np.int64(bits & ((1 << 52) - 1) | (1022 << 52)).view(np.float64), float((bits >> 52) - 1022)
@@ -117,6 +122,7 @@ twin(elementwise.where, lambda condition, chosen, other: chosen if condition els
 twin(elementwise.times, lambda left, right: left * right, target="cpu")
 twin(elementwise.to_float, lambda value: np.float64(value))
 twin(elementwise.to_int, lambda value: np.int64(np.rint(value)))
+twin(elementwise.in_units, _in_units)
 twin(elementwise.ulp, _ulp)
 twin(elementwise.frexp, _frexp)
 for _formula in elementwise.FORMULAS:

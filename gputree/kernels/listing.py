@@ -61,7 +61,9 @@ def dense_tails(buckets: Buckets, n_categories: np.ndarray, n_channels: int, n_t
     tails = tails._replace(starts=starts, stops=stops, bins=bins)
     cuts = np.linspace(0, len(codes), n_threads + 1).astype(int)
     run_items(
-        lambda part, _: _list_rows.run(tails, buckets.codes, usual_codes, masks, bin_of, *cuts[part : part + 2]),
+        lambda part, _: _list_rows.run(
+            tails, buckets.codes, usual_codes, masks, bin_of, *cuts[part : part + 2]
+        ),
         n_threads,
         n_threads,
     )
@@ -154,14 +156,22 @@ def _measure_tail(column: np.ndarray, sign: float, start: float) -> tuple[int, f
 
 @CpuKernel
 def _list_rows(
-    tails: Tails, codes: np.ndarray, usual: np.ndarray, masks: np.ndarray, bin_of: np.ndarray, first: int, last: int
+    tails: Tails,
+    codes: np.ndarray,
+    usual: np.ndarray,
+    masks: np.ndarray,
+    bin_of: np.ndarray,
+    first: int,
+    last: int,
 ) -> None:
-    """``masks`` is 255 for the features that have tails, ``usual`` has their codes, and ``bin_of`` their bins."""
+    """By feature: its ``usual`` code, 255 in ``masks`` if it has tails, and the bin of each code."""
     bins, count = tails.bins, np.uint64(first * len(bin_of))
     for row in range(first, last):
         tails.starts[row], own = count, codes[row]
         for at in range(0, len(own), WIDTH):
-            unusual = bits((load(codes, row * len(own) + at) ^ load(usual, at)) & load(masks, at) > np.uint8(0))
+            unusual = bits(
+                (load(codes, row * len(own) + at) ^ load(usual, at)) & load(masks, at) > np.uint8(0)
+            )
             while unusual:
                 feature, unusual = np.uint64(at + lowest_bit(unusual)), unusual & (unusual - 1)
                 bins[count], count = bin_of[feature, own[feature]], count + np.uint64(1)

@@ -8,7 +8,19 @@ import numpy as np
 
 from gputree import policy
 from gputree.kernels.cells import read_values
-from gputree.kernels.lanes import WIDTH, bits, highest, lane_of, larger, load, lowest_bit, pick, smaller, spread, store
+from gputree.kernels.lanes import (
+    WIDTH,
+    bits,
+    highest,
+    lane_of,
+    larger,
+    load,
+    lowest_bit,
+    pick,
+    smaller,
+    spread,
+    store,
+)
 from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.random_splits import draw_threshold
 from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, VARIANT
@@ -65,7 +77,7 @@ def split(
 
 @section
 def _send(order: np.ndarray, spare: np.ndarray, first: int, n_left: np.uint64, lefts: int) -> np.uint64:
-    """Move a lane's worth of rows, of which those with a bit in ``lefts`` go left. Returns the new ``n_left``.
+    """Move WIDTH rows, of which those with a bit in ``lefts`` go left. Returns the new ``n_left``.
 
     Left rows close up in ``order`` and right rows go to ``spare``. Writing to both needs no branch.
     """

@@ -38,8 +38,9 @@ class Rows(NamedTuple):
 class Lanes(NamedTuple):
     """Scratch, (rows,) uint32, of which a tile uses its own rows' range."""
 
-    node: Array  # by row: where it is
+    node: Array  # by row: where it was when it was last dropped or packed
     row: Array  # the rows still walking, packed at the start of the range
+    current: Array  # where each of those is
 
 
 def _fetch(words: Array, at: index) -> None:
@@ -77,10 +78,10 @@ def _step_each(
     forest: Forest, rows: Rows, lanes: Lanes, start: index, stop: index, options: tuple[bool, bool, bool]
 ) -> None:
     packed, has_subsets, fetches = options
+    nodes = lanes.current if packed else lanes.node
     for lane in range(start, stop):
         row = index(lanes.row[lane]) if packed else index(lane)
-        node = _step(forest, rows, row, index(lanes.node[row]), has_subsets)
-        lanes.node[row] = node
+        nodes[lane] = node = _step(forest, rows, row, index(nodes[lane]), has_subsets)
         if fetches:
             _fetch(forest.words, index(8) * node)
 
@@ -104,8 +105,10 @@ def _drop_finished(forest: Forest, lanes: Lanes, start: index, stop: index, pack
     kept = start
     for lane in range(start, stop):
         row = index(lanes.row[lane]) if packed else index(lane)
-        lanes.row[kept] = row
-        kept += index(_is_inner(forest, index(lanes.node[row])))
+        node = index(lanes.current[lane] if packed else lanes.node[lane])
+        is_inner = _is_inner(forest, node)
+        lanes.node[row], lanes.row[kept], lanes.current[kept] = node, row, node
+        kept += index(is_inner)
     return kept
 
 

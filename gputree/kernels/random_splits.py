@@ -8,6 +8,7 @@ import numpy as np
 
 from gputree import policy
 from gputree.kernels.batch import PAIRED
+from gputree.kernels.cells import fetch_value
 from gputree.kernels.lanes import (
     WIDTH,
     bits,
@@ -16,7 +17,6 @@ from gputree.kernels.lanes import (
     load,
     lowest_bit,
     pick,
-    prefetch,
     reals,
     smaller,
     spread,
@@ -74,7 +74,7 @@ def _try_lanes(
     low, high, lacking = spread(np.inf), spread(-np.inf), spread(0.0)
     for cell in range(len(order)):
         if node.size > FAR_ROWS:
-            _fetch_row(matrix, order[min(cell + AHEAD, len(order) - 1)], features[0])
+            fetch_value(matrix, order[min(cell + AHEAD, len(order) - 1)], features[0])
         values = _read_row(matrix, order[cell], features, wanted, first)
         if keeps:
             store(kept, cell * WIDTH, values)
@@ -151,15 +151,6 @@ def _read_row(matrix: Matrix, row: int, features: np.ndarray, wanted: int, first
             break
         values = with_lane(values, lane, value_at(matrix, row, features[lane]))
     return values
-
-
-@section
-def _fetch_row(matrix: Matrix, row: int, feature: int) -> None:
-    at = row * matrix.row_step + np.uint64(feature) * matrix.column_step
-    if len(matrix.doubles):
-        prefetch(matrix.doubles, at)
-    else:
-        prefetch(matrix.singles, at)
 
 
 @helper

@@ -1,9 +1,9 @@
 """Finding the best of a batch: estimate every entry in lanes, and score only those that could win.
 
-A threshold may also lie inside a bin. Each row there adds between 0 and ``largest`` per unit of weight to a
-channel. So whatever their order, the (weight, sum) of the left side stays in a parallelogram, whose far
-corners put all the largest rows first, or last. A channel's term is convex, so it is highest at a corner.
-That bounds the bin's scores, and only bins whose bound reaches the best so far go on to ``inside.py``.
+A threshold may also lie inside a bin. Whatever the order of its rows, a channel's imbalance can drift no
+further than all the rows above the node's mean would take it, or all those below. For a class, those are its
+own rows and the others; a regression sums its rows' drifts. That bounds the bin's scores, and only bins whose
+bound reaches the best so far go on to ``inside.py``.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ from gputree.kernels.sections import section
 from gputree.kernels.state import Data, Scratch
 
 NEVER = -1.0  # an estimate or bound below every score
+ROUNDED_HALF = 0.500001  # the excess covers rounding in a sum of floats
 
 
 @section
@@ -61,20 +62,20 @@ def estimate(
 
 @section
 def _estimate(
-    scratch: Scratch, stride: int, segment: Any, node: Any, totals: np.ndarray, first_slot: int, of_weights: bool
+    scratch: Scratch, stride: int, segment: Any, node: Any, totals: np.ndarray, first_slot: int, small: bool
 ) -> tuple[Any, bool]:
-    """With ``of_weights``, each sum is a small weight, and so is that of its largest rows."""
-    sums, weight, per_weight = scratch.sums, float(node.weight), 1.0 / node.largest
+    """With ``small``, the sums are classes' weights, below 2**52."""
+    sums, weight = scratch.sums, float(node.weight)
     least, bounded, binned = float(node.least_weight), segment.bounded, segment.shift != PAIRED
     top, earlier, earlier_inverse, divides = spread(NEVER), spread(0.0), spread(np.inf), 0
-    to_reals = lambda lanes: small_reals(lanes) if of_weights else reals(lanes)  # noqa: E731
+    to_reals = lambda lanes: small_reals(lanes) if small else reals(lanes)  # noqa: E731
     for at in range(segment.start, segment.stop, WIDTH):
         left_weight = load(sums, node.counted * stride + at)
         for slot in range(node.counted + 1, node.weights_end):
             left_weight += load(sums, slot * stride + at)
         on_left = to_reals(left_weight)
         on_right, inside = weight - on_left, on_left - delayed(earlier, on_left)
-        squares = corners = spread(0.0)
+        squares = reaches = spread(0.0)
         for slot in range(first_slot, node.width):
             total, scale = float(totals[np.uint64(slot)]), scratch.emphases[np.uint64(slot)]
             left = load(sums, slot * stride + at)
@@ -82,17 +83,19 @@ def _estimate(
             squares += difference * difference * scale
             if bounded:
                 held = to_reals(left - load(sums, slot * stride + at - 1))
-                heavy = held if of_weights else smaller(held * per_weight, inside)
-                largest_first = difference + (inside - heavy) * total
-                reach = larger(largest_first, held * weight - (heavy * total + difference))
-                corners += reach * reach * scale
+                if small or node.classify:
+                    reach = larger(difference + (inside - held) * total, held * (weight - total) - difference)
+                else:
+                    middle = difference - (held * weight - inside * total) * 0.5
+                    reach = larger(middle, 0.0 - middle) + load(scratch.drifts, at) * ROUNDED_HALF
+                reaches += reach * reach * scale
         lighter, inverse = smaller(on_left, on_right), 1.0 / (on_left * on_right)
         estimates = pick(lighter >= least, squares * inverse, NEVER)
         if binned:
             estimates = pick(inside > 0.0, estimates, NEVER)
         store(scratch.estimates, at, estimates)
         if bounded:
-            bounds = smaller(corners * larger(inverse, delayed(earlier_inverse, inverse)), np.inf)
+            bounds = smaller(reaches * larger(inverse, delayed(earlier_inverse, inverse)), np.inf)
             store(scratch.bounds, at, pick(inside > 1.0, bounds, NEVER))
         top, earlier, earlier_inverse = larger(estimates, top), on_left, inverse
         divides |= bits(lighter > 0.0)

@@ -19,8 +19,8 @@ from gputree.kernels.tails import bound_tails, list_rivals
 from gputree.policy import Plan
 
 PAIRED_ROWS = 48  # the most rows for which comparing all pairs beats bins
-BINS_PER_ROW = 2
-SUMS_PER_ROW = 24  # bins x slots, beyond which sorting is quicker
+SUMS_PER_ROW = 5  # bins x slots that a row repays
+MOST_SUMS_PER_ROW = 24  # beyond which sorting is quicker
 BY_PAIRS, FINE, COARSE, BY_VALUE = range(4)  # methods, and the rows of ``Scratch.features``
 
 
@@ -95,9 +95,9 @@ def _search_listed(
 @section
 def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node: Any, capacity: int) -> int:
     """Move features from the BY_VALUE list to those of quicker methods. Returns the shift for COARSE."""
-    most_bins = min(SUMS_PER_ROW * node.size // node.width, capacity // 2 - WIDTH)
+    most_bins = min(MOST_SUMS_PER_ROW * node.size // node.width, capacity // 2 - WIDTH)
     paired = node.size <= min(PAIRED_ROWS, capacity // 2 - WIDTH) and node.width <= 4 * PAIRED_ROWS
-    wanted, shift = min(most_bins, BINS_PER_ROW * node.size), 0
+    wanted, shift = min(most_bins, node.size, SUMS_PER_ROW * node.size // node.width), 0
     while 256 >> shift > max(wanted, 32):
         shift += 1
     n_drawn, n_listed[BY_VALUE] = n_listed[BY_VALUE], 0
@@ -110,7 +110,7 @@ def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node
             method = BY_PAIRS
         elif not len(data.buckets.codes):
             method = BY_VALUE
-        elif n_codes <= most_bins and (exact or shift == 0):
+        elif n_codes <= most_bins and (exact or n_codes <= 256 >> shift):
             method = FINE
         else:
             method = COARSE if shift and 256 >> shift <= most_bins else BY_VALUE

@@ -55,12 +55,12 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         sums=block[3 * BATCH_ENTRIES :].view(np.int64),
         members=np.empty((PAIRED_ROWS * len(rows.slots), 2), np.int64),
         cuts=per_entry[0],
+        drifts=per_entry[0],  # only paired entries have cuts, and only binned ones have drifts
         estimates=per_entry[1],
         bounds=per_entry[2],
         opened=np.empty(256, np.int64),
         is_open=np.zeros(256, bool),
         bin_ends=np.empty(256, np.int64),
-        drifts=np.empty((2, 256)),
         grouped=np.empty(size, np.uint32),
         features=np.empty((4, 4 * plan.n_features), np.int64),  # for each tail or segment, and again later
         n_listed=np.empty(4, np.int64),

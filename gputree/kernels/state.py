@@ -118,13 +118,13 @@ class Scratch(NamedTuple):
     targets: np.ndarray
     sums: np.ndarray
     members: np.ndarray
-    cuts: np.ndarray  # float64 per entry, as are the next two
+    cuts: np.ndarray  # float64 per entry, as are the next three
+    drifts: np.ndarray
     estimates: np.ndarray
     bounds: np.ndarray
     opened: np.ndarray  # the entries whose bins are being sorted
     is_open: np.ndarray  # per bin; all False between uses
     bin_ends: np.ndarray  # int64 per bin
-    drifts: np.ndarray  # (2, bins) float64
     grouped: np.ndarray  # uint32 per cell
     features: np.ndarray  # (methods, features): those to search by each method
     n_listed: np.ndarray  # per method

@@ -1,7 +1,7 @@
 """Ruling out most features of a sparse or one-hot table from a node's unusual cells alone.
 
 A feature's *tail* is its values above its usual one, or those below. One side of any split is the far end
-of a tail, so sums over the tail's bins bound the feature's scores, as in ``screen.py``. The most promising
+of a tail, so sums over the tail's bins bound the feature's scores, as in ``inside.py``. The most promising
 feature is searched first, and then only those whose bound reaches it.
 
 Bins come in blocks of one per lane. A block is a *ladder*, one tail's bins from the far end inwards, or it
