@@ -95,11 +95,11 @@ def _collect(
     count, column, shift = np.uint64(0), np.uint64(segment.feature), np.uint64(segment.shift)
     stop = node.start + node.size
     for first in range(node.start, stop, 64):
-        rows, hits = order[first : min(first + 64, stop)], 0
+        rows, hits = order[first : min(first + 64, stop)], np.uint64(0)  # signed overflow is undefined
         for cell in range(len(rows)):
-            hits |= np.int64(is_open[bin_of(codes[rows[cell], column], shift)]) << cell
+            hits |= np.uint64(is_open[bin_of(codes[rows[cell], column], shift)]) << np.uint64(cell)
         while hits:
-            cell, hits = lowest_bit(hits), hits & (hits - 1)
+            cell, hits = lowest_bit(np.int64(hits)), hits & (hits - np.uint64(1))
             places[count], bins[count] = first + cell, bin_of(codes[rows[np.uint64(cell)], column], shift)
             count += np.uint64(1)
     return np.int64(count)
