@@ -70,7 +70,7 @@ def test_a_short_table_of_whole_numbers_stays_within_its_codes():
     rng = np.random.default_rng(0)
     values = rng.integers(0, 120, (100, 30)).astype(float)
     buckets = make_buckets(values, as_matrix(values), 1)
-    assert buckets.codes.max() < buckets.low.shape[1]
+    assert buckets.codes[: len(values)].max() < buckets.low.shape[1]
     compare(regression(values, rng.normal(size=100)))
 
 
@@ -132,6 +132,40 @@ def test_postponed_features_are_searched(seed):
     rng = np.random.default_rng(seed)
     values, targets = rng.normal(size=(2000, 120)), rng.exponential(size=2000) ** 2
     compare(regression(values, targets, max_depth=4), n_threads=1 + seed % 2)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+@pytest.mark.parametrize("missing", [0.0, 0.2])
+@pytest.mark.parametrize("seed", range(2))
+def test_drifts_reach_the_thresholds_inside_bins(seed, missing, n_outputs):
+    """Noise puts the best thresholds inside bins. Only the middle output is large enough to matter."""
+    rng = np.random.default_rng(seed)
+    values, targets = rng.normal(size=(4000, 4)), rng.normal(size=(4000, n_outputs))
+    values[rng.random(values.shape) < missing] = np.nan
+    targets[:, n_outputs // 2] *= 100
+    table = Table(values, np.zeros(4, np.int64))
+    compare((table, Target(targets), Rules("squared_error", max_depth=12), None), n_threads=1)
+
+
+def test_class_weights_that_round_up_to_a_total_of_2_to_the_52():
+    """The best threshold is inside the last bin, whose running weight is the total."""
+    rng = np.random.default_rng(0)
+    values, weights = np.arange(4096.0)[:, None], 1 - rng.uniform(1, 2, 4096) * 2.0**-44
+    labels = (values >= 4093).astype(np.int32)
+    compare((Table(values, np.zeros(1, np.int64)), Target(labels, (2,)), Rules("gini"), weights))
+
+
+def test_whole_numbers_with_strays_that_the_sample_misses():
+    """A stray's lowest byte is the code of another value."""
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, [3, 40, 250], (4000, 3)).astype(float)
+    values[1:120:3] += rng.choice([0.25, -0.25, 256, -256, 1e17, np.nan], (40, 3))
+    buckets = make_buckets(values, as_matrix(values), 1)
+    for column, codes in zip(values.T, buckets.codes[: len(values)].T, strict=True):
+        np.testing.assert_array_equal(codes == 0, np.isnan(column))
+        in_order = codes[column.argsort()][: np.count_nonzero(codes)]
+        assert (in_order[:-1] <= in_order[1:]).all()
+    compare(regression(values, rng.normal(size=4000), max_depth=8))
 
 
 # Between them, these variants hold every line of the kernel: sparse, categorical, medians, random splits.
