@@ -46,7 +46,7 @@ def read_dense(data: Data, order: np.ndarray, feature: int, keys: np.ndarray) ->
 
 
 @section
-def fetch_value(matrix: Matrix, row: int, feature: int) -> None:
+def fetch_value(matrix: Matrix, row: int | np.uint64, feature: int) -> None:
     """Start to bring a value into the cache."""
     at = row * matrix.row_step + np.uint64(feature) * matrix.column_step
     if len(matrix.doubles):
