@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from narwhals.dependencies import get_pandas, get_pyarrow
 
 from gputree import criteria, devices, engines, policy
 from gputree.backend import arange, group_max, namespace, where_true
@@ -136,11 +137,16 @@ def table_gains(table: Table, target: Target, rules: Rules, weights: Array | Non
 
 def _as_columns(X: Any) -> Any:
     """One feature may come as a flat list or array."""
-    if isinstance(X, list | tuple) and X and np.ndim(X[0]) == 0:
+    if (pd := get_pandas()) and isinstance(X, pd.api.extensions.ExtensionArray):
+        return pd.Series(X).to_frame()
+    if (pa := get_pyarrow()) and isinstance(X, pa.Array | pa.ChunkedArray):
+        return pa.table({"x": X})
+    if isinstance(X, list | tuple | range) and X and np.ndim(X[0]) == 0:
         return [[value] for value in X]
     if hasattr(X, "to_frame"):
         return X.to_frame()
-    return X[:, None] if getattr(X, "ndim", None) == 1 else X
+    is_flat = getattr(X, "ndim", None) == 1 and not getattr(X.dtype, "names", None)  # records are rows
+    return X[:, None] if is_flat else X
 
 
 def _read_problem(

@@ -4,6 +4,8 @@ import itertools
 import math
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from draws import CRITERIA, draw_problem, seeded
 from oracle import Targets, threshold_splits
@@ -55,6 +57,18 @@ def test_textbook_splits(put):
 def test_lists_and_string_labels():
     assert impurity(["no", "no", "no", "yes", "yes"]) == pytest.approx(0.48)
     assert find_best_split([[5, 0], [5, 1]], ["no", "yes"])[:3] == (1, 0.5, 0.5)
+
+
+def test_a_flat_column_keeps_its_kind():
+    texts, y = list("abcd"), [0, 1, 0, 1]
+    for X in pd.Categorical([1, 2, 3, 4]), pd.array(texts), pa.array(texts), pa.chunked_array([texts]):
+        split = find_best_split(X, y)
+        assert (split.gain, len(split.left_categories)) == (0.5, 2)
+    assert split_gains(range(4), y)[0].thresholds.tolist() == [0.5, 1.5, 2.5]
+
+
+def test_a_structured_array_is_a_table():
+    assert find_best_split(np.array([(1, 2.0), (1, 4.0)], "i4,f8"), [0, 1])[:3] == (1, 3.0, 0.5)
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)
