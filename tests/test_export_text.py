@@ -128,6 +128,8 @@ def test_bad_arguments():
         export_text(DecisionTreeClassifier())
     with pytest.raises(TypeError, match=r"estimators_\[0\]"):
         export_text(RandomForestClassifier(2).fit([[0], [1]], [0, 1]))
+    with pytest.raises(TypeError, match=r"got sklearn's RandomForestClassifier\.$"):
+        export_text(RandomForestClassifier(2).fit([[0], [1]], [0, 1]).to_sklearn())
     for name, value in [("feature_names", ["a", "b"]), ("class_names", ["a"]), ("max_depth", -1)]:
         with pytest.raises(ValueError, match=name):
             export_text(fit([0, 1]), **{name: value})

@@ -19,7 +19,9 @@ def single_tree(model: Any) -> Tree:
     tree = getattr(model, "tree_", None)
     if not isinstance(tree, Tree):
         hint = " Pass one of its trees, such as model.estimators_[0]." * hasattr(model, "estimators_")
-        raise TypeError(f"Expected one of gputree's trees, but got a {type(model).__name__}.{hint}")
+        library = type(model).__module__.partition(".")[0]  # scikit-learn's classes have the same names
+        found = f"{library}'s {type(model).__name__}"
+        raise TypeError(f"Expected one of gputree's trees, but got {found}.{hint * (library != 'sklearn')}")
     return tree
 
 
