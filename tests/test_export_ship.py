@@ -128,7 +128,8 @@ def test_shap_values_add_up_to_the_prediction():
 
 
 def test_onnx_runtime_predicts_the_same():
-    skl2onnx, onnxruntime = pytest.importorskip("skl2onnx"), pytest.importorskip("onnxruntime")
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)  # 1.20 fails on scikit-learn 1.10
+    onnxruntime = pytest.importorskip("onnxruntime")
     X, y = load_iris(return_X_y=True)
     rows, names = X.astype(np.float32), np.array(["a", "b", "c"])[y]
     for model in DecisionTreeClassifier(), RandomForestClassifier(5, random_state=0):
