@@ -47,27 +47,6 @@ def bin_of(code: Any, shift: Any) -> Any:
 
 
 @section
-def add_to(sums: np.ndarray, indices: Any, count: int, amount: int) -> None:
-    """Add the amount at the indices in the first ``count`` lanes, of which there is at least one."""
-    for lane in range(WIDTH):
-        sums[lane_of(indices, lane)] += amount
-        if lane + 1 == count:
-            break
-
-
-@section
-def add_at(sums: np.ndarray, indices: np.ndarray, amounts: np.ndarray) -> None:
-    """``numpy.add.at`` for unsigned indices, which are loaded a lane's worth at a time: see ``lanes.py``."""
-    n_whole = len(indices) & -WIDTH
-    for at in range(0, n_whole, WIDTH):
-        own = load(indices, at)
-        for lane in range(WIDTH):
-            sums[lane_of(own, lane)] += amounts[np.uint64(at + lane)]
-    for cell in range(np.uint64(n_whole), np.uint64(len(indices))):
-        sums[indices[cell]] += amounts[cell]
-
-
-@section
 def measure_drifts(drifts: np.ndarray, node: Any, totals: np.ndarray, amounts: np.ndarray) -> None:
     """The most that each row of a regression moves any output's imbalance, up or down."""
     weights, weight = amounts[0, node.start :], float(node.weight)
@@ -129,7 +108,7 @@ def _add_rows(
     bins: tuple[np.ndarray, int, int, np.ndarray], group: np.ndarray, codes: np.ndarray,
     per_row: tuple[np.ndarray, ...], cells: tuple[Any, Any], options: tuple[bool, bool],
 ) -> None:  # fmt: skip
-    """Each feature has a lane. A row's entries are found one row ahead: see ``lanes.py``."""
+    """Each feature has a lane. A row's entries are found one row ahead: see ``scatter.py``."""
     (sums, stride, shift, drifts), (order, slots, amounts, outputs, row_drifts) = bins, per_row
     (start, stop), last, (are_near, both) = cells, np.uint64(len(order) - 1), options
     first, step, plane_size = group[0, 0], np.uint64(shift), np.uint64(stride)

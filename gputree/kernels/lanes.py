@@ -3,10 +3,6 @@
 Numba's own vectoriser leaves short loops and running sums scalar, and those are most of a small node's work.
 Lanes support ``+ - * / & | ^ >>`` and comparisons, with each other or with one number of their type.
 A product may be fused into a sum, so real arithmetic in lanes is for estimates only.
-
-Lanes also hold addresses. A CPU that guards against speculative store bypass makes each load wait until every
-earlier store's address is known. There, a loop that loads an index and stores through it runs one cell at a
-time. So the kernels find several addresses first, and only then store.
 """
 
 from __future__ import annotations

@@ -68,7 +68,10 @@ def _estimate(
     sums, weight = scratch.sums, float(node.weight)
     least, bounded, binned = float(node.least_weight), segment.bounded, segment.shift != PAIRED
     top, earlier, earlier_inverse, divides = spread(NEVER), spread(0.0), spread(np.inf), 0
-    to_reals = lambda lanes: small_reals(lanes) if small else reals(lanes)  # noqa: E731
+
+    def to_reals(lanes: Any) -> Any:
+        return small_reals(lanes) if small else reals(lanes)
+
     for at in range(segment.start, segment.stop, WIDTH):
         left_weight = load(sums, node.counted * stride + at)
         for slot in range(node.counted + 1, node.weights_end):

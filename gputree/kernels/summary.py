@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria, policy
-from gputree.kernels.batch import add_at
 from gputree.kernels.launch import helper, keep_apart
 from gputree.kernels.scan import rounding_slack
+from gputree.kernels.scatter import add_at
 from gputree.kernels.sections import section
 from gputree.kernels.sorting import sort_cells
 from gputree.kernels.state import Data, Medians, Rows, Scratch

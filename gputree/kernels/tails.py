@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from gputree import criteria
-from gputree.kernels.batch import add_to
 from gputree.kernels.lanes import (
     WIDTH,
     bits,
@@ -31,6 +30,7 @@ from gputree.kernels.lanes import (
     store,
 )
 from gputree.kernels.launch import helper, keep_apart
+from gputree.kernels.scatter import add_to
 from gputree.kernels.screen import NEVER, emphasise
 from gputree.kernels.sections import section
 from gputree.kernels.state import Rows, Tails, TailSums
