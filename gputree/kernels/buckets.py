@@ -90,9 +90,8 @@ def _top_bits(value: float) -> int:
 @inline
 def _grid_cell(value: float, start: float, offset: float, scale: float) -> np.uint64:
     """The grid is even in a float's bits, which is even up to ``offset`` from the start, then logarithmic."""
-    position = (_top_bits(value - start + offset) - _top_bits(offset)) * int(
-        scale
-    ) >> 20  # NaN may go anywhere
+    steps = _top_bits(value - start + offset) - _top_bits(offset)  # NaN may go anywhere
+    position = steps * int(scale) >> 20
     return np.uint64(min(max(position, 0), GRID - 1))
 
 
@@ -155,9 +154,8 @@ def _code_strip(
         rows = range(np.uint64(block), np.uint64(min(block + BLOCK, last_row)))
         for column in range(len(samples)):
             feature, plan = first_feature + column, (edges[column], grid[column], recipes[column])
-            for row in range(
-                block + BLOCK + column % 8, block + 2 * BLOCK, 8
-            ):  # 8 columns share a cache line
+            # Neighbouring columns share cache lines, so each fetches an eighth of the next block's rows.
+            for row in range(block + BLOCK + column % 8, block + 2 * BLOCK, 8):
                 fetch_value(matrix, np.uint64(row), feature)
             if len(matrix.doubles):
                 _code_rows(matrix.doubles, matrix, rows, feature, *plan, codes, low[feature], high[feature])

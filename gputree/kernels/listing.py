@@ -169,9 +169,8 @@ def _list_rows(
     for row in range(first, last):
         tails.starts[row], own = count, codes[row]
         for at in range(0, len(own), WIDTH):
-            unusual = bits(
-                (load(codes, row * len(own) + at) ^ load(usual, at)) & load(masks, at) > np.uint8(0)
-            )
+            changes = (load(codes, row * len(own) + at) ^ load(usual, at)) & load(masks, at)
+            unusual = bits(changes > np.uint8(0))
             while unusual:
                 feature, unusual = np.uint64(at + lowest_bit(unusual)), unusual & (unusual - 1)
                 bins[count], count = bin_of[feature, own[feature]], count + np.uint64(1)

@@ -119,7 +119,7 @@ class Scratch(NamedTuple):
     sums: np.ndarray
     members: np.ndarray
     cuts: np.ndarray  # float64 per entry, as are the next three
-    drifts: np.ndarray
+    drifts: np.ndarray  # see screen.py
     estimates: np.ndarray
     bounds: np.ndarray
     opened: np.ndarray  # the entries whose bins are being sorted
