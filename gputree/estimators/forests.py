@@ -30,6 +30,7 @@ from gputree.estimators.trees import (
 )
 from gputree.estimators.warm_start import recode_table, recode_target
 from gputree.estimators.weights import Bootstrap, with_class_weights
+from gputree.export.names import classes_by_output
 from gputree.problem import MAX_ROWS, Array
 from gputree.threads import thread_count
 from gputree.tree import Tree
@@ -222,7 +223,7 @@ class ForestModel(Model):
 def _coding(model: Any) -> tuple[Any, ...]:
     """What the numbers in a model's trees refer to."""
     categories = [column.categories for column in model.schema_.columns]
-    classes = [labels.tolist() for labels in model._classes] if isinstance(model, Classifier) else None
+    classes = [labels.tolist() for labels in classes_by_output(model)]
     return model.schema_.names, categories, classes, model.n_outputs_
 
 
