@@ -14,6 +14,7 @@ from sklearn.datasets import load_diabetes, load_iris
 
 import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, export_sql
+from gputree.export.convert import HAS_CATEGORIES
 
 
 def in_sqlite(expression, X):
@@ -128,7 +129,8 @@ def test_shap_values_add_up_to_the_prediction():
 
 
 def test_onnx_runtime_predicts_the_same():
-    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)  # 1.20 fails on scikit-learn 1.10
+    excused = ImportError if HAS_CATEGORIES else ModuleNotFoundError  # 1.20 fails on scikit-learn 1.10
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=excused)
     onnxruntime = pytest.importorskip("onnxruntime")
     X, y = load_iris(return_X_y=True)
     rows, names = X.astype(np.float32), np.array(["a", "b", "c"])[y]
