@@ -109,7 +109,7 @@ def describe_machine(settings: Settings) -> dict[str, Any]:
 def gpu_name(device: str) -> str:
     """Asked in another process, because CUDA does not survive a fork. Exits if there is no such GPU."""
     script = (
-        "import sys, numpy, gputree.devices as devices\n"
+        "import sys, numpy, gputree.runtime.devices as devices\n"
         "number = int(devices.resolve(sys.argv[1], numpy.empty(0)).partition(':')[2])\n"
         "import cupy; print(cupy.cuda.runtime.getDeviceProperties(number)['name'].decode())"
     )

@@ -183,8 +183,9 @@ class Counts:
         return Result(self.name, list(self.tags), facts=facts)
 
     def count(self, data: Data, depth: int) -> Counter[str]:
-        from gputree import engines, policy, problem
-        from gputree.kernels.tiles import tile_finder
+        from gputree import engines, problem
+        from gputree.formulas import policy
+        from gputree.kernels.cuda.search import tile_finder
 
         (n_rows, n_features), classes = data.X.shape, (data.n_classes,) * bool(data.n_classes)
         table = problem.Table(Counted(data.X), np.zeros(n_features, np.int64))

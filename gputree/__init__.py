@@ -10,7 +10,8 @@ from gputree.estimators import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gputree.export import export_graphviz, export_sql, export_text, load, plot_split_gains, plot_tree, save
+from gputree.estimators.persistence import load, save
+from gputree.export import export_graphviz, export_sql, export_text, plot_split_gains, plot_tree
 from gputree.splits import find_best_split, impurity, split_gains
 
 __all__ = [

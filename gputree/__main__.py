@@ -11,7 +11,8 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-from gputree import DecisionTreeClassifier, devices
+from gputree import DecisionTreeClassifier
+from gputree.runtime import devices
 from gputree.tree import Tree
 
 

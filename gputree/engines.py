@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gputree import devices
-from gputree.backend import beside, keep_freed_memory, to_host
-from gputree.growth import grower
-from gputree.growth.columns import make_columns
-from gputree.growth.finder import Finder
+from gputree.formulas.policy import Plan, Variant, make_plan, variant_of
+from gputree.growth.array import grower
+from gputree.growth.array.columns import make_columns
+from gputree.growth.array.finder import Finder
+from gputree.growth.array.sparse import SparseFinder
 from gputree.growth.sample import make_sample
-from gputree.growth.sparse import SparseFinder
-from gputree.memory import bytes_needed, level_bytes_per_row, require_memory
-from gputree.policy import Plan, Variant, make_plan, variant_of
 from gputree.problem import Array, Rules, Table, Target
-from gputree.threads import run_items
+from gputree.runtime import devices
+from gputree.runtime.backend import beside, keep_freed_memory, to_host
+from gputree.runtime.memory import bytes_needed, level_bytes_per_row, require_memory
+from gputree.runtime.threads import run_items
+from gputree.runtime.warmup import Warmup
 from gputree.tree import Tree
-from gputree.warmup import Warmup
 
 ENGINES = ("auto", "array", "fused")
 COMPILE_SECONDS, GPU_COMPILE_SECONDS = 12.0, 5.0
@@ -86,7 +86,8 @@ def grow(
         else:
             finder = array_finder(job.table, job.target, rules, plan, n_threads)
             if engine == "fused":
-                from gputree.kernels import cuda, tiles
+                from gputree.kernels.cuda import search as tiles
+                from gputree.kernels.jit import cuda_launch as cuda
 
                 finder = tiles.tile_finder(finder, plan, cuda.launch)
             trees = grow_by_level(job, finder)
@@ -117,7 +118,7 @@ def _choose_device(job: Job, device: str) -> str:
 @cache
 def _warmup(variant: Variant, on_gpu: bool) -> Warmup:
     def kernel() -> Any:
-        from gputree.kernels.cpu import kernel_for
+        from gputree.kernels.cpu.scheduler import kernel_for
 
         return kernel_for(variant)
 
@@ -177,8 +178,8 @@ def grow_by_level(job: Job, finder: Finder) -> list[Tree]:
 
 
 def _grow_on_threads(job: Job) -> list[Tree]:
-    from gputree.kernels.cpu import Growth
-    from gputree.kernels.encoding import Encoded
+    from gputree.kernels.cpu.encoding import Encoded
+    from gputree.kernels.cpu.scheduler import Growth
 
     n_trees = len(job.seeds)
     table = Encoded(job.table, job.target, job.rules, job.plan, job.n_threads, n_trees)

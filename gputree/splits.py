@@ -9,18 +9,20 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from narwhals.dependencies import get_pandas, get_pyarrow
 
-from gputree import criteria, devices, engines, policy
-from gputree.backend import arange, group_max, namespace, where_true
+from gputree import engines
 from gputree.data import read_labels, read_numbers, read_table, read_weights
-from gputree.elementwise import to_float, where
 from gputree.estimators.parameters import resolve_seed
-from gputree.growth.blocks import Band, drawn_block
-from gputree.growth.grower import roots
-from gputree.growth.level import summarise
+from gputree.formulas import criteria, policy
+from gputree.formulas.elementwise import to_float, where
+from gputree.growth.array.blocks import Band, drawn_block
+from gputree.growth.array.grower import roots
+from gputree.growth.array.summary import summarise
+from gputree.growth.array.thresholds import MISSING_LEFT, best_per_node
 from gputree.growth.sample import make_sample
-from gputree.growth.scores import MISSING_LEFT, best_per_node
 from gputree.problem import Array, Criterion, Rules, Table, Target
-from gputree.threads import run_items, thread_count
+from gputree.runtime import devices
+from gputree.runtime.backend import arange, group_max, namespace, where_true
+from gputree.runtime.threads import run_items, thread_count
 
 
 class Split(NamedTuple):

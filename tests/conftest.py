@@ -1,6 +1,6 @@
 import pytest
 
-from gputree.devices import cuda_problem
+from gputree.runtime.devices import cuda_problem
 
 
 def pytest_runtest_setup(item):

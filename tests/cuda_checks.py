@@ -15,8 +15,8 @@ import array_api_strict as strict
 import numba
 import numpy as np
 
-from gputree import backend
-from gputree.kernels.launch import OPTIONS
+from gputree.kernels.jit.compile import OPTIONS
+from gputree.runtime import backend
 
 DEVICE = strict.Device("device1")
 StrictArray = type(strict.asarray(0))
@@ -110,7 +110,7 @@ class ShuffledLauncher:
 
 def compile_ptx(body, argument_types):
     """The kernel that the CUDA launcher would run on an H100, after link-time optimisation."""
-    from gputree.kernels import cuda
+    from gputree.kernels.jit import cuda_launch as cuda
 
     jitted, device = cuda._kernel(body), SimpleNamespace(compute_capability=(9, 0))
     with (
@@ -131,7 +131,7 @@ def fusable_products(ptx):
 
 def launcher_types(arguments):
     """The types that the CUDA launcher would give these arguments, were their arrays CuPy's."""
-    from gputree.kernels import cuda
+    from gputree.kernels.jit import cuda_launch as cuda
 
     def pose(argument):
         if isinstance(argument, tuple):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gputree import engines
-from gputree.policy import make_plan
+from gputree.formulas.policy import make_plan
 from gputree.problem import Rules, Table, Target
 
 CRITERIA = ["gini", "entropy", "squared_error", "poisson", "absolute_error"]
@@ -82,7 +82,7 @@ def grow_by_level(problem, move=np.asarray, launch=None):
     target = dataclasses.replace(target, values=move(target.values))
     finder = engines.array_finder(table, target, rules, plan, 1)
     if launch is not None:
-        from gputree.kernels.tiles import tile_finder
+        from gputree.kernels.cuda.search import tile_finder
 
         finder = tile_finder(finder, plan, launch)
     return engines.grow_by_level(

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from gputree.prediction import Predictor
+from gputree.prediction.predictor import Predictor
 from gputree.tree import LEAF, UNDEFINED, Tree
 
 FLOATS = [np.float32, np.float64]

@@ -12,11 +12,11 @@ from cuda_checks import run_python
 from problems import CRITERIA, assert_same_trees, grow, make_problem
 from scipy import sparse
 
-from gputree.kernels.buckets import as_matrix, make_buckets
-from gputree.kernels.encoding import Encoded
-from gputree.memory import bytes_needed
-from gputree.policy import make_plan, variant_of
+from gputree.formulas.policy import make_plan, variant_of
+from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets
+from gputree.kernels.cpu.encoding import Encoded
 from gputree.problem import Rules, Table, Target
+from gputree.runtime.memory import bytes_needed
 
 
 def mostly_usual_problem(seed, layout):
@@ -121,7 +121,7 @@ def test_encoding_takes_about_the_memory_expected(layout):
 
 
 def test_a_chain_within_its_leaf_budget_ranks_no_splits(monkeypatch):
-    monkeypatch.delattr("gputree.kernels.cpu.best_first")
+    monkeypatch.delattr("gputree.kernels.cpu.scheduler.best_first")
     rows = np.arange(50.0)
     compare(regression(rows[:, None], rows % 2, max_leaf_nodes=50))
 

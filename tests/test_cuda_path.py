@@ -19,11 +19,13 @@ from cuda_checks import (
 from problems import CRITERIA, assert_same_trees, grow, grow_by_level, make_problem
 
 from bench import counts, tables
-from gputree import backend
-from gputree.growth import finder, ranking
-from gputree.kernels import sheets, tiles
-from gputree.kernels.launch import Body
+from gputree.growth.array import finder
+from gputree.growth.array import ranks as ranking
+from gputree.kernels.cuda import search as tiles
+from gputree.kernels.cuda import sorting as sheets
+from gputree.kernels.jit.compile import Body
 from gputree.problem import Rules, Table, Target
+from gputree.runtime import backend
 
 BODIES = {body for module in (sheets, tiles) for body in vars(module).values() if isinstance(body, Body)}
 
@@ -160,7 +162,8 @@ SIMULATE = """
 from dataclasses import replace
 from problems import assert_same_trees, grow, grow_by_level
 from test_cuda_path import tiled_problem
-from gputree.kernels import cuda, tiles
+from gputree.kernels.jit import cuda_launch as cuda
+from gputree.kernels.cuda import search as tiles
 
 problems = [tiled_problem(seed, [12]) for seed in range(6)]
 table, target, rules, weights = problems[0]

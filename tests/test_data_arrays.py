@@ -11,9 +11,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gputree.backend import to_host
-from gputree.data import Column, columns, read_rows, read_table
+from gputree.data import Column, read_rows, read_table
+from gputree.data import encoding as columns
 from gputree.problem import MAX_FEATURES, MAX_ROWS
+from gputree.runtime.backend import to_host
 
 nan = np.nan
 GRID = np.arange(12).reshape(4, 3)

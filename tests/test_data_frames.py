@@ -354,7 +354,8 @@ import sys
 sys.modules["pyarrow"] = None
 import pandas as pd, polars as pl
 from datetime import date
-from gputree.data import read_labels, read_table
+from gputree.data import read_labels
+from gputree.data import read_table
 data = {"s": ["b", "a"] * 2000, "n": [1, None] * 2000, "d": [date(1970, 1, 1)] * 4000}
 for X in pd.DataFrame(data), pd.DataFrame(data).convert_dtypes(), pl.DataFrame(data):
     print(read_table(X)[0].values[:2].tolist(), read_labels(X["s"], 4000)[1][0])

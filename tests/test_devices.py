@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gputree import devices
+from gputree.runtime import devices
 
 HOST = np.zeros((2, 2))
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="these caps are read on Linux only")
@@ -106,7 +106,7 @@ def test_gpu_memory_counts_the_pool_and_its_limit(cupy, limit, expected):
 def test_host_memory_respects_the_address_space_limit():
     script = """
 import psutil, resource
-from gputree.devices import free_memory
+from gputree.runtime.devices import free_memory
 cap = psutil.Process().memory_info().vms + 2**27
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 print(free_memory("cpu"))

@@ -25,8 +25,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor, engines
-from gputree.backend import to_host
-from gputree.devices import cuda_problem
+from gputree.runtime.backend import to_host
+from gputree.runtime.devices import cuda_problem
 
 NAMES = gputree.estimators.__all__
 TREES = [name for name in NAMES if hasattr(tree, name)]

@@ -155,7 +155,7 @@ def test_gains_are_the_textbook_values():
 
 @pytest.mark.parametrize("kind", ["weighted classes", "sparse regression"])
 def test_the_chosen_split_has_the_highest_gain_at_every_node(kind):
-    from gputree.export.gains import gains_at
+    from gputree.export.pictures.gains import gains_at
 
     X, y = mixed_table()
     model = DecisionTreeClassifier(class_weight="balanced", min_weight_fraction_leaf=0.05, engine="array")

@@ -19,8 +19,8 @@ from sklearn.exceptions import NotFittedError
 
 import gputree
 from gputree import DecisionTreeClassifier, RandomForestClassifier, export_text, load, save
-from gputree.export import container
-from gputree.export.nodes import read_tree, tree_record
+from gputree.storage import container
+from gputree.storage.tree_record import read_tree, tree_record
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

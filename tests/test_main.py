@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from gputree import DecisionTreeClassifier, devices
+from gputree import DecisionTreeClassifier
 from gputree.__main__ import main
+from gputree.runtime import devices
 
 
 def test_the_command_passes_and_reports_each_engine_on_each_device():

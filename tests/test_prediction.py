@@ -22,9 +22,9 @@ from random_trees import (
 )
 from scipy import sparse
 
-from gputree import prediction
 from gputree.data.floats import FoundInfinity
-from gputree.prediction import Predictor
+from gputree.prediction import predictor as prediction
+from gputree.prediction.predictor import Predictor
 from gputree.tree import LEAF, UNDEFINED
 
 ENGINES = ["python", "array", "fused"]
@@ -74,12 +74,12 @@ def test_the_scan_reads_only_the_view(order):
 
 @pytest.mark.parametrize("subsets", [False, True])
 def test_prefetching_changes_nothing(monkeypatch, subsets):
-    monkeypatch.setattr("gputree.kernels.packing.LARGE_BYTES", 0)
+    monkeypatch.setattr("gputree.kernels.predict.packing.LARGE_BYTES", 0)
     check(*case(subsets=subsets), engine="fused")
 
 
 def test_all_layouts_share_one_kernel_per_type():
-    from gputree.kernels import predict
+    from gputree.kernels.predict import walk as predict
 
     for dtype in FLOATS:
         trees, rows, expected = case(dtype=dtype)
@@ -109,7 +109,7 @@ def test_large_subsets(engine):
 
 
 def test_packed_subsets_take_room_by_their_count_of_codes():
-    from gputree.kernels.packing import pack
+    from gputree.kernels.predict.packing import pack
 
     rng = np.random.default_rng(0)
     trees = [subset_stump(rng.choice(2**24, count, replace=False)) for count in rng.integers(1, 200, 300)]
@@ -190,7 +190,7 @@ for n_rows in 1, len(rows):
     Predictor(trees).mean_value(rows[:n_rows])
 assert not {"numba", "cupy"} & set(sys.modules)
 Predictor(trees * 20).best_class(np.tile(rows, (500, 1)))
-assert sys.modules["gputree.kernels.predict"].walk_tile.kernel.run.signatures
+assert sys.modules["gputree.kernels.predict.walk"].walk_tile.kernel.run.signatures
 """)
 
 

@@ -11,7 +11,8 @@ from cuda_checks import DEVICE, compile_ptx, run_python, strict_device, to_devic
 from random_trees import FLOATS, LAYOUTS, case, check, check_large_subsets
 from scipy import sparse
 
-from gputree import devices, prediction
+from gputree.prediction import predictor as prediction
+from gputree.runtime import devices
 
 
 @pytest.fixture
@@ -51,7 +52,7 @@ def test_the_array_walker_on_a_strict_device(strict_gpu, monkeypatch, n_trees, b
 
 def _check_walker(n_rows, dtype, launch=None):
     """Run the compiled walker on host arrays, with a GPU's tiles."""
-    from gputree.kernels.predict import FusedWalker
+    from gputree.kernels.predict.walk import FusedWalker
 
     trees, rows, expected = case(dtype=dtype, n_rows=n_rows)
     walker = FusedWalker(trees, "cpu")
@@ -63,7 +64,7 @@ def _check_walker(n_rows, dtype, launch=None):
 
 
 def _walk_in_shuffled_order():
-    from gputree.kernels.predict import walk_tile
+    from gputree.kernels.predict.walk import walk_tile
 
     def launch(n_tiles, *args):
         for tile in np.random.default_rng(0).permutation(n_tiles).tolist():
@@ -99,7 +100,7 @@ def test_the_kernel_in_the_cuda_simulator():
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_the_kernel_compiles_for_sm_90(dtype):
     pytest.importorskip("numba_cuda")
-    from gputree.kernels import predict
+    from gputree.kernels.predict import walk as predict
 
     def compile_and_run(n_tiles, forest, rows, *args):
         on_device = forest, rows._replace(cells=rows.cells.copy()), *args  # a GPU's arrays are writable

@@ -1,10 +1,11 @@
 """When engine="auto" starts a kernel."""
 
+import threading
 from types import SimpleNamespace
 
 import pytest
 
-from gputree import warmup
+from gputree.runtime import warmup
 
 
 @pytest.mark.parametrize(
@@ -17,6 +18,6 @@ from gputree import warmup
     ],
 )
 def test_calls_until_the_kernel_starts(monkeypatch, folder, stored, seconds, calls):
-    monkeypatch.setattr(warmup, "numba_has_started", lambda: False)
+    monkeypatch.setattr(warmup, "NUMBA_STARTED", threading.Event())
     tracker = warmup.Warmup(12.0, lambda: SimpleNamespace(folder=folder, is_stored=lambda: stored))
     assert [tracker.pays(seconds) for _ in range(calls)] == [False] * (calls - 1) + [True]

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from gputree.data.fields import Field, from_array
-from gputree.devices import INSTALL
 from gputree.problem import Array
+from gputree.runtime.devices import INSTALL
 
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 _NUMBER_TYPES = (int, float, np.integer, np.floating, np.bool_)

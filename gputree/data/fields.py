@@ -11,9 +11,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from narwhals.dependencies import get_pandas
 
-from gputree.backend import namespace, to_host
 from gputree.data.scalars import Content, content_of, is_missing, zone_name
 from gputree.problem import Array
+from gputree.runtime.backend import namespace, to_host
 
 _FLOAT_TYPES = {float, np.float64, np.float32, type(None)}
 

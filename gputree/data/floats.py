@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backend import namespace, to_host
 from gputree.data.fields import Field, dtype_kind, missing_rows
 from gputree.data.scalars import exact_number, ticks
 from gputree.problem import Array
-from gputree.threads import run_items
+from gputree.runtime.backend import namespace, to_host
+from gputree.runtime.threads import run_items
 
 _THREAD_VALUES = 2**21  # fewer are not worth another thread
 _BLOCK = 2**18  # values whose flags stay in the CPU's cache

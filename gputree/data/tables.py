@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gputree.backend import namespace
-from gputree.data.columns import encode, learn
 from gputree.data.containers import as_array, as_field, canonical_sparse, on_device
+from gputree.data.encoding import encode, learn
 from gputree.data.fields import Field, dtype_kind, from_array
 from gputree.data.floats import as_floats, check_distinct, fits_float32, has_infinity, infinite, may_merge
 from gputree.data.frames import as_frame, read_series
 from gputree.data.names import Labels, check_columns, chosen_features, names_and_keys, subject
 from gputree.data.schema import Column, Schema
 from gputree.problem import MAX_FEATURES, MAX_ROWS, Array, Table
-from gputree.threads import run_items
+from gputree.runtime.backend import namespace
+from gputree.runtime.threads import run_items
 
 _ROWS_FOR_THREADS = 20_000  # in a shorter column, most of the work is Python's and holds the GIL
 

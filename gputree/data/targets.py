@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gputree.backend import namespace, widen
 from gputree.data.containers import as_array, as_field, on_device
 from gputree.data.fields import Field, coded, missing_rows, used_labels
 from gputree.data.floats import to_numbers
 from gputree.data.frames import as_frame, is_series, read_series
 from gputree.data.scalars import exact_number
 from gputree.problem import MAX_CLASSES, MAX_TARGET, Array, Target
+from gputree.runtime.backend import namespace, widen
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[Target, list[np.ndarray]]:

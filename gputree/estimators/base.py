@@ -14,17 +14,17 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gputree import devices
-from gputree.backend import namespace, to_host
 from gputree.data import read_labels, read_numbers, read_weights
 from gputree.data.floats import FoundInfinity
 from gputree.data.schema import Schema
 from gputree.data.tables import open_rows, refuse_infinity
+from gputree.estimators.inspection import feature_importances
 from gputree.estimators.parameters import check_parameters
-from gputree.estimators.structure import feature_importances
-from gputree.prediction import Predictor
+from gputree.prediction.predictor import Predictor
 from gputree.problem import Array, Target
-from gputree.threads import thread_count
+from gputree.runtime import devices
+from gputree.runtime.backend import namespace, to_host
+from gputree.runtime.threads import thread_count
 from gputree.tree import Tree
 
 # Kept outside the estimators, so that predicting changes nothing in them and copies carry no cache.
@@ -143,18 +143,18 @@ class Model(MultiOutputMixin, BaseEstimator):
         return to_sklearn(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        from gputree.export.state import get_state
+        from gputree.storage.pickles import get_state
 
         return get_state(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from gputree.export.state import set_state
+        from gputree.storage.pickles import set_state
 
         set_state(self, state)
 
     def _html_repr(self) -> str:
         """What scikit-learn's display hooks show in a notebook."""
-        from gputree.export.html import tree_html
+        from gputree.export.pictures.html import tree_html
 
         return tree_html(self) if "schema_" in vars(self) else super()._html_repr()
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import joblib
 
-from gputree import devices
 from gputree.engines import Grown
 from gputree.estimators.job import Job, Progress
+from gputree.runtime import devices
 
 # Every batch ranks the table anew, so batches are few: enough for quick workers to relieve slow ones.
 _BATCHES_PER_WORKER = 3

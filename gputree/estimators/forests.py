@@ -11,16 +11,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import Interval, RealNotInt
 
-from gputree.backend import to_host
 from gputree.data import read_table, read_weights
 from gputree.data.schema import Schema
 from gputree.engines import Grown
 from gputree.estimators import parameters
 from gputree.estimators.base import Classifier, Model, Regressor
 from gputree.estimators.cluster import dask_backend, grow_on_cluster
+from gputree.estimators.inspection import decision_paths
 from gputree.estimators.job import Job, progress_bar
 from gputree.estimators.out_of_bag import out_of_bag
-from gputree.estimators.structure import decision_paths
 from gputree.estimators.trees import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
@@ -30,9 +29,10 @@ from gputree.estimators.trees import (
 )
 from gputree.estimators.warm_start import recode_table, recode_target
 from gputree.estimators.weights import Bootstrap, with_class_weights
-from gputree.export.names import classes_by_output
+from gputree.export.labels import classes_by_output
 from gputree.problem import MAX_ROWS, Array
-from gputree.threads import thread_count
+from gputree.runtime.backend import to_host
+from gputree.runtime.threads import thread_count
 from gputree.tree import Tree
 
 _FOREST = parameters.GROWTH | parameters.constraints(

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from gputree import engines
-from gputree.backend import to_host
 from gputree.estimators.weights import Bootstrap, balancing_factors
 from gputree.growth.pruning import prune
 from gputree.problem import Array, Rules, Table, Target
+from gputree.runtime.backend import to_host
 
 Progress: TypeAlias = Callable[[float], None] | None  # is told the finished fraction
 

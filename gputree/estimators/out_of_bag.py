@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics import accuracy_score, r2_score
 
-from gputree.backend import to_host
-from gputree.prediction import Predictor
+from gputree.prediction.predictor import Predictor
 from gputree.problem import Table, Target
+from gputree.runtime.backend import to_host
 from gputree.tree import Tree
 
 _LEAVES_AT_ONCE = 2**22

@@ -13,16 +13,16 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import UNUSED
 
-from gputree.backend import to_host
 from gputree.data import read_table, read_weights
 from gputree.estimators import parameters
 from gputree.estimators.base import Classifier, Model, Regressor
+from gputree.estimators.inspection import decision_paths
 from gputree.estimators.job import Job, progress_bar
-from gputree.estimators.structure import decision_paths
 from gputree.estimators.weights import with_class_weights
 from gputree.growth.pruning import pruning_path
 from gputree.problem import Array
-from gputree.threads import thread_count
+from gputree.runtime.backend import to_host
+from gputree.runtime.threads import thread_count
 from gputree.tree import Tree
 
 _TREE = parameters.GROWTH | parameters.constraints(splitter=[{"best", "random"}])

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gputree.backend import to_host
 from gputree.data import read_rows
 from gputree.data.names import subject
 from gputree.data.schema import Schema
 from gputree.problem import Table, Target
+from gputree.runtime.backend import to_host
 
 _ADVICE = "Fit afresh with warm_start=False."
 

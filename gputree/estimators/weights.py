@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backend import to_host
 from gputree.problem import Array, Target
+from gputree.runtime.backend import to_host
 
 
 def with_class_weights(

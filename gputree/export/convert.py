@@ -10,8 +10,8 @@ from sklearn import ensemble
 from sklearn import tree as sklearn_tree
 from sklearn.tree import _tree
 
-from gputree.export.names import classes_by_output, raw_feature_names
-from gputree.export.records import OUT_OF_BAG
+from gputree.export.labels import classes_by_output, raw_feature_names
+from gputree.storage.model_record import OUT_OF_BAG
 from gputree.tree import LEAF, Tree
 
 COPIED = ("feature_names_in_", "classes_", "n_classes_", "max_features_", "n_features_in_", "n_outputs_")

@@ -11,19 +11,19 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
-from gputree.backend import to_host
 from gputree.data import read_rows
 from gputree.data.frames import is_series
 from gputree.data.schema import Schema
 from gputree.export.conditions import Condition, Wording, printable, short_thresholds, sides
-from gputree.export.names import (
+from gputree.export.labels import (
     classes_by_output,
     figure,
     raw_feature_names,
     shown_feature_names,
     single_tree,
 )
-from gputree.prediction import Predictor
+from gputree.prediction.predictor import Predictor
+from gputree.runtime.backend import to_host
 from gputree.tree import Tree
 
 MAX_LABELS = 12  # a longer subset would bury the row's own category

@@ -12,7 +12,7 @@ import numpy as np
 
 from gputree.data.schema import Column
 from gputree.export.conditions import Condition, sides
-from gputree.export.names import check_count, classes_by_output, raw_feature_names, single_tree
+from gputree.export.labels import check_count, classes_by_output, raw_feature_names, single_tree
 from gputree.tree import LEAF
 
 MAX_NESTING = 10  # SQL Server's limit; SQLite's parser gives up at about 16

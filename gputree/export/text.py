@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gputree.export.conditions import Wording, short_thresholds, sides
-from gputree.export.names import check_count, figure, shown_class_names, shown_feature_names, single_tree
+from gputree.export.labels import check_count, figure, shown_class_names, shown_feature_names, single_tree
 from gputree.export.shape import depths
 from gputree.tree import LEAF, Tree
 

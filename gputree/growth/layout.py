@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from gputree import criteria
+from gputree.formulas import criteria
+from gputree.formulas.policy import Plan
 from gputree.growth.records import AT_LEAVES, best_first
 from gputree.growth.sample import Sample
-from gputree.policy import Plan
 from gputree.problem import MAX_CATEGORIES
 from gputree.tree import LEAF, Tree
 

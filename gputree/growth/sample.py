@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from gputree.backend import arange, beside, namespace, where_true
-from gputree.criteria import fixed_weight, weight_unit
+from gputree.formulas.criteria import fixed_weight, weight_unit
 from gputree.problem import Array
+from gputree.runtime.backend import arange, beside, namespace, where_true
 
 # Whole weights share 62 bits with the target, so very large ones are treated as fractional.
 WHOLE_TOTAL, WHOLE_PER_ROW = 2**20, 64

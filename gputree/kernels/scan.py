@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputree import criteria, policy
-from gputree.elementwise import times
-from gputree.kernels.launch import helper, inline, keep_apart
+from gputree.formulas import criteria, policy
+from gputree.formulas.elementwise import times
+from gputree.kernels.jit.compile import helper, inline, keep_apart
 from gputree.problem import Array
 
 # The best split so far is a float64 vector. BAR is what an estimate must reach.

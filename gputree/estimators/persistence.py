@@ -1,0 +1,84 @@
+"""Model files."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from sklearn.utils.validation import check_is_fitted
+
+from gputree.storage.container import pack, unpack
+from gputree.storage.model_record import Record, read_fitted, refusing, write_fitted
+from gputree.storage.tree_record import require
+
+RUN_SETTINGS = ("device", "engine", "n_jobs", "verbose")  # they belong to a machine, and change no model
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted tree or forest to a file that ``load`` opens without running code from it.
+
+    The file appears whole or not at all, and equal models give equal bytes. It leaves out ``device``,
+    ``engine``, ``n_jobs`` and ``verbose``.
+    """
+    record = _identify(model)
+    check_is_fitted(model)
+    pieces = pack(record | {"fitted": write_fitted(model, _identify)})
+    target = Path(path).resolve()  # write through a symbolic link
+    if target.exists() and not target.is_file():
+        raise ValueError(f"Cannot save to {os.fspath(path)!r}, which is not a regular file.")
+    draft = target.with_name(f".gputree-{uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # not the draft's name
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that ``save`` wrote. A damaged or newer file raises ``ValueError``."""
+    with open(path, "rb") as file, refusing(repr(os.fspath(path))):
+        record = unpack(file)
+        model = _create(record)
+        read_fitted(model, record["fitted"], _create)
+    return model
+
+
+def _estimator(name: str) -> Any:
+    from gputree import estimators
+
+    return getattr(estimators, name) if name in estimators.__all__ else None
+
+
+def _identify(model: Any) -> Record:
+    name = type(model).__name__
+    if type(model) is not _estimator(name):
+        raise TypeError(
+            f"A model file holds only gputree's own estimators, not {type(model).__module__}.{name}. "
+            "Use pickle for a subclass or a pipeline."
+        )
+    parameters = {
+        key: value for key, value in model.get_params(deep=False).items() if key not in RUN_SETTINGS
+    }
+    if callable(parameters.get("oob_score")):
+        raise TypeError(
+            "A model file cannot hold a function. Call set_params(oob_score=True), or use pickle."
+        )
+    return {"estimator": name, "parameters": parameters}
+
+
+def _create(entry: Record) -> Any:
+    estimator = _estimator(entry["estimator"])
+    require(estimator, f"{entry['estimator']!r} is not one of gputree's estimators")
+    model = estimator(**entry["parameters"])
+    model.device_, model.engine_ = "cpu", None
+    return model

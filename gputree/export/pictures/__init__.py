@@ -1,0 +1,1 @@
+"""Trees and gains as pictures: Graphviz, HTML and Matplotlib."""

@@ -1,0 +1,163 @@
+"""Draws the gain of every candidate split at one node."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from scipy import sparse
+
+from gputree.data import read_rows, read_weights
+from gputree.estimators.parameters import resolve_rules
+from gputree.estimators.warm_start import recode_target
+from gputree.estimators.weights import with_class_weights
+from gputree.export.conditions import TIME_KINDS, TIME_STEPS, Wording, printable, short_thresholds, sides
+from gputree.export.labels import check_count, classes_by_output, raw_feature_names, single_tree
+from gputree.export.pictures.boxes import MAX_LABELS
+from gputree.prediction.predictor import Predictor
+from gputree.problem import Table, Target
+from gputree.runtime.backend import to_host
+from gputree.splits import table_gains
+from gputree.tree import LEAF
+
+MAX_PANELS, PANELS_PER_ROW = 12, 4
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def gains_at(
+    model: Any, X: Any, y: Any, node: int, sample_weight: Any
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each feature's thresholds and gains among the rows that reach a node, weighted as in a fit."""
+    tree, schema = single_tree(model), model.schema_
+    check_count("node", node, below=tree.node_count)
+    values: Any = read_rows(X, schema)
+    values = values if sparse.issparse(values) else to_host(values)
+    n_rows, known = values.shape[0], classes_by_output(model)
+    target, classes = model._read_target(y, n_rows)
+    target = recode_target(target, classes, known, tree.n_outputs)
+    weights = read_weights(sample_weight, n_rows)
+    if known:
+        weights = with_class_weights(model.class_weight, known, target, weights, by_weight=False)
+    weights = np.ones(n_rows) if weights is None else to_host(weights)
+
+    last = node  # a subtree is a range of numbers
+    while tree.children_right[last] != LEAF:
+        last = tree.children_right[last]
+    leaves = Predictor([tree]).apply(values, engine=model.engine, device="cpu", n_threads=1)[:, 0]
+    rows = np.flatnonzero((leaves >= node) & (leaves <= last) & (weights > 0))
+    if not len(rows):
+        raise ValueError(f"No row of X reaches node {node}. Pass the data that the tree was fitted on.")
+
+    rules = resolve_rules(model, schema, target)
+    fraction = rules.min_weight_fraction_leaf * weights.sum() / weights[rows].sum()
+    rules = replace(rules, min_weight_fraction_leaf=fraction, max_features=None, random_splits=False)
+    n_categories = np.array(
+        [len(column.categories) * (column.kind == "category") for column in schema.columns]
+    )
+    table = Table(values[rows].tocsc() if sparse.issparse(values) else values[rows], n_categories)
+    found = table_gains(table, Target(to_host(target.values)[rows], target.n_classes), rules, weights[rows])
+    return [(to_host(each.thresholds), to_host(each.gains)) for each in found]
+
+
+def draw_gains(
+    model: Any,
+    X: Any,
+    y: Any,
+    node: int,
+    sample_weight: Any,
+    features: Iterable[int | str] | None,
+    feature_names: Iterable[Any] | None,
+    figure: Any,
+) -> Any:
+    candidates, tree = gains_at(model, X, y, node, sample_weight), model.tree_
+    names, winner = raw_feature_names(model, feature_names, "x[{}]"), tree.feature[node]
+    wording = Wording(model.schema_.columns, list(map(printable, names)), max_labels=MAX_LABELS, at_most="≤")
+    if features is None:
+        best = [
+            np.inf if feature == winner else gains.max(initial=-1)
+            for feature, (_, gains) in enumerate(candidates)
+        ]
+        chosen = np.argsort(np.negative(best), kind="stable")[:MAX_PANELS].tolist()
+    else:
+        chosen = [
+            _position(feature, names) for feature in ([features] if isinstance(features, str) else features)
+        ]
+        check_count("The number of features", len(chosen), 1)
+
+    n_rows = math.ceil(len(chosen) / PANELS_PER_ROW)
+    n_columns = math.ceil(len(chosen) / n_rows)
+    if figure is None:
+        figure = plt.figure(figsize=(max(2.7 * n_columns, 5), 2.1 * n_rows + 0.7), layout="constrained")
+    panels: list[Any] = []
+    for index, feature in enumerate(chosen):
+        panels.append(
+            ax := figure.add_subplot(n_rows, n_columns, index + 1, sharey=panels[0] if panels else None)
+        )
+        _draw_panel(ax, wording, feature, *candidates[feature])
+        ax.tick_params(labelleft=index % n_columns == 0, labelsize=8)
+        ax.set_ylabel("gain" * (index % n_columns == 0))
+
+    title = f"Node {node} is a leaf"
+    if tree.children_left[node] != LEAF:
+        nodes = np.array([node, tree.children_left[node], tree.children_right[node]])
+        left, _ = next(sides(tree, nodes[:1], short_thresholds(tree, model.schema_, nodes[:1], 3)))
+        shares = tree.weighted_n_node_samples[nodes] / tree.weighted_n_node_samples[node]
+        gain = shares * tree.impurity[nodes] @ [1, -1, -1]
+        title = f"Node {node} splits on {wording(left)}, gain {gain:.3g}"
+        if winner in chosen:
+            ax, threshold = panels[chosen.index(winner)], tree.threshold[node]
+            star = {"marker": "*", "markersize": 14, "color": "C3", "clip_on": False}
+            if np.isfinite(threshold):
+                ax.plot(threshold, gain, **star)
+            else:
+                ax.plot(0.5, gain, transform=ax.get_yaxis_transform(), **star)
+    if features is None and len(chosen) < len(names):
+        title += f"\n{len(chosen)} of {len(names):,} features, by highest gain"
+    figure.suptitle(
+        textwrap.fill(title, 28 * max(n_columns, 2), replace_whitespace=False), fontsize=11, **LITERAL
+    )
+    panels[0].set_ylim(bottom=0)
+    return figure
+
+
+def _position(feature: int | str, names: list[str]) -> int:
+    if not isinstance(feature, str):
+        check_count("A position in features", feature, below=len(names))
+        return feature
+    if feature not in names:
+        raise ValueError(f"features names {feature!r}, but the model has no such feature.")
+    return names.index(feature)
+
+
+def _draw_panel(ax: Any, wording: Wording, feature: int, thresholds: np.ndarray, gains: np.ndarray) -> None:
+    column, finite = wording.columns[feature], np.isfinite(thresholds)
+    ax.set_xlabel(wording.names[feature], **LITERAL)
+    ax.spines[["top", "right"]].set_visible(False)
+    if not finite.all():  # these candidates have no place on the axis
+        ax.axhline(gains[~finite].max(), color="C0", linestyle="--", linewidth=1)
+        text = "best subset" if column.kind == "category" else "is missing"
+        ax.set_title(f"dashed: {text}", loc="right", fontsize=8, color="C0")
+    if not finite.any():
+        ax.set_xticks([])
+        if not len(gains):
+            ax.text(0.5, 0.5, "no candidate", transform=ax.transAxes, ha="center", color="grey")
+        return
+    thresholds = thresholds[finite]
+    ax.plot(thresholds, gains[finite], ".-" if len(thresholds) <= 60 else "-", linewidth=1)
+    if column.kind == "number":
+        ax.locator_params("x", nbins=4)
+        return
+    if column.kind in TIME_KINDS:
+        ticks = np.unique(np.quantile(thresholds[[0, -1]], [0.2, 0.8]))
+        step = next((step for step in TIME_STEPS if step <= np.ptp(thresholds) / 5), 1)
+        ticks = ticks // step * step
+        labels = [wording.value(column, tick).replace(" ", "\n", 1) for tick in ticks.tolist()]
+    else:
+        ticks = np.unique(np.quantile(thresholds, [0, 0.5, 1], method="nearest"))
+        labels = [f"≤ {wording.value(column, tick)}" if column.categories else "" for tick in ticks.tolist()]
+    ax.set_xticks(ticks, labels, **LITERAL)

@@ -1,0 +1,63 @@
+"""The primitives that shared formulas are built from.
+
+Each takes arrays here, and has a twin for single numbers in ``kernels/launch.py``. So a formula written
+with these and plain operators is one piece of code for NumPy, CuPy and compiled kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gputree.problem import Array
+from gputree.runtime import backend
+from gputree.runtime.backend import namespace
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FORMULAS: list[Callable[..., Any]] = []
+
+
+def formula(function: Function) -> Function:
+    """Mark a function of arrays as one that kernels also call, on single numbers."""
+    FORMULAS.append(function)
+    return function
+
+
+def where(condition: Array, chosen: Array, other: Array) -> Array:
+    return namespace(condition).where(condition, chosen, other)
+
+
+def times(left: Array, right: Array) -> Array:
+    """A product that is rounded before anything is added to it. CUDA would fuse the two steps."""
+    return left * right
+
+
+def in_units(value: Array, unit: Array) -> Array:
+    """The quotient by a power of two, which a CPU kernel finds without dividing each value."""
+    return value / unit
+
+
+def to_float(values: Array) -> Array:
+    xp = namespace(values)
+    return xp.asarray(values, dtype=xp.float64)
+
+
+def to_int(values: Array) -> Array:
+    """Round to the nearest int64, halves to even."""
+    xp = namespace(values)
+    return xp.astype(xp.round(values), xp.int64)
+
+
+def ulp(values: Array) -> Array:
+    """The distance from a non-negative float64 to the next: a power of two, at least values / 2**53."""
+    xp = namespace(values)
+    return xp.nextafter(values, xp.full_like(values, np.inf)) - values
+
+
+def frexp(values: Array) -> tuple[Array, Array]:
+    """Positive normal floats as fraction * 2**exponent: both float64, the fraction in [0.5, 1)."""
+    fraction, exponent = backend.frexp(values)
+    return fraction, to_float(exponent)

@@ -1,0 +1,103 @@
+"""A search's units. A *pair* is a feature to try in a node, and a *cell* is one row of a pair."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+from gputree.formulas import policy
+from gputree.formulas.elementwise import where
+from gputree.growth.array.segments import Segments
+from gputree.growth.array.summary import Amounts, Level
+from gputree.problem import Array
+from gputree.runtime.backend import arange, flat, namespace, where_true
+
+
+class Pairs(NamedTuple):
+    node: Array
+    feature: Array
+    lateness: Array  # 0 among the features first drawn; after those, the earliest that can split wins
+
+    def take(self, index: Array) -> Pairs:
+        return Pairs(*(field[index] for field in self))
+
+
+class Band:
+    """Some of a level's nodes, with their rows laid end to end. They ascend, unless they may repeat."""
+
+    def __init__(self, level: Level, nodes: Array, repeats: bool = False) -> None:
+        self.level, self.nodes = level, nodes
+        self.is_whole = not repeats and nodes.shape[0] == level.by_node.count
+
+    @cached_property
+    def by_node(self) -> Segments:
+        return self.level.by_node if self.is_whole else Segments.of_sizes(self.level.nodes.size[self.nodes])
+
+    @cached_property
+    def places(self) -> Array:
+        if self.is_whole:
+            return arange(self.by_node.length, self.nodes)
+        return self.by_node.count_from(self.level.by_node.bounds[self.nodes])
+
+    @cached_property
+    def rows(self) -> Array:
+        return self.level.rows if self.is_whole else self.level.rows[self.places]
+
+    @cached_property
+    def amounts(self) -> Amounts:
+        """Without the last classes, if none of these nodes has them."""
+        amounts, xp = self.level.amounts, namespace(self.nodes)
+        amounts = amounts if self.is_whole else amounts.take(self.places)
+        if len(amounts.outputs) == 1 and amounts.n_channels > 2:
+            return amounts._replace(output_of=amounts.output_of[: 1 + int(xp.max(amounts.outputs[0]))])
+        return amounts
+
+
+class Block:
+    """Some draws of a feature in each node of a band. Its cells are a matrix, (draws, the band's rows).
+
+    ``features`` and ``lateness`` are (draws, nodes), or (draws, 1) if they are the same in every node.
+    """
+
+    def __init__(self, band: Band, features: Array, lateness: Array) -> None:
+        self.band, self.level, self.features, self.lateness = band, band.level, features, lateness
+        self.xp, self.shape = namespace(features), (features.shape[0], band.nodes.shape[0])
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        """Draw by draw."""
+        fields = self.band.nodes, self.features, self.lateness
+        return Pairs(*(flat(self.xp.broadcast_to(field, self.shape)) for field in fields))
+
+    def where(self, chosen: Array) -> Block | None:
+        """The pairs of a mask, if there are any."""
+        index = where_true(chosen)
+        if index.shape[0] == chosen.shape[0]:
+            return self
+        if not index.shape[0]:
+            return None
+        node, feature, lateness = self.pairs.take(index)
+        return Block(Band(self.level, node, repeats=True), feature[None, :], lateness[None, :])
+
+    @cached_property
+    def cell_features(self) -> Array:
+        return self.features if self.features.shape[1] == 1 else self.band.by_node.spread(self.features)
+
+    def spread(self, per_pair: Array) -> Array:
+        """Each cell's pair's value."""
+        return self.band.by_node.spread(self.xp.reshape(per_pair, self.shape))
+
+    @cached_property
+    def by_pair(self) -> Segments:
+        """Of the cells, flattened."""
+        sizes = self.level.nodes.size[self.pairs.node]
+        return Segments.of_sizes(sizes, self.shape[0] * self.band.by_node.length)
+
+
+def drawn_block(band: Band, draws: Array) -> Block:
+    """The features that these draws give in each of the band's nodes."""
+    plan, draw = band.level.plan, draws[:, None]
+    if plan.n_drawn == plan.n_features:
+        return Block(band, draw, namespace(draw).zeros_like(draw))
+    features = policy.shuffled(band.level.nodes.key[band.nodes], draw, plan.n_features)
+    return Block(band, features, where(draw < plan.n_drawn, 0, draw))

@@ -1,0 +1,120 @@
+"""The table as the array engine reads it: each value's rank among its column's distinct values."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gputree.formulas.elementwise import where
+from gputree.growth.array.ranks import NAN_BITS, Ranked, ordered_bits, rank_columns
+from gputree.problem import Array, Table
+from gputree.runtime.backend import beside, flat, float_bits, gather, namespace, widen
+
+
+class Columns:
+    """A dense table on any device. Ranks are made on first use, since random splits need none."""
+
+    def __init__(self, table: Table, like: Array, n_threads: int = 1) -> None:
+        self.table, self.like, self.n_threads = table, like, n_threads
+        self.n_rows = table.values.shape[0]
+        self.is_categorical = table.n_categories > 0  # on the host; ``categorical`` is on the device
+        self.categorical = beside(self.is_categorical, like)
+        self.any_categorical = bool(self.is_categorical.any())
+
+    @cached_property
+    def any_missing(self) -> bool:
+        xp = namespace(self.like)
+        return bool(xp.any(xp.isnan(self.table.values)))
+
+    @cached_property
+    def ranked(self) -> Ranked:
+        return rank_columns(self.table.values, self.n_threads)
+
+    @cached_property
+    def n_ranks(self) -> np.ndarray:
+        """Per feature, on the host. Missing values have the last rank."""
+        return self.ranked.n_values + self.ranked.has_missing
+
+    @cached_property
+    def rank_counts(self) -> Array:
+        """``n_ranks`` on the device."""
+        return beside(self.n_ranks, self.like)
+
+    @cached_property
+    def missing_rank(self) -> Array:
+        """Per feature. No value has it."""
+        return beside(self.ranked.n_values, self.like)
+
+    @property
+    def matrix(self) -> Array:
+        """(rows, features) int32, from which kernels read ranks."""
+        return self.ranked.ranks.T
+
+    def ranks(self, rows: Array, features: Array) -> Array:
+        """The two broadcast together, here and in ``values``."""
+        return gather(flat(self.ranked.ranks), features * self.n_rows + rows)
+
+    def values(self, rows: Array, features: Array) -> Array:
+        return widen(self.table.values[rows, features])
+
+
+class UnrankedColumns(Columns):
+    """A float32 table whose bits stand in for ranks. They can be sorted, but not counted."""
+
+    @cached_property
+    def missing_rank(self) -> Array:
+        return beside(np.full(self.table.values.shape[1], NAN_BITS), self.like)
+
+    @property
+    def matrix(self) -> Array:
+        """Still to go through ``ordered_bits``."""
+        return float_bits(self.table.values)
+
+    def ranks(self, rows: Array, features: Array) -> Array:
+        return ordered_bits(self.matrix[rows, features])
+
+
+class SparseColumns(Columns):
+    """The stored entries, row by row. Ranks are shared by all columns."""
+
+    def __init__(self, table: Table, like: Array, n_threads: int = 1) -> None:
+        super().__init__(table, like)
+        by_row: Any = table.values.tocsr()
+        self.n_features, self.rank_limit = by_row.shape[1], by_row.nnz + 2
+        self.row_bounds = beside(by_row.indptr.astype(np.int64), like)
+        self.entry_features = beside(by_row.indices.astype(np.int64), like)
+        # One more entry, after all the rest, stands for the zeros that are not stored.
+        self.entry_values = beside(np.append(by_row.data.astype(np.float64), 0.0), like)
+        rows = np.repeat(np.arange(self.n_rows), np.diff(by_row.indptr))
+        self.entry_keys = beside(np.append(rows * self.n_features + by_row.indices, 2**62), like)
+
+    @cached_property
+    def any_missing(self) -> bool:
+        return bool(np.isnan(self.table.values.data).any())
+
+    @cached_property
+    def ranked(self) -> Ranked:
+        ranks, *shared = rank_columns(self.entry_values[:, None], 1)
+        return Ranked(ranks, *(np.repeat(field, self.n_features) for field in shared))
+
+    @property
+    def entry_ranks(self) -> Array:
+        return flat(self.ranked.ranks)
+
+    def _entries(self, rows: Array, features: Array) -> Array:
+        keys = rows * self.n_features + features
+        found = namespace(keys).searchsorted(self.entry_keys, keys)
+        return where(gather(self.entry_keys, found) == keys, found, self.entry_keys.shape[0] - 1)
+
+    def ranks(self, rows: Array, features: Array) -> Array:
+        return gather(self.entry_ranks, self._entries(rows, features))
+
+    def values(self, rows: Array, features: Array) -> Array:
+        return gather(self.entry_values, self._entries(rows, features))
+
+
+def make_columns(table: Table, like: Array, n_threads: int = 1) -> Columns:
+    return (SparseColumns if sparse.issparse(table.values) else Columns)(table, like, n_threads)

@@ -1,0 +1,181 @@
+"""The array engine's split finder: the best split of every open node of a level, all at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gputree.formulas import criteria, policy
+from gputree.formulas.elementwise import where
+from gputree.growth.array.blocks import Band, Block, Pairs, drawn_block
+from gputree.growth.array.columns import Columns
+from gputree.growth.array.runs import Runs, counted_runs, sorted_runs
+from gputree.growth.array.subsets import runs_on_left, subset_splits
+from gputree.growth.array.summary import Level, without_absent_classes
+from gputree.growth.array.thresholds import (
+    MISSING_LEFT,
+    MISSING_RIGHT,
+    Scored,
+    Splits,
+    best_per_node,
+    contenders,
+    joined,
+    score_splits,
+)
+from gputree.problem import Array
+from gputree.runtime.backend import beside, flat, namespace, prefix_sum, scatter
+from gputree.runtime.memory import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS
+from gputree.runtime.threads import run_items
+
+SLOTS_PER_CELL = 4  # up to this many sums, counting the cells is quicker on a CPU than sorting them
+
+
+class Finder:
+    def __init__(self, columns: Columns, directions: Array | None, n_threads: int = 1) -> None:
+        self.columns, self.directions, self.n_threads = columns, directions, n_threads
+        self.xp = namespace(columns.like)
+        self.block_cells = HOST_BLOCK_CELLS if self.xp is np else DEVICE_BLOCK_CELLS
+
+    def find(self, level: Level, nodes: Array) -> Splits:
+        """The best split of each of these nodes that has one. A node draws more features until one splits."""
+        n_features, last = level.plan.n_features, level.plan.n_drawn
+        found = [self.search_draws(level, nodes, range(last))]
+        while last < n_features and found[-1].node.shape[0] < nodes.shape[0]:
+            split = found[-1].node
+            nodes = nodes[scatter(split, split, level.by_node.count, -1)[nodes] < 0]
+            first, last = last, min(4 * last, n_features)
+            found.append(self.search_draws(level, nodes, range(first, last)))
+        splits = joined(found)
+        return splits if len(found) == 1 else splits.take(self.xp.argsort(splits.node, stable=True))
+
+    def search_draws(self, level: Level, nodes: Array, draws: range) -> Splits:
+        """The best split of each node within a range of its draws."""
+        return best_per_node(level, self.search_blocks(level, nodes, draws))
+
+    def search_blocks(self, level: Level, nodes: Array, draws: range) -> list[Splits]:
+        """Contenders for that, from blocks of draws that each fit the memory budget."""
+        band = Band(without_absent_classes(level), nodes)
+        blocks = list(self.group_draws(band, draws))
+        found: dict[int, list[Splits]] = {}
+
+        def search_block(index: int, worker: int) -> None:
+            own = found.setdefault(worker, [])
+            with np.errstate(all="ignore"):  # a split with an empty side divides by zero, and is forbidden
+                own += self.search(drawn_block(band, beside(blocks[index], nodes)))
+            if sum(splits.node.shape[0] for splits in own) > self.block_cells + nodes.shape[0]:
+                own[:] = [best_per_node(level, own)]
+
+        largest = max(self.block_cells, band.by_node.length)
+        run_items(search_block, len(blocks), min(self.n_threads, max(1, CELLS_IN_FLIGHT // largest)))
+        return [splits for own in found.values() for splits in own]
+
+    def group_draws(self, band: Band, draws: range) -> Iterator[np.ndarray]:
+        """Where each draw is one feature, leave out the constant ones and keep apart the different kinds."""
+        plan, step = band.level.plan, max(1, self.block_cells // band.by_node.length)
+        groups = [np.arange(draws.start, draws.stop)]
+        n_ranks = None if plan.random_splits else self.columns.n_ranks  # ranked before any thread starts
+        if n_ranks is not None and plan.n_drawn == plan.n_features:
+            kind = 2 * self.columns.is_categorical + self.should_count(band, n_ranks * band.by_node.count, 1)
+            groups = [np.flatnonzero((kind == each) & (n_ranks > 1)) for each in range(4)]
+        for group in [group for group in groups if len(group)] or [np.zeros(1, np.int64)]:
+            yield from np.array_split(group, -(-len(group) // step))
+
+    def search(self, block: Block) -> Iterator[Splits]:
+        """Gather the cells into runs, score the split after each run, and keep those that could win."""
+        level = block.level
+        if level.plan.random_splits:
+            goes_right = self.xp.astype(~self.random_sides(block)[0], self.xp.int64)
+            runs = self.runs(block, goes_right, self.xp.full_like(block.pairs.node, 2))
+            scored = score_splits(level, block.pairs, runs, self.directions)
+            yield contenders(level, block.pairs, scored, MISSING_RIGHT, runs.rank)
+        elif not self.columns.any_categorical:
+            yield from self.search_ordered(block)
+        else:
+            categorical = self.columns.categorical[block.pairs.feature]
+            if part := block.where(categorical):
+                yield from subset_splits(level, part.pairs, self.ranked_runs(part))
+            if part := block.where(~categorical):
+                yield from self.search_ordered(part)
+
+    def search_ordered(self, block: Block) -> Iterator[Splits]:
+        return self.threshold_splits(block.level, block.pairs, self.ranked_runs(block))
+
+    def threshold_splits(self, level: Level, pairs: Pairs, runs: Runs) -> Iterator[Splits]:
+        for variant, ordered, scored in self.scored_thresholds(level, pairs, runs):
+            yield contenders(level, pairs, scored, variant, ordered.rank)
+
+    def scored_thresholds(self, level: Level, pairs: Pairs, runs: Runs) -> Iterator[tuple[int, Runs, Scored]]:
+        """Score the split after each run with the missing values last, and again with them first."""
+        yield MISSING_RIGHT, runs, score_splits(level, pairs, runs, self.directions)
+        if not self.columns.any_missing:
+            return
+        by_pair, last = runs.by_pair, runs.by_pair.bounds[1:] - 1
+        missing = runs.rank(last) == self.columns.missing_rank[pairs.feature]
+        if self.xp.any(missing):
+            first = runs.position() == 0
+            rotated = runs.reordered(where(first, by_pair.spread(last), runs.numbers() - 1))
+            scored = score_splits(level, pairs, rotated, self.directions)
+            yield MISSING_LEFT, rotated, scored.only(by_pair.spread(missing) & ~first)
+
+    def ranked_runs(self, block: Block) -> Runs:
+        rank = self.columns.ranks(block.band.rows, block.cell_features)
+        return self.runs(block, rank, self.columns.rank_counts[block.pairs.feature])
+
+    def runs(self, block: Block, rank: Array, n_ranks: Array) -> Runs:
+        """From each cell's rank, and the number of ranks of each pair."""
+        band, first_slot = block.band, prefix_sum(n_ranks)
+        slot, n_slots = block.spread(first_slot[:-1]) + rank, int(first_slot[-1])
+        if block.level.plan.criterion == criteria.ABSOLUTE_ERROR:
+            return sorted_runs(band.amounts, slot, first_slot, n_slots, band.places)
+        method = counted_runs if self.should_count(band, n_slots, block.shape[0]) else sorted_runs
+        return method(band.amounts, slot, first_slot, n_slots)
+
+    def should_count(self, band: Band, n_slots: Array, n_draws: int) -> Array:
+        most = SLOTS_PER_CELL * n_draws * band.by_node.length if self.xp is np else 0
+        return n_slots * band.amounts.n_channels <= most
+
+    def random_sides(self, block: Block) -> tuple[Array, Array]:
+        """Whether each cell goes left at its pair's random threshold, and the thresholds."""
+        key, feature = block.level.nodes.key[block.pairs.node], block.pairs.feature
+        values = self.columns.values(block.band.rows, block.cell_features)
+        if self.columns.any_categorical:
+            hashed = policy.random_category_value(block.spread(key), block.cell_features, values)
+            values = where(block.spread(self.columns.categorical[feature]), hashed, values)
+        missing = self.xp.isnan(values)
+        low = block.by_pair.min(flat(where(missing, math.inf, values)))
+        high = block.by_pair.max(flat(where(missing, -math.inf, values)))
+        threshold = policy.random_threshold(key, feature, low, high)
+        goes_left = values <= block.spread(threshold)
+        if self.columns.any_missing:
+            goes_left = where(
+                missing, block.spread(policy.random_missing_left(key, feature, low, high)), goes_left
+            )
+        return goes_left, threshold
+
+    def sides(self, block: Block, splits: Splits) -> tuple[Array, Array | None]:
+        """Whether each cell of these splits goes left, and the thresholds if they are random."""
+        columns = self.columns
+        if block.level.plan.random_splits:
+            return self.random_sides(block)
+        rank = columns.ranks(block.band.rows, block.cell_features)
+        left = rank <= block.spread(splits.cut)
+        if columns.any_missing:
+            sent_left = where(
+                splits.variant == MISSING_LEFT, columns.missing_rank[splits.feature], splits.cut
+            )
+            left |= rank == block.spread(sent_left)
+        if columns.any_categorical:
+            categorical = columns.categorical[splits.feature]
+            n_ranks = where(categorical, columns.rank_counts[splits.feature], 1)
+            rank = where(block.spread(categorical), rank, 0)
+            runs, first_slot = self.runs(block, rank, n_ranks), prefix_sum(n_ranks)[:-1]
+            run_slot = runs.by_pair.spread(first_slot) + runs.rank(runs.numbers())
+            run = self.xp.searchsorted(run_slot, flat(block.spread(first_slot) + rank))
+            on_left = runs_on_left(block.level, block.pairs, runs, splits.variant, splits.cut)
+            left = where(block.spread(categorical), on_left[run], left)
+        return left, None
+
+    def enter(self, level: Level, source: Array | None) -> None:
+        """Hear of a level to be searched: its rows' places in the last one, or None at the roots."""

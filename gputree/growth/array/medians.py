@@ -1,0 +1,78 @@
+"""Absolute error in array form: the weighted median of both sides of every split, by a wavelet matrix."""
+
+from __future__ import annotations
+
+from gputree.formulas import criteria, policy
+from gputree.formulas.elementwise import to_float, where
+from gputree.growth.array.runs import Runs
+from gputree.growth.array.summary import COUNT, Level
+from gputree.problem import Array
+from gputree.runtime.backend import namespace, prefix_sum, trues_first
+from gputree.runtime.threads import check_halt
+
+
+def median_scores(level: Level, node: Array, runs: Runs, with_predictions: bool) -> tuple[Array, list[Array]]:
+    """The fall in absolute deviation of the split after each run, and each side's median if asked."""
+    xp = namespace(node)
+    count, edges, place, by_pair = node.shape[0], runs.before(COUNT), runs.places, runs.by_pair
+    amounts = level.amounts.take(place)
+    weight = xp.ones_like(place) if amounts.weight is None else amounts.weight
+    # Each split asks about two ranges of cells: all the left sides come first, then all the right ones.
+    start = xp.concat([by_pair.spread(edges[by_pair.bounds[:-1]]), edges[1:]])
+    stop = xp.concat([edges[1:], by_pair.spread(edges[by_pair.bounds[1:]])])
+    node = xp.concat([node, node])
+    first, last = level.by_node.bounds[node], level.by_node.bounds[node + 1] - 1
+    n_bits = (int(xp.max(last - first))).bit_length()
+    total_weight = _range_sums(prefix_sum(weight), start, stop)
+
+    score, predictions = 0.0, []
+    for medians, amount in zip(level.medians, amounts.outputs, strict=True):
+        position = medians.position[place]
+        found, weight_below, amount_below = _select(
+            position, weight, amount, start, stop, (total_weight + 1) // 2, n_bits
+        )
+        median = medians.value[xp.minimum(first + found, last)]  # an empty side finds nothing
+        deviation = criteria.absolute_deviation(
+            _range_sums(prefix_sum(amount), start, stop) - 2 * amount_below,
+            total_weight - 2 * weight_below,
+            median,
+            level.unit[node],
+            level.whole,
+        )
+        fall = medians.deviation[node[:count]] - deviation[:count] - deviation[count:]
+        score += to_float(where(fall > 0, fall, 0))
+        if with_predictions:
+            upper = _select(position, weight, amount, start, stop, total_weight // 2 + 1, n_bits)[0]
+            both = level.origin[node] + policy.halfway(median, medians.value[xp.minimum(first + upper, last)])
+            predictions = [both[:count], both[count:]]
+    return score, predictions
+
+
+def _range_sums(before: Array, start: Array, stop: Array) -> Array:
+    return before[stop] - before[start]
+
+
+def _select(
+    position: Array, weight: Array, amount: Array, start: Array, stop: Array, wanted: Array, n_bits: int
+) -> tuple[Array, Array, Array]:
+    """In each range, the lowest position at which the weight reaches ``wanted``, and the sums below it.
+
+    The answer is found a bit at a time, from the top. Each round moves the cells with a 0 bit to the front,
+    in order, so the cells of a range that agree with its answer so far are still a range.
+    """
+    xp = namespace(position)
+    found = weight_below = amount_below = xp.zeros_like(start)
+    for bit in reversed(range(n_bits)):
+        check_halt()
+        low = (position >> bit) & 1 == 0
+        low_weight = _range_sums(prefix_sum(where(low, weight, 0)), start, stop)
+        low_amount = _range_sums(prefix_sum(where(low, amount, 0)), start, stop)
+        high = weight_below + low_weight < wanted
+        found = where(high, found | (1 << bit), found)
+        weight_below = where(high, weight_below + low_weight, weight_below)
+        amount_below = where(high, amount_below + low_amount, amount_below)
+        n_low = prefix_sum(low)
+        start, stop = (where(high, n_low[-1] + end - n_low[end], n_low[end]) for end in (start, stop))
+        order = trues_first(low)
+        position, weight, amount = position[order], weight[order], amount[order]
+    return found, weight_below, amount_below

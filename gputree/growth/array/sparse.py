@@ -1,0 +1,62 @@
+"""The array engine's split finder for sparse tables."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from gputree.formulas import policy
+from gputree.formulas.elementwise import where
+from gputree.growth.array.blocks import Band, Pairs
+from gputree.growth.array.columns import SparseColumns
+from gputree.growth.array.finder import Finder
+from gputree.growth.array.runs import sorted_runs
+from gputree.growth.array.segments import Segments
+from gputree.growth.array.summary import Level
+from gputree.growth.array.thresholds import Splits, best_per_node
+from gputree.problem import Array
+from gputree.runtime.backend import arange, group_sums, prefix_sum, where_true
+
+
+class SparseFinder(Finder):
+    """Reads only the stored entries, and gives each pair's zeros whatever is left of the node's sums."""
+
+    columns: SparseColumns
+
+    def find(self, level: Level, nodes: Array) -> Splits:
+        xp, columns, plan = self.xp, self.columns, level.plan
+        band = Band(level, nodes)
+        starts = columns.row_bounds[band.rows]
+        by_row = Segments.of_sizes(columns.row_bounds[band.rows + 1] - starts)
+        if not by_row.length:
+            return self.search_draws(level, nodes, range(1))  # all zeros: any feature finds no split
+        entry, place = by_row.count_from(starts), by_row.spread(band.places)
+        keys = level.by_node.ids[place] * plan.n_features + columns.entry_features[entry]
+        keys, pair = xp.unique_inverse(keys)
+        node, feature, n_pairs = keys // plan.n_features, keys % plan.n_features, keys.shape[0]
+        lateness = xp.zeros_like(node)
+        if plan.n_drawn < plan.n_features:
+            draw = policy.shuffled(level.nodes.key[node], feature, plan.n_features, backwards=True)
+            lateness = where(draw < plan.n_drawn, 0, draw)
+        # One more cell stands for the zeros of each pair that has any.
+        sparse = where_true(group_sums(None, pair, n_pairs) < level.nodes.size[node])
+        pair = xp.concat([pair, sparse])
+        rank = columns.entry_ranks[xp.concat([entry, xp.full_like(sparse, columns.entry_ranks.shape[0] - 1)])]
+        amounts = level.amounts.take(xp.concat([place, xp.zeros_like(sparse)]))
+        first_slot = arange(n_pairs + 1, pair) * columns.rank_limit
+        stored = sorted_runs(
+            amounts, (first_slot[pair] + rank)[None, :], first_slot, n_pairs * columns.rank_limit
+        )
+        is_zero = stored.rank(stored.numbers()) == columns.entry_ranks[-1]
+
+        def before(statistic: int) -> Array:
+            sums = stored.sums(statistic)
+            rest = level.total(statistic)[node] - stored.by_pair.sums(sums)
+            return prefix_sum(where(is_zero, sums + stored.by_pair.spread(rest), sums))
+
+        runs = replace(stored, before=before)
+        with np.errstate(all="ignore"):
+            return best_per_node(
+                level, list(self.threshold_splits(level, Pairs(node, feature, lateness), runs))
+            )

@@ -1,0 +1,261 @@
+"""One level of the trees being grown: its rows, grouped by node, and each node's sums."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gputree.formulas import criteria, policy
+from gputree.formulas.elementwise import to_float, to_int, where
+from gputree.formulas.policy import Plan
+from gputree.growth.array.segments import Segments
+from gputree.problem import Array
+from gputree.runtime.backend import (
+    arange,
+    flat,
+    group_max,
+    group_sums,
+    namespace,
+    prefix_sum,
+    scatter,
+    where_true,
+)
+
+COUNT, WEIGHT = -2, -1  # with the channels 0, 1, .., the statistics that are summed
+
+
+class Frontier(NamedTuple):
+    """The nodes of a level, perhaps of several trees. The fields are those of ``records.NODE``."""
+
+    tree: Array
+    start: Array
+    size: Array
+    parent: Array
+    key: Array
+    lower: Array
+    upper: Array
+    bottleneck: Array
+    root_weight: Array
+
+
+class Amounts(NamedTuple):
+    """What each row adds to the statistics."""
+
+    weight: Array | None  # int64; None if all are 1
+    outputs: tuple[Array, ...]  # per output: the channel of the row's class, or its int64 amount
+    output_of: tuple[int, ...]  # per class channel; empty for regression
+
+    @property
+    def n_channels(self) -> int:
+        return len(self.output_of or self.outputs)
+
+    @property
+    def is_one_label(self) -> bool:
+        """Whether a row's class says all."""
+        return self.weight is None and len(self.outputs) == 1 and bool(self.output_of)
+
+    def take(self, places: Array) -> Amounts:
+        weight = None if self.weight is None else self.weight[places]
+        return Amounts(weight, tuple(output[places] for output in self.outputs), self.output_of)
+
+    def column(self, statistic: int) -> Array | None:
+        """Each row's amount; None stands for ones."""
+        if statistic < 0:
+            return self.weight if statistic == WEIGHT else None
+        if not self.output_of:
+            return self.outputs[statistic]
+        member = self.outputs[self.output_of[statistic]] == statistic
+        return member if self.weight is None else where(member, self.weight, 0)
+
+    def channel_sums(self, group: Array, n_groups: int) -> Array:
+        """(channels, groups). The rows are along the last axis of ``group``."""
+        xp = namespace(group)
+        if not self.output_of:
+            return xp.stack([group_sums(amount, group, n_groups) for amount in self.outputs])
+        size = len(self.output_of) * n_groups
+        first, *rest = (group_sums(self.weight, channel * n_groups + group, size) for channel in self.outputs)
+        return xp.reshape(sum(rest, first), (-1, n_groups))
+
+
+class Medians(NamedTuple):
+    """One output's values in each node, for absolute error."""
+
+    position: Array  # per place: its position when its node is sorted by value
+    value: Array  # per sorted position, from the node's start: the distance from the origin
+    deviation: Array  # per node: the sum of weight x |value - median|, in fixed point
+
+
+@dataclass
+class Level:
+    """A *place* is an index into ``rows``. Each node's rows are together there, in ascending order."""
+
+    plan: Plan
+    whole: bool
+    nodes: Frontier
+    rows: Array
+    by_node: Segments  # of the places
+    amounts: Amounts
+    fractions: Array | None  # per place: a fractional weight in its node's unit, not rounded
+    # Per node, in its own fixed point:
+    weight: Array
+    precise_weight: Array  # float64, from the weights before rounding
+    weight_unit: Array
+    least_weight: Array  # of a child
+    totals: Array  # (channels, nodes)
+    origin: Array  # of the last output
+    unit: Array
+    medians: list[Medians]
+    values: Array  # (channels, nodes): see records.build_tree
+    impurity: Array
+    pure: Array
+
+    def total(self, statistic: int) -> Array:
+        if statistic >= 0:
+            return self.totals[statistic, :]
+        return self.weight if statistic == WEIGHT else self.nodes.size
+
+
+def summarise(
+    plan: Plan,
+    n_classes: tuple[int, ...],
+    targets: Array,
+    nodes: Frontier,
+    by_node: Segments,
+    rows: Array,
+    weights: Array | None,
+    whole: bool,
+) -> Level:
+    """Put each node's weights and targets in fixed point, and sum them."""
+    xp = namespace(rows)
+    zeros = xp.zeros_like(nodes.lower)
+    weight_unit, fractions = zeros + 1.0, None
+    if weights is not None and whole:
+        weights = to_int(weights)
+    elif weights is not None:
+        weight_unit = criteria.weight_unit(by_node.max(weights), nodes.size)
+        fractions = weights / by_node.spread(weight_unit)
+        weights = criteria.fixed_weight(fractions)
+    weight = nodes.size if weights is None else by_node.sums(weights)
+    if plan.min_weight_fraction:
+        least_weight = policy.least_side_weight(plan, nodes.root_weight, weight_unit)
+    else:
+        least_weight = xp.ones_like(weight)
+    level = Level(
+        plan, whole, nodes, rows, by_node, Amounts(weights, (), ()), fractions, weight,
+        to_float(weight) if fractions is None else _precise_sums(fractions, by_node.ids, nodes.size),
+        weight_unit, least_weight,
+        totals=None, origin=zeros, unit=zeros + criteria.FINER, medians=[],
+        values=None, impurity=zeros, pure=None,
+    )  # fmt: skip
+    outputs = [targets[:, output][rows] for output in range(plan.n_outputs)]
+    if plan.classify:
+        _sum_classes(level, outputs, n_classes)
+    else:
+        _sum_values(level, outputs)
+    return level
+
+
+def without_absent_classes(level: Level) -> Level:
+    """Number each node's classes 0, 1, .. among those that it has. The others add nothing to a score."""
+    xp, n_nodes = namespace(level.rows), level.by_node.count
+    if not level.plan.classify or level.plan.n_outputs > 1 or level.plan.binary:
+        return level
+    number = flat(xp.cumulative_sum(xp.astype(level.totals > 0, xp.int64), axis=0)) - 1
+    labels = number[level.amounts.outputs[0] * n_nodes + level.by_node.ids]
+    present = where_true(flat(level.totals) > 0)
+    moved = number[present] * n_nodes + present % n_nodes
+    totals = xp.reshape(scatter(moved, flat(level.totals)[present], number.shape[0], 0), (-1, n_nodes))
+    return replace(level, amounts=level.amounts._replace(outputs=(labels,)), totals=totals)
+
+
+def _precise_sums(terms: Array, group: Array, sizes: Array) -> Array:
+    """Sums of floats that are the same in any order: in a fixed point fitted to each group's largest term."""
+    largest = namespace(terms).maximum(group_max(abs(terms), group, sizes.shape[0]), 0.0)
+    unit = criteria.value_unit(largest, sizes)
+    steps = criteria.weighted_steps(terms, unit[group], 1, True)
+    return criteria.from_steps(to_float(group_sums(steps, group, sizes.shape[0])), unit)
+
+
+def _mean(level: Level, values: Array, largest: Array, weights: Array) -> Array:
+    """Each node's weighted mean of values whose magnitude is at most ``largest``."""
+    if level.fractions is not None:
+        return (
+            _precise_sums(values * level.fractions, level.by_node.ids, level.nodes.size)
+            / level.precise_weight
+        )
+    unit = criteria.value_unit(largest, level.weight)
+    steps = criteria.weighted_steps(values, level.by_node.spread(unit), weights, True)
+    return criteria.from_steps(to_float(level.by_node.sums(steps)) / level.precise_weight, unit)
+
+
+def _sum_classes(level: Level, labels: list[Array], n_classes: tuple[int, ...]) -> None:
+    xp = namespace(level.rows)
+    first, *rest = (xp.astype(label, xp.int64) for label in labels)
+    level.amounts = Amounts(
+        level.amounts.weight,
+        (first, *(label + sum(n_classes[: output + 1]) for output, label in enumerate(rest))),
+        tuple(output for output, count in enumerate(n_classes) for _ in range(count)),
+    )
+    level.totals = level.amounts.channel_sums(level.by_node.ids, level.weight.shape[0])
+    level.values = level.totals
+    if level.fractions is not None:
+        n_nodes, sizes = level.weight.shape[0], xp.tile(level.nodes.size, (level.plan.n_channels,))
+        groups = xp.concat([channel * n_nodes + level.by_node.ids for channel in level.amounts.outputs])
+        sums = _precise_sums(xp.tile(level.fractions, (len(labels),)), groups, sizes)
+        level.values = xp.reshape(sums, (-1, n_nodes))
+    level.pure = xp.count_nonzero(level.totals, axis=0) == len(n_classes)
+
+
+def _sum_values(level: Level, outputs: list[Array]) -> None:
+    xp = namespace(level.rows)
+    criterion, by_node = level.plan.criterion, level.by_node
+    weights = xp.ones_like(level.rows) if level.amounts.weight is None else level.amounts.weight
+    lowest = xp.stack([by_node.min(output) for output in outputs])
+    highest = xp.stack([by_node.max(output) for output in outputs])
+    origin = xp.zeros_like(lowest) if criterion == criteria.POISSON else lowest
+    level.unit = criteria.value_unit(xp.max(highest - origin, axis=0), level.weight)
+    level.origin, level.pure = origin[-1, :], xp.all(lowest == highest, axis=0)
+
+    amounts, totals, values = [], [], []
+    for index, output in enumerate(outputs):
+        low, high, base = lowest[index, :], highest[index, :], origin[index, :]
+        amount = criteria.target_amount(
+            criterion, output - by_node.spread(base), by_node.spread(level.unit), weights, level.whole
+        )
+        anchor = criteria.summary_origin(criterion, low, high)
+        offsets, ends = output - by_node.spread(anchor), (low - anchor, high - anchor)
+        if criterion == criteria.ABSOLUTE_ERROR:
+            value = _find_medians(level, output, base, weights, amount)
+            centre = value - anchor
+        else:
+            centre = _mean(level, offsets, xp.maximum(-ends[0], ends[1]), weights)
+            centre = xp.minimum(xp.maximum(centre, ends[0]), ends[1])
+            value = xp.minimum(xp.maximum(anchor + centre, low), high)
+        worst = xp.maximum(*(criteria.row_loss(criterion, end, centre) for end in ends))
+        losses = criteria.row_loss(criterion, offsets, by_node.spread(centre))
+        level.impurity = level.impurity + _mean(level, losses, worst, weights)
+        amounts.append(amount)
+        totals.append(level.by_node.sums(amount))
+        values.append(value)
+    level.amounts = Amounts(level.amounts.weight, tuple(amounts), ())
+    level.totals, level.values = xp.stack(totals), xp.stack(values)
+    level.impurity = level.impurity / len(outputs)
+
+
+def _find_medians(level: Level, output: Array, origin: Array, weights: Array, amount: Array) -> Array:
+    """Add the output to ``level.medians``, and return each node's median."""
+    xp = namespace(output)
+    node_of, starts, count = level.by_node.ids, level.by_node.bounds[:-1], output.shape[0]
+    order = xp.argsort(output, stable=True)
+    order = order[xp.argsort(node_of[order], stable=True)]
+    ordered, weight_below, amount_below = output[order], prefix_sum(weights[order]), prefix_sum(amount[order])
+    # The median is the first row that brings the weight to half. At exactly half, the next shares in it.
+    half_way = 2 * (weight_below[1:] - weight_below[starts][node_of]) - level.weight[node_of]
+    before = 2 * (weight_below[:-1] - weight_below[starts][node_of]) - level.weight[node_of]
+    middle = where_true((before < 0) & (half_way >= 0))
+    low, high = ordered[middle], ordered[where(half_way[middle] == 0, middle + 1, middle)]
+    excess = amount_below[level.by_node.bounds[1:]] + amount_below[starts] - 2 * amount_below[middle]
+    deviation = criteria.absolute_deviation(excess, -before[middle], low - origin, level.unit, level.whole)
+    position = scatter(order, arange(count, order) - starts[node_of], count)
+    level.medians.append(Medians(position, ordered - origin[node_of], deviation))
+    return where(low == high, low, policy.halfway(low, high))

@@ -1,0 +1,1 @@
+"""The fused engine on CPU threads. Start at ``step.py``, then ``search.py``."""

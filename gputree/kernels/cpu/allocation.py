@@ -1,0 +1,98 @@
+"""Allocating a tree's rows and a thread's working space. Pages that a fit never touches cost nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gputree.formulas.policy import SHUFFLE_ROUNDS, Plan
+from gputree.growth.sample import Sample
+from gputree.kernels.cpu.binned.histogram import SEGMENT
+from gputree.kernels.cpu.medians import n_blocks
+from gputree.kernels.cpu.search import PAIRED_ROWS
+from gputree.kernels.cpu.workspace import Categories, Data, Medians, Rows, Scratch, TailSums
+from gputree.kernels.jit.simd import WIDTH
+from gputree.runtime.threads import halt_flag
+
+BATCH_ENTRIES, BATCH_SUMS = 9000, 1 << 16  # a batch stays in the second-level cache
+
+
+def make_rows(plan: Plan, sample: Sample, n_table_rows: int) -> Rows:
+    counted = int(sample.weights is not None and plan.min_leaf > 1)
+    n_entries = plan.n_outputs + (not plan.classify)
+    slots = np.empty((n_entries + counted, len(sample.rows)), np.uint32)
+    slots[n_entries:] = 0
+    if not plan.classify:
+        slots[:n_entries] = counted + np.arange(n_entries)[:, None]
+    weights = np.empty(0 if sample.weights is None else n_table_rows)
+    if sample.weights is not None:
+        weights[sample.rows] = sample.weights
+    order, amounts = sample.rows.astype(np.uint32), np.ones(slots.shape, np.int64)
+    return Rows(order, np.empty_like(order), slots, amounts, weights, sample.whole, counted, sample.total)
+
+
+def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
+    n_tail_bins = len(data.tails.feature)
+    size = len(rows.order) + WIDTH
+    # One block, aligned so that lanes do not straddle cache lines.
+    block = np.empty(3 * BATCH_ENTRIES + min(BATCH_ENTRIES * width, BATCH_SUMS) + WIDTH)
+    block = block[-block.ctypes.data % 64 // 8 :]
+    per_entry = block[: 3 * BATCH_ENTRIES].reshape(3, -1)
+    return Scratch(
+        keys=np.empty(size),
+        places=np.empty(size, np.uint32),
+        other_keys=np.empty(size),
+        other_places=np.empty(size, np.uint32),
+        fractions=np.empty(0 if rows.whole else size),
+        codes=np.empty(size, np.uint8),
+        pivots=np.empty((SHUFFLE_ROUNDS, 2), np.int64),
+        drawn=np.empty(WIDTH, np.int64),
+        tally=np.empty(min(1 << 14, 256 + size), np.int64),
+        left=np.empty(width, np.int64),
+        slot_of=np.empty(width, np.int64),
+        emphases=np.empty(width),
+        segments=np.empty(BATCH_ENTRIES // WIDTH, SEGMENT),
+        targets=np.empty((BATCH_ENTRIES // WIDTH, 2), np.uint64),
+        sums=block[3 * BATCH_ENTRIES :].view(np.int64),
+        members=np.empty((PAIRED_ROWS * len(rows.slots), 2), np.int64),
+        cuts=per_entry[0],
+        drifts=per_entry[0],  # only paired entries have cuts, and only binned ones have drifts
+        estimates=per_entry[1],
+        bounds=per_entry[2],
+        opened=np.empty(256, np.int64),
+        is_open=np.zeros(256, bool),
+        bin_ends=np.empty(256, np.int64),
+        grouped=np.empty(size, np.uint32),
+        features=np.empty((4, 4 * plan.n_features), np.int64),  # for each tail or segment, and again later
+        n_listed=np.empty(4, np.int64),
+        tail_sums=TailSums(
+            sums=np.zeros(n_tail_bins * width, np.int64),
+            bounds=np.empty(n_tail_bins),
+            blocks=np.empty(n_tail_bins // WIDTH + 1, np.int64),
+            is_listed=np.zeros(n_tail_bins // WIDTH, bool),
+        ),
+        halt=halt_flag(),
+        constant_until=np.zeros(plan.n_features, np.int32),
+    )
+
+
+def make_categories(n_rows: int, width: int, most_categories: int) -> Categories:
+    most = min(most_categories + 1, n_rows)
+    return Categories(
+        number_of=np.full(most_categories + 1, -1, np.int32),
+        cell_number=np.empty(n_rows, np.uint32),
+        codes=np.empty(most, np.uint64),
+        sums=np.empty(most * width, np.int64),
+        by_code=np.empty(most, np.uint32),
+        position=np.empty(most, np.uint32),
+    )
+
+
+def make_medians(n_rows: int, position: np.ndarray, value: np.ndarray) -> Medians:
+    return Medians(
+        position,
+        value,
+        blocks=np.empty((n_blocks(n_rows), 2), np.int64),
+        deviation=np.empty(n_rows, np.int64),
+        score=np.empty(n_rows),
+        sides=np.empty((2, n_rows)),
+    )

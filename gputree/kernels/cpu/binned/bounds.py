@@ -1,0 +1,157 @@
+"""Finding the best of a batch: estimate every entry in lanes, and score only those that could win.
+
+A threshold may also lie inside a bin. Whatever the order of its rows, a channel's imbalance can drift no
+further than all the rows above the node's mean would take it, or all those below. For a class, those are its
+own rows and the others; a regression sums its rows' drifts. That bounds the bin's scores, and only bins whose
+bound reaches the best so far go on to ``inside.py``.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.kernels.cpu.binned.histogram import PAIRED
+from gputree.kernels.cpu.workspace import Data, Scratch
+from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.simd import (
+    WIDTH,
+    bits,
+    delayed,
+    highest,
+    larger,
+    load,
+    lowest_bit,
+    pick,
+    reals,
+    small_reals,
+    smaller,
+    spread,
+    store,
+)
+from gputree.kernels.scan import BAR, consider, emphasis, has_one_channel, one_channel_emphasis
+
+NEVER = -1.0  # an estimate or bound below every score
+ROUNDED_HALF = 0.500001  # the excess covers rounding in a sum of floats
+
+
+@section
+def emphasise(emphases: np.ndarray, node: Any, totals: np.ndarray) -> int:
+    """Fill in each channel's emphasis. Returns the first slot that estimates need."""
+    if has_one_channel(node):
+        emphases[node.width - 1] = one_channel_emphasis(node, totals)
+        return node.width - 1
+    for slot in range(node.first_channel, node.width):
+        emphases[slot] = emphasis(node, totals[slot])
+    return node.first_channel
+
+
+@section
+def estimate(
+    scratch: Scratch, stride: int, segment: Any, node: Any, totals: np.ndarray, first_slot: int
+) -> tuple[Any, bool]:
+    """Write a segment's estimates, and its bins' bounds if they are wanted.
+
+    Returns the highest estimate in each lane, and whether any entry has rows on both sides.
+    """
+    if node.classify and node.weight < 2**52:  # a constant option gives each case a loop of its own
+        return _estimate(scratch, stride, segment, node, totals, first_slot, True)
+    return _estimate(scratch, stride, segment, node, totals, first_slot, False)
+
+
+@section
+def _estimate(
+    scratch: Scratch, stride: int, segment: Any, node: Any, totals: np.ndarray, first_slot: int, small: bool
+) -> tuple[Any, bool]:
+    """With ``small``, the sums are classes' weights, below 2**52."""
+    sums, weight = scratch.sums, float(node.weight)
+    least, bounded, binned = float(node.least_weight), segment.bounded, segment.shift != PAIRED
+    top, earlier, earlier_inverse, divides = spread(NEVER), spread(0.0), spread(np.inf), 0
+
+    def to_reals(lanes: Any) -> Any:
+        return small_reals(lanes) if small else reals(lanes)
+
+    for at in range(segment.start, segment.stop, WIDTH):
+        left_weight = load(sums, node.counted * stride + at)
+        for slot in range(node.counted + 1, node.weights_end):
+            left_weight += load(sums, slot * stride + at)
+        on_left = to_reals(left_weight)
+        on_right, inside = weight - on_left, on_left - delayed(earlier, on_left)
+        squares = reaches = spread(0.0)
+        for slot in range(first_slot, node.width):
+            total, scale = float(totals[np.uint64(slot)]), scratch.emphases[np.uint64(slot)]
+            left = load(sums, slot * stride + at)
+            difference = to_reals(left) * weight - on_left * total
+            squares += difference * difference * scale
+            if bounded:
+                held = to_reals(left - load(sums, slot * stride + at - 1))
+                if small or node.classify:
+                    reach = larger(difference + (inside - held) * total, held * (weight - total) - difference)
+                else:
+                    middle = difference - (held * weight - inside * total) * 0.5
+                    reach = larger(middle, 0.0 - middle) + load(scratch.drifts, at) * ROUNDED_HALF
+                reaches += reach * reach * scale
+        lighter, inverse = smaller(on_left, on_right), 1.0 / (on_left * on_right)
+        estimates = pick(lighter >= least, squares * inverse, NEVER)
+        if binned:
+            estimates = pick(inside > 0.0, estimates, NEVER)
+        store(scratch.estimates, at, estimates)
+        if bounded:
+            bounds = smaller(reaches * larger(inverse, delayed(earlier_inverse, inverse)), np.inf)
+            store(scratch.bounds, at, pick(inside > 1.0, bounds, NEVER))
+        top, earlier, earlier_inverse = larger(estimates, top), on_left, inverse
+        divides |= bits(lighter > 0.0)
+    if binned:
+        scratch.estimates[segment.start] = scratch.bounds[segment.start] = NEVER
+    return top, divides != 0
+
+
+@section
+def value_range(data: Data, segment: Any, entry: int) -> tuple[float, float]:
+    """The least and greatest value of an entry's bin, over the whole table."""
+    number, feature, buckets = entry - segment.start, np.uint64(segment.feature), data.buckets
+    first, last = (
+        ((number - 1) << segment.shift) + 1,
+        min(number << segment.shift, buckets.last_code[feature]),
+    )
+    return buckets.low[feature, np.uint64(first)], buckets.high[feature, np.uint64(last)]
+
+
+@section
+def read_entry(left: np.ndarray, sums: np.ndarray, stride: int, width: int, entry: int) -> None:
+    for slot in range(width):
+        left[slot] = sums[np.uint64(slot * stride + entry)]
+
+
+@section
+def try_entries(
+    data: Data,
+    scratch: Scratch,
+    stride: int,
+    segments: np.ndarray,
+    top: Any,
+    node: Any,
+    totals: np.ndarray,
+    best: np.ndarray,
+) -> None:
+    """Score the entries whose estimate reaches the bar. The highest go first, to raise it."""
+    peak = highest(top)
+    for floor, ceiling in ((peak, np.inf), (0.0, peak)):
+        index = 0
+        for at in range(segments[0].start, segments[-1].stop if peak >= 0.0 else 0, WIDTH):
+            estimates = load(scratch.estimates, at)
+            hits, last_cut = bits((estimates >= max(floor, best[BAR])) & (estimates < ceiling)), np.nan
+            while hits:
+                entry, hits = at + lowest_bit(hits), hits & (hits - 1)
+                while entry >= segments[index].stop:
+                    index += 1
+                segment = segments[index]
+                cut = scratch.cuts[entry] if segment.shift == PAIRED else value_range(data, segment, entry)[1]
+                if scratch.estimates[entry] >= best[BAR] and cut != last_cut and cut > -np.inf:
+                    read_entry(scratch.left, scratch.sums, stride, node.width, entry)
+                    feature, variant = segment.feature, segment.variant
+                    consider(
+                        best, node, totals, scratch.left, feature, data.directions[feature], variant, cut
+                    )
+                    last_cut = cut

@@ -1,0 +1,204 @@
+"""A batch of candidate splits of one node, with the exact sums on their left, found without sorting.
+
+Each candidate is an *entry*, and slot s of entry e is ``sums[s * stride + e]``. A *segment* is the entries
+of one feature with its missing values on one side, padded to whole lanes. There are two kinds:
+
+- Binned. The rows are added into bins of ``1 << shift`` bucket codes, and a running sum makes entry b the
+  split after bin b. Entry 0 is no split: it holds the missing values if they go left.
+- Paired, for small nodes. Entry i is the split after row i's value, summed by comparing all pairs of rows.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.simd import (
+    WIDTH,
+    as_word,
+    lane_of,
+    load,
+    pick,
+    prefetch,
+    running_sum,
+    spread,
+    store,
+    with_lane,
+)
+
+SEGMENT = np.dtype([(name, np.int64) for name in ("feature", "start", "stop", "shift", "variant", "bounded")])
+PAIRED = -1  # as a shift
+AHEAD = 12  # rows
+BLOCK = 2048  # rows whose codes stay in the cache from one group of features to the next
+
+
+@section
+def padded(count: int) -> int:
+    return (count + WIDTH - 1) & -WIDTH
+
+
+@section
+def bin_of(code: Any, shift: Any) -> Any:
+    """Bin 0 has only code 0, the missing values. Both arguments are unsigned."""
+    return (code + ((np.uint64(1) << shift) - np.uint64(1))) >> shift
+
+
+@section
+def measure_drifts(drifts: np.ndarray, node: Any, totals: np.ndarray, amounts: np.ndarray) -> None:
+    """The most that each row of a regression moves any output's imbalance, up or down."""
+    weights, weight = amounts[0, node.start :], float(node.weight)
+    for output in range(node.width - node.first_channel):
+        own, total = amounts[1 + output, node.start :], float(totals[node.first_channel + output])
+        for cell in range(len(drifts)):
+            drift = abs(float(own[cell]) * weight - float(weights[cell]) * total)
+            drifts[cell] = max(drift, drifts[cell]) if output else drift
+
+
+@helper
+def fill_bins(
+    sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Any, codes: np.ndarray,
+    order: np.ndarray, slots: np.ndarray, amounts: np.ndarray, drifts: np.ndarray, row_drifts: np.ndarray,
+) -> None:  # fmt: skip
+    """Add the node's rows into bins. Each row of ``targets`` is a feature and the entry of its code 0.
+
+    ``row_drifts`` is empty if ``drifts`` are not wanted.
+    """
+    keep_apart()
+    start, stop, entry, bins = node.start, node.start + node.size, 0, (sums, stride, shift, drifts)
+    while entry < len(slots):
+        both = entry == 0 and not node.classify  # a regression's weight and first output share a pass
+        per_row = (
+            order[start:stop],
+            slots[entry, start:],
+            amounts[entry, start:],
+            amounts[entry + both, start:],
+            row_drifts,
+        )
+        for block in range(0, node.size, BLOCK):
+            done, cells = 0, (np.uint64(block), np.uint64(min(block + BLOCK, node.size)))
+            while done < len(targets):
+                count, are_near = _group(targets[done:, 0])
+                group, done = targets[done : done + count], done + count
+                # Constant options give each case a loop of its own.
+                if are_near and both:
+                    _add_rows(bins, group, codes, per_row, cells, (True, True))
+                elif are_near:
+                    _add_rows(bins, group, codes, per_row, cells, (True, False))
+                elif both:
+                    _add_rows(bins, group, codes, per_row, cells, (False, True))
+                else:
+                    _add_rows(bins, group, codes, per_row, cells, (False, False))
+        entry += 1 + both
+
+
+@section
+def _group(features: np.ndarray) -> tuple[int, bool]:
+    """How many features to take next, and whether one load reaches all their codes."""
+    most, low, high, count = min(WIDTH, len(features)), features[0], features[0], 1
+    while count < most and max(high, features[count]) - min(low, features[count]) < WIDTH:
+        low, high, count = min(low, features[count]), max(high, features[count]), count + 1
+    return (count, True) if 2 * count > most else (most, False)
+
+
+@section
+def _add_rows(
+    bins: tuple[np.ndarray, int, int, np.ndarray], group: np.ndarray, codes: np.ndarray,
+    per_row: tuple[np.ndarray, ...], cells: tuple[Any, Any], options: tuple[bool, bool],
+) -> None:  # fmt: skip
+    """Each feature has a lane. A row's entries are found one row ahead: see ``scatter.py``."""
+    (sums, stride, shift, drifts), (order, slots, amounts, outputs, row_drifts) = bins, per_row
+    (start, stop), last, (are_near, both) = cells, np.uint64(len(order) - 1), options
+    first, step, plane_size = group[0, 0], np.uint64(shift), np.uint64(stride)
+    for lane in range(len(group)):
+        first = min(first, group[lane, 0])
+    offsets = positions = spread(np.uint64(0))
+    for lane in range(len(group)):
+        offsets = with_lane(offsets, lane, ((group[lane, 1] + np.uint64(1)) << step) - np.uint64(1))
+        positions = with_lane(positions, lane, (group[lane, 0] - first) * np.uint64(8))
+
+    def entries_of(cell: Any) -> Any:
+        if are_near:
+            word = as_word(load(codes, order[cell] * np.uint64(codes.shape[1]) + first))
+            own = (spread(word) >> positions) & np.uint64(255)
+        else:
+            own = spread(np.uint64(0))
+            for lane in range(WIDTH):
+                if lane == len(group):
+                    break
+                own = with_lane(own, lane, np.uint64(codes[order[cell], group[lane, 0]]))
+        return ((own + offsets) >> step) + (np.uint64(0) if both else slots[cell] * plane_size)
+
+    following, weight_sums = entries_of(start), sums[slots[0] * plane_size * np.uint64(both) :]
+    output_sums, with_drifts = weight_sums[stride:], both and len(row_drifts) > 0
+    for cell in range(start, stop):
+        prefetch(codes[order[min(cell + np.uint64(AHEAD), last)]], first)
+        entries, following = following, entries_of(min(cell + np.uint64(1), last))
+        amount, output, drift = amounts[cell], outputs[cell], row_drifts[cell] if with_drifts else 0.0
+        for lane in range(WIDTH):
+            entry = lane_of(entries, lane)
+            weight_sums[entry] += amount
+            if both:
+                output_sums[entry] += output
+            if with_drifts:
+                drifts[entry] += drift
+            if lane + 1 == len(group):
+                break
+
+
+@section
+def sum_bins(sums: np.ndarray, stride: int, width: int, start: int, stop: int) -> None:
+    for slot in range(width):
+        so_far = spread(0)
+        for at in range(slot * stride + start, slot * stride + stop, WIDTH):
+            so_far = running_sum(so_far, load(sums, at))
+            store(sums, at, so_far)
+
+
+@helper
+def list_by_slot(
+    members: np.ndarray, bounds: np.ndarray, node: Any, slots: np.ndarray, amounts: np.ndarray
+) -> None:
+    """Slot s sums ``members[bounds[s] : bounds[s + 1]]``, each a row's number in the node and an amount."""
+    keep_apart()
+    bounds[: node.width + 2] = 0
+    places = range(np.uint64(node.start), np.uint64(node.start + node.size))
+    for entry in range(len(slots)):
+        for place in places:
+            bounds[slots[entry, place] + np.uint64(2)] += 1
+    for slot in range(node.width):
+        bounds[slot + 2] += bounds[slot + 1]
+    for entry in range(len(slots)):
+        for place in places:
+            following = slots[entry, place] + np.uint64(1)
+            at = np.uint64(bounds[following])
+            members[at, 0], members[at, 1] = place - np.uint64(node.start), amounts[entry, place]
+            bounds[following] += 1
+
+
+@section
+def sum_pairs(
+    sums: np.ndarray, stride: int, node: Any, keys: np.ndarray, segment: Any,
+    amounts: np.ndarray, members: np.ndarray, bounds: np.ndarray,
+) -> None:  # fmt: skip
+    """The segment's range of ``keys`` holds the rows' values."""
+    start = segment.start
+    for at in range(start, segment.stop, WIDTH):
+        cuts = load(keys, at)
+        if node.width == 2 and not node.classify:
+            weight = output = spread(0)
+            for cell in range(node.size):
+                on_left, place = cuts >= keys[np.uint64(start + cell)], np.uint64(node.start + cell)
+                weight += pick(on_left, spread(amounts[0, place]), 0)
+                output += pick(on_left, spread(amounts[1, place]), 0)
+            store(sums, at, weight)
+            store(sums, stride + at, output)
+            continue
+        for slot in range(node.width):
+            left = spread(0)
+            for member in range(np.uint64(bounds[slot]), np.uint64(bounds[slot + 1])):
+                on_left = cuts >= keys[np.uint64(start + members[member, 0])]
+                left += pick(on_left, spread(members[member, 1]), 0)
+            store(sums, slot * stride + at, left)

@@ -1,0 +1,149 @@
+"""Ruling out most features of a sparse or one-hot table from a node's unusual cells alone.
+
+A feature's *tail* is its values above its usual one, or those below. One side of any split is the far end
+of a tail, so sums over the tail's bins bound the feature's scores, as in ``inside.py``. The most promising
+feature is searched first, and then only those whose bound reaches it.
+
+Bins come in blocks of one per lane. A block is a *ladder*, one tail's bins from the far end inwards, or it
+holds whole tails, one to a bin. Block 0 takes the cells that belong to no tail.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.formulas import criteria
+from gputree.kernels.cpu.binned.bounds import NEVER, emphasise
+from gputree.kernels.cpu.scatter import add_to
+from gputree.kernels.cpu.workspace import Rows, Tails, TailSums
+from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.simd import (
+    WIDTH,
+    bits,
+    highest,
+    larger,
+    load,
+    lowest_bit,
+    pick,
+    reals,
+    running_sum,
+    smaller,
+    spread,
+    store,
+)
+
+
+@helper
+def bound_tails(
+    tails: Tails, rows: Rows, space: TailSums, emphases: np.ndarray, node: Any, totals: np.ndarray
+) -> int:
+    """Bound each bin that the node has rows in. Returns the most promising feature, or -1."""
+    keep_apart()
+    first_slot, leader, peak = emphasise(emphases, node, totals), -1, NEVER
+    space.blocks[0] = n_blocks = _add_rows(tails, rows, space, node)
+    for block in space.blocks[1:n_blocks]:
+        estimates = _bound_block(tails, space, block, emphases, first_slot, node, totals)
+        if bits(estimates > peak):
+            peak = highest(estimates)
+            leader = block * WIDTH + lowest_bit(bits(estimates == peak))
+    if leader < 0:
+        return -1
+    whole_block = tails.is_ladder[leader // WIDTH]
+    for at in range(
+        leader & -WIDTH if whole_block else leader, (leader | WIDTH - 1 if whole_block else leader) + 1
+    ):
+        space.bounds[at] = NEVER
+    return tails.feature[leader]
+
+
+@helper
+def list_rivals(tails: Tails, space: TailSums, bar: float, features: np.ndarray) -> int:
+    """List the other features whose bound reaches the bar, once for each tail. Returns how many."""
+    keep_apart()
+    count = 0
+    for block in space.blocks[1 : space.blocks[0]]:
+        hits = bits(load(space.bounds, block * WIDTH) >= max(bar, 0.0))
+        while hits:
+            features[count], count = tails.feature[block * WIDTH + lowest_bit(hits)], count + 1
+            hits = 0 if tails.is_ladder[block] else hits & (hits - 1)
+    return count
+
+
+@section
+def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Any) -> Any:
+    """Also list the blocks that may have been added to, from ``space.blocks[1]``. Returns where that ends."""
+    bins, sums, stride, n_cells = tails.bins, space.sums, np.uint64(len(tails.feature)), 0
+    places = range(np.uint64(node.start), np.uint64(node.start + node.size))
+    for entry in range(len(rows.slots)):
+        for place in places:
+            row, plane, amount = (
+                rows.order[place],
+                rows.slots[entry, place] * stride,
+                rows.amounts[entry, place],
+            )
+            start, stop = tails.starts[row], tails.stops[row]
+            for at in range(start, stop, WIDTH):
+                add_to(sums[plane:], load(bins, at), stop - at, amount)
+            n_cells += stop - start
+    n_blocks = len(tails.is_ladder)
+    if n_cells >= 2 * n_blocks:
+        for block in range(n_blocks):
+            space.blocks[block] = block
+        return n_blocks
+    count, space.is_listed[0] = np.uint64(1), True
+    for place in places:
+        row = rows.order[place]
+        for cell in range(np.uint64(tails.starts[row]), np.uint64(tails.stops[row])):
+            listed = space.blocks[count] = bins[cell] // np.uint32(WIDTH)
+            count += np.uint64(not space.is_listed[listed])
+            space.is_listed[listed] = True
+    return np.int64(count)
+
+
+@section
+def _bound_block(
+    tails: Tails,
+    space: TailSums,
+    block: int,
+    emphases: np.ndarray,
+    first_slot: int,
+    node: Any,
+    totals: np.ndarray,
+) -> Any:
+    """Write the block's bounds and clear its sums. Returns the estimate of the split after each bin."""
+    sums, stride, at, is_ladder = space.sums, len(tails.feature), block * WIDTH, tails.is_ladder[block]
+    space.is_listed[block], held_weight = False, spread(0)
+    for slot in range(node.counted, node.weights_end):
+        held_weight += load(sums, slot * stride + at)
+    passed = running_sum(spread(0), held_weight) if is_ladder else held_weight
+    inside, before, after = reals(held_weight), reals(passed - held_weight), reals(node.weight - passed)
+    is_mixed = (load(tails.mixed, at) > 0.0) & (held_weight > 1)
+    estimates = bounds = spread(0.0)
+    for slot in range(first_slot, node.width):
+        held, total = load(sums, slot * stride + at), totals[slot]
+        left = running_sum(spread(0), held) if is_ladder else held
+        worst = term = _term(left, total, before + inside, after)
+        if bits(is_mixed):
+            heavy = smaller(reals(held) * (1.0 / node.largest), inside)
+            worst = larger(_term(left - held, total, before, after + inside), worst)
+            worst = larger(_term(left, total, before + heavy, after + (inside - heavy)), worst)
+            worst = larger(_term(left - held, total, before + (inside - heavy), after + heavy), worst)
+        estimates += term * emphases[slot]
+        bounds += worst * emphases[slot]
+    for slot in range(node.width):
+        store(sums, slot * stride + at, spread(0))
+    is_possible = (held_weight > 0) & (passed >= node.least_weight)
+    estimates = pick(is_possible & (node.weight - passed >= node.least_weight), estimates, NEVER)
+    store(space.bounds, at, pick(is_possible & is_mixed, bounds, estimates))
+    return estimates
+
+
+@section
+def _term(left: Any, total: int, on_left: Any, on_right: Any) -> Any:
+    """A channel's estimate before its emphasis; zero if a side is empty."""
+    difference = criteria.imbalance(reals(left), reals(total - left), on_left, on_right)
+    product = on_left * on_right
+    return pick(product > 0.0, difference * difference / product, 0.0)

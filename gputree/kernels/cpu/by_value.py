@@ -1,0 +1,120 @@
+"""Searching one feature from its values: by sorting them, by category, or at a random threshold."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.formulas import policy
+from gputree.formulas.policy import CATEGORY_ORDERS, Plan
+from gputree.kernels.cpu import subsets
+from gputree.kernels.cpu.cells import read_stored, read_values, scan_range
+from gputree.kernels.cpu.medians import scan_medians
+from gputree.kernels.cpu.random_splits import draw_threshold, try_threshold
+from gputree.kernels.cpu.sorting import sort_cells
+from gputree.kernels.cpu.workspace import Categories, Data, Medians, Rows, Scratch, Stored
+from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.scan import add_row, consider
+
+
+@section
+def search_feature(
+    plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
+    at_random: bool | None, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    feature: int,
+) -> bool:  # fmt: skip
+    """Search one feature from its values. Returns False if it is constant in the node."""
+    keys, places, left, direction = scratch.keys, scratch.places, scratch.left, data.directions[feature]
+    count = node.size  # of cells; the other rows are a sparse table's zeros
+    if stored is not None and medians is None:
+        count = read_stored(
+            stored, rows.order[node.start : node.start + node.size], node.start, feature, keys, places
+        )
+        if count == 0:
+            return False
+    else:
+        read_values(data, stored, rows, scratch, node, feature)
+
+    if at_random is not None:
+        varies, threshold, missing_left = draw_threshold(
+            keys, count, node, feature, data.n_categories[feature]
+        )
+        if not varies:
+            return False
+        if medians is None:
+            try_threshold(
+                best, node, totals, rows, scratch, count, threshold, missing_left, feature, direction
+            )
+            return True
+        for cell in range(count):
+            keys[cell] = not (missing_left if keys[cell] == np.inf else keys[cell] <= threshold)
+    elif categories is not None and data.n_categories[feature]:
+        return _search_subsets(plan, categories, medians, rows, scratch, node, totals, best, feature)
+
+    sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, count)
+    if count == node.size and keys[0] == keys[count - 1]:
+        return False
+    present = count
+    while present and keys[present - 1] == np.inf:
+        present -= 1
+    for variant in range(1 + (present < count)):
+        if medians is not None:
+            shift = (count - present) * variant  # the missing cells move to the front
+            for cell in range(count):
+                source = cell - shift if cell >= shift else present + cell
+                scratch.other_keys[cell], scratch.other_places[cell] = keys[source], places[source]
+            scan_medians(
+                best, node, medians, rows.amounts, rows.whole, scratch.other_keys, scratch.other_places,
+                shift, feature, direction, variant,
+            )  # fmt: skip
+            continue
+        left[: node.width] = 0
+        for cell in range(present, count if variant else 0):
+            add_row(left, rows.slots, rows.amounts, places[cell], 1)
+        negative = present
+        if stored is not None and count < node.size:
+            while negative and keys[negative - 1] > 0.0:
+                negative -= 1
+        scan_range(best, node, totals, rows, scratch, 0, negative, negative, feature, direction, variant)
+        if stored is not None and count < node.size:  # with the zeros, the left is all but what follows them
+            for slot in range(node.width):
+                left[slot] = totals[slot]
+            for cell in range(negative, present if variant else count):
+                add_row(left, rows.slots, rows.amounts, places[cell], -1)
+            consider(best, node, totals, left, feature, direction, variant, 0.0)
+            scan_range(
+                best, node, totals, rows, scratch, negative, present, present, feature, direction, variant
+            )
+    return True
+
+
+@section
+def _search_subsets(
+    plan: Plan, categories: Categories, medians: Medians | None, rows: Rows, scratch: Scratch,
+    node: Any, totals: np.ndarray, best: np.ndarray, feature: int,
+) -> bool:  # fmt: skip
+    count = subsets.sum_categories(categories, rows, scratch, node)
+    if count == 1:
+        return False
+    if policy.tries_all_subsets(plan, count):
+        subsets.try_all_subsets(
+            best, node, totals, scratch.left, categories.sums, categories.by_code[:count], feature
+        )
+        return True
+    for variant in range(CATEGORY_ORDERS):
+        slot = subsets.heavy_channel(node, totals, plan.binary, variant)
+        if slot < 0:
+            break
+        subsets.order_categories(categories, scratch, node, count, slot)
+        if medians is None:
+            subsets.try_order(
+                best, node, totals, scratch.left, categories.sums, scratch.places[:count], feature, variant
+            )
+            continue
+        keys, places = scratch.keys, scratch.places
+        for cell in range(node.size):
+            keys[cell], places[cell] = categories.position[categories.cell_number[cell]], node.start + cell
+        sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, node.size)
+        scan_medians(best, node, medians, rows.amounts, rows.whole, keys, places, 0, feature, 0, variant)
+    return True

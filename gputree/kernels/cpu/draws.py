@@ -1,0 +1,63 @@
+"""Which features to search in a node, on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.formulas import policy
+from gputree.formulas.policy import SHUFFLE_ROUNDS, Plan
+from gputree.kernels.cpu.cells import as_key
+from gputree.kernels.cpu.workspace import Matrix, Scratch, value_at
+from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.simd import WIDTH, running_sum, spread, store
+
+
+@section
+def draw(
+    features: np.ndarray, plan: Plan, plain: np.ndarray, scratch: Scratch, node: Any, first: int, last: int
+) -> int:
+    """List the plain features of these draws, less those known to be constant. Returns how many."""
+    n_features, count = plan.n_features, 0
+    if plan.n_drawn == n_features:
+        return _list(
+            features,
+            0,
+            plain[len(plain) * first // n_features : len(plain) * last // n_features],
+            scratch,
+            node,
+        )
+    pivots, drawn = scratch.pivots, scratch.drawn
+    is_new = first <= plan.n_drawn  # later draws follow earlier ones at the same node
+    for step in range(SHUFFLE_ROUNDS if is_new else 0):
+        pivots[step, 0], pivots[step, 1] = policy.shuffle_pivot(node.key, step, n_features)
+    for start in range(first & -WIDTH, last, WIDTH):
+        if is_new or start >= first:
+            places = running_sum(spread(start - 1), spread(1))
+            for step in range(SHUFFLE_ROUNDS):
+                places = policy.shuffle_step(places, pivots[step, 0], pivots[step, 1], step, n_features)
+            store(drawn, 0, places)
+        count = _list(features, count, drawn[max(0, first - start) : last - start], scratch, node)
+    return count
+
+
+@section
+def _list(features: np.ndarray, count: int, drawn: np.ndarray, scratch: Scratch, node: Any) -> int:
+    for index in range(len(drawn)):
+        features[np.uint64(count)] = feature = drawn[index]
+        count += scratch.constant_until[np.uint64(feature)] <= node.start
+    return count
+
+
+@section
+def keep_winner(matrix: Matrix, features: np.ndarray, order: np.ndarray, key: int) -> int:
+    """All features that tell two rows apart tie, so list only the one that wins ties. Returns how many."""
+    winner, top = 0, -1
+    for feature in features:
+        differs = as_key(value_at(matrix, order[0], feature)) != as_key(value_at(matrix, order[1], feature))
+        precedence = policy.precedence(key, feature, 0) if differs else -1
+        winner, top = feature if precedence > top else winner, max(top, precedence)
+    if top >= 0:
+        features[0] = winner
+    return int(top >= 0)

@@ -1,0 +1,199 @@
+"""One random threshold for each feature, on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.formulas import policy
+from gputree.kernels.cpu.binned.bounds import emphasise, estimate, read_entry
+from gputree.kernels.cpu.binned.histogram import PAIRED
+from gputree.kernels.cpu.cells import fetch_value
+from gputree.kernels.cpu.workspace import Data, Matrix, Rows, Scratch, value_at
+from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.simd import (
+    WIDTH,
+    bits,
+    highest,
+    larger,
+    load,
+    lowest_bit,
+    pick,
+    reals,
+    smaller,
+    spread,
+    store,
+    with_lane,
+)
+from gputree.kernels.scan import BAR, consider, has_one_channel
+
+AHEAD, FAR_ROWS = 12, 256  # in a node of this many rows, fetch each that far ahead
+
+
+@section
+def try_in_lanes(
+    data: Data,
+    rows: Rows,
+    scratch: Scratch,
+    node: Any,
+    totals: np.ndarray,
+    best: np.ndarray,
+    features: np.ndarray,
+) -> None:
+    """Try ordered features of a dense table, up to WIDTH at a time, one in each lane."""
+    matrix, in_lane, n_features, done = data.matrix, scratch.opened, len(scratch.constant_until), 0
+    while done < len(features) and not scratch.halt[0]:
+        # Neighbouring columns are read with one load, even if some of them are not wanted.
+        first, wanted, count = min(features[done], n_features - WIDTH), 0, 0
+        while done + count < len(features) and first <= features[done + count] < first + WIDTH:
+            wanted |= 1 << (features[done + count] - first)
+            count += 1
+        if first >= 0 and matrix.column_step == 1 and count >= min(3, len(features) - done):
+            for lane in range(WIDTH):
+                in_lane[lane] = first + lane
+        else:
+            first, count = -1, min(WIDTH, len(features) - done)
+            wanted = (1 << count) - 1
+            for lane in range(WIDTH):
+                in_lane[lane] = features[done + min(lane, count - 1)]
+        _try_lanes(data, rows, scratch, node, totals, best, in_lane, wanted, first)
+        done += count
+
+
+@section
+def _try_lanes(
+    data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    features: np.ndarray, wanted: int, first: int,
+) -> None:  # fmt: skip
+    """Bit i of ``wanted`` says whether to try ``features[i]``, whose sums go to entry WIDTH + i."""
+    matrix, sums, kept, stride = data.matrix, scratch.sums, scratch.cuts, 2 * WIDTH
+    order = rows.order[node.start : node.start + node.size]
+    keeps = first < 0 and node.size * WIDTH <= len(kept)
+    low, high, lacking = spread(np.inf), spread(-np.inf), spread(0.0)
+    for cell in range(len(order)):
+        if node.size > FAR_ROWS:
+            fetch_value(matrix, order[min(cell + AHEAD, len(order) - 1)], features[0])
+        values = _read_row(matrix, order[cell], features, wanted, first)
+        if keeps:
+            store(kept, cell * WIDTH, values)
+        low, high, lacking = smaller(values, low), larger(values, high), pick(values == values, lacking, 1.0)
+    missing = bits(lacking > 0.0)
+
+    # Missing values go left if they are at most ``stand_ins``.
+    lows, highs = scratch.bounds, scratch.bounds[WIDTH:]
+    thresholds, stand_ins = scratch.bounds[2 * WIDTH :], scratch.bounds[3 * WIDTH :]
+    store(lows, 0, low)
+    store(highs, 0, high)
+    varies = (bits(low < high) | (missing & bits(low == high))) & wanted
+    lanes = wanted - varies
+    while lanes:
+        scratch.constant_until[features[lowest_bit(lanes)]] = node.start + node.size
+        lanes &= lanes - 1
+    for lane in range(WIDTH):
+        thresholds[lane] = policy.random_threshold(node.key, features[lane], lows[lane], highs[lane])
+    store(stand_ins, 0, spread(np.inf))
+    for lane in range(WIDTH if missing else 0):
+        if policy.random_missing_left(node.key, features[lane], lows[lane], highs[lane]):
+            stand_ins[lane] = -np.inf
+    if not varies:
+        return
+
+    threshold, stand_in, last = load(thresholds, 0), load(stand_ins, 0), node.width - 1
+    in_registers, weight, last_sum = has_one_channel(node) and not node.counted, spread(0), spread(0)
+    for slot in range(node.width):
+        store(sums, slot * stride + WIDTH, spread(0))
+    for cell in range(len(order)):
+        values = (
+            load(kept, cell * WIDTH) if keeps else _read_row(matrix, order[cell], features, wanted, first)
+        )
+        on_left, place = pick(values == values, values, stand_in) <= threshold, np.uint64(node.start + cell)
+        if in_registers:
+            amount = (
+                rows.amounts[0, place] * np.int64(rows.slots[0, place])
+                if node.classify
+                else rows.amounts[1, place]
+            )
+            weight += pick(on_left, spread(rows.amounts[0, place]), 0)
+            last_sum += pick(on_left, spread(amount), 0)
+        else:
+            for entry in range(len(rows.slots)):
+                at = np.int64(rows.slots[entry, place]) * stride + WIDTH
+                store(sums, at, load(sums, at) + pick(on_left, spread(rows.amounts[entry, place]), 0))
+    if in_registers:
+        store(sums, WIDTH, weight - last_sum * node.classify)
+        store(sums, last * stride + WIDTH, last_sum)
+
+    segment = scratch.segments[0]
+    segment.start, segment.stop, segment.shift, segment.bounded = WIDTH, stride, PAIRED, 0
+    estimates = estimate(scratch, stride, segment, node, totals, emphasise(scratch.emphases, node, totals))[0]
+    leaders = bits(estimates == highest(estimates)) & varies  # first, to raise the bar
+    for lanes in (leaders, varies - leaders):
+        lanes &= bits(estimates >= max(best[BAR], 0.0))
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+            read_entry(scratch.left, sums, stride, node.width, WIDTH + lane)
+            feature, variant = features[lane], int(stand_ins[lane] < 0.0)
+            consider(
+                best, node, totals, scratch.left, feature, data.directions[feature], variant, thresholds[lane]
+            )
+
+
+@section
+def _read_row(matrix: Matrix, row: int, features: np.ndarray, wanted: int, first: int) -> Any:
+    if first >= 0:
+        at = np.int64(row * matrix.row_step) + first
+        return load(matrix.doubles, at) if len(matrix.doubles) else reals(load(matrix.singles, at))
+    values = spread(0.0)
+    for lane in range(WIDTH):
+        if lane == WIDTH // 2 and not wanted >> lane:
+            break
+        values = with_lane(values, lane, value_at(matrix, row, features[lane]))
+    return values
+
+
+@helper
+def draw_threshold(
+    keys: np.ndarray, count: int, node: Any, feature: int, n_categories: int
+) -> tuple[bool, float, bool]:
+    """Whether the feature varies in the node, its random threshold, and whether missing values go left.
+
+    A categorical feature's keys are replaced by the numbers that the threshold applies to.
+    """
+    keep_apart()
+    if n_categories:
+        for cell in range(count):
+            keys[cell] = policy.random_category_value(
+                node.key, feature, keys[cell] if keys[cell] < np.inf else np.nan
+            )
+    low, high = (np.inf, -np.inf) if count == node.size else (0.0, 0.0)
+    missing = False
+    for cell in range(count):
+        low = min(low, keys[cell])
+        high = max(high, keys[cell] if keys[cell] < np.inf else -np.inf)
+        missing |= keys[cell] == np.inf
+    threshold = policy.random_threshold(node.key, feature, low, high)
+    return (
+        low < high or (missing and low == high),
+        threshold,
+        policy.random_missing_left(node.key, feature, low, high),
+    )
+
+
+@section
+def try_threshold(
+    best: np.ndarray, node: Any, totals: np.ndarray, rows: Rows, scratch: Scratch,
+    count: int, threshold: float, missing_left: bool, feature: int, direction: int,
+) -> None:  # fmt: skip
+    keys, places, left, slots, amounts = scratch.keys, scratch.places, scratch.left, rows.slots, rows.amounts
+    zero_left = threshold >= 0.0  # start with every row on the side of zero, and move the cells that differ
+    for slot in range(node.width):
+        left[slot] = totals[slot] * zero_left
+    for entry in range(len(slots)):
+        for cell in range(count):
+            goes_left = (keys[cell] <= threshold) | (missing_left & (keys[cell] == np.inf))
+            left[slots[entry, places[cell]]] += amounts[entry, places[cell]] * (
+                np.int64(goes_left) - np.int64(zero_left)
+            )
+    consider(best, node, totals, left, feature, direction, int(missing_left), threshold)

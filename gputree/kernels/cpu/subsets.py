@@ -1,0 +1,148 @@
+"""Subset splits on the CPU. ``growth/subsets.py`` defines which are tried, and in what order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.formulas.policy import CATEGORY_ORDERS, Plan
+from gputree.kernels.cpu.sorting import sort_cells
+from gputree.kernels.cpu.workspace import Categories, Rows, Scratch
+from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.scan import BAR, consider, estimate_reaches, weight_of
+
+
+@section
+def sum_categories(categories: Categories, rows: Rows, scratch: Scratch, node: Any) -> int:
+    """Number and sum the categories in ``scratch.keys``. Returns how many.
+
+    Afterwards ``categories.cell_number`` has each cell's number.
+    """
+    count, width, sums, numbers = 0, node.width, categories.sums, categories.cell_number
+    for cell in range(node.size):
+        key = scratch.keys[cell]
+        code = np.uint64(np.int64(key + 1.0 if key < np.inf else 0.0))
+        if categories.number_of[code] < 0:
+            categories.number_of[code], categories.codes[count] = count, code
+            sums[count * width : (count + 1) * width] = 0
+            count += 1
+        numbers[cell] = categories.number_of[code]
+    for entry in range(len(rows.slots)):
+        slots, amounts = rows.slots[entry, node.start :], rows.amounts[entry, node.start :]
+        for cell in range(node.size):
+            sums[numbers[cell] * np.uint64(width) + slots[cell]] += amounts[cell]
+    for number in range(count):
+        code = categories.codes[number]
+        categories.number_of[code] = -1
+        scratch.keys[number], categories.by_code[number] = code if code else np.inf, number
+    sort_cells(
+        scratch.keys, categories.by_code, scratch.other_keys, scratch.other_places, scratch.tally, count
+    )
+    return count
+
+
+@helper
+def heavy_channel(node: Any, totals: np.ndarray, binary: bool, variant: int) -> int:
+    """The slot with the ``variant``-th largest total, the earlier of equals first; -1 if it is empty."""
+    chosen = -1
+    for _ in range(variant + 1):
+        previous, chosen = chosen, -1
+        for slot in range(node.width - 1 if binary else node.first_channel, node.width):
+            later = (
+                previous < 0
+                or totals[slot] < totals[previous]
+                or (totals[slot] == totals[previous] and slot > previous)
+            )
+            if later and totals[slot] > (0 if chosen < 0 else totals[chosen]):
+                chosen = slot
+        if chosen < 0:
+            break
+    return chosen
+
+
+@section
+def order_categories(categories: Categories, scratch: Scratch, node: Any, count: int, slot: int) -> None:
+    """Sort the numbers by their mean in ``slot``, into ``scratch.places`` and ``categories.position``."""
+    for index in range(count):
+        number = scratch.places[index] = categories.by_code[index]
+        at = np.int64(number) * node.width
+        scratch.keys[index] = float(categories.sums[at + slot]) / float(weight_of(node, categories.sums, at))
+    sort_cells(scratch.keys, scratch.places, scratch.other_keys, scratch.other_places, scratch.tally, count)
+    for index in range(count):
+        categories.position[scratch.places[index]] = index
+
+
+@helper
+def try_order(
+    best: np.ndarray,
+    node: Any,
+    totals: np.ndarray,
+    left: np.ndarray,
+    sums: np.ndarray,
+    order: np.ndarray,
+    feature: int,
+    variant: int,
+) -> None:
+    keep_apart()
+    left[: node.width] = 0
+    for index in range(len(order) - 1):
+        for slot in range(node.width):
+            left[slot] += sums[order[index] * np.uint64(node.width) + np.uint64(slot)]
+        if estimate_reaches(best[BAR], node, totals, left, weight_of(node, left, 0)):
+            consider(best, node, totals, left, feature, 0, variant, float(index))
+
+
+@helper
+def try_all_subsets(
+    best: np.ndarray,
+    node: Any,
+    totals: np.ndarray,
+    left: np.ndarray,
+    sums: np.ndarray,
+    by_code: np.ndarray,
+    feature: int,
+) -> None:
+    """In Gray code order, where each subset differs from the last by one category."""
+    keep_apart()
+    left[: node.width] = 0
+    mask = 0
+    for step in range(1, 1 << (len(by_code) - 1)):
+        bit = 0
+        while not step >> bit & 1:
+            bit += 1
+        mask ^= 1 << bit
+        at, sign = np.int64(by_code[bit]) * node.width, 2 * (mask >> bit & 1) - 1
+        for slot in range(node.width):
+            left[slot] += sign * sums[at + slot]
+        if estimate_reaches(best[BAR], node, totals, left, weight_of(node, left, 0)):
+            consider(best, node, totals, left, feature, 0, CATEGORY_ORDERS, float(mask))
+
+
+@section
+def subset_sides(
+    plan: Plan,
+    categories: Categories,
+    rows: Rows,
+    scratch: Scratch,
+    node: Any,
+    totals: np.ndarray,
+    variant: int,
+    cut: float,
+) -> bool:
+    """Turn the codes in ``scratch.keys`` into 0 for left and 1 for right, but leave missing ones as they
+    are. Returns whether those go left."""
+    count = sum_categories(categories, rows, scratch, node)
+    if variant == CATEGORY_ORDERS:
+        for index in range(count):
+            categories.position[categories.by_code[index]] = 1 - (int(cut) >> index & 1)
+        cut = 0.0
+    else:
+        order_categories(categories, scratch, node, count, heavy_channel(node, totals, plan.binary, variant))
+    for cell in range(node.size):
+        number = categories.cell_number[cell]
+        scratch.keys[cell] = (
+            np.float64(categories.position[number] > cut) if categories.codes[number] else np.inf
+        )
+    return categories.position[categories.by_code[count - 1]] <= cut

@@ -1,0 +1,253 @@
+"""Opening a node on the CPU: its fixed point, sums, value and impurity, as ``growth/level.py`` defines."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gputree.formulas import criteria, policy
+from gputree.formulas.policy import Plan
+from gputree.kernels.cpu.scatter import add_at
+from gputree.kernels.cpu.sorting import sort_cells
+from gputree.kernels.cpu.workspace import Data, Medians, Rows, Scratch
+from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.scan import rounding_slack
+from gputree.tree import UNDEFINED
+
+
+@section
+def summarise(
+    plan: Plan, data: Data, medians: Medians | None, rows: Rows, scratch: Scratch,
+    record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
+) -> None:  # fmt: skip
+    """Fill in the record's statistics, ``values``, the state ``node``, ``totals`` and the rows' amounts."""
+    node.start, node.size, node.key = record.start, record["size"], record.key
+    node.lower, node.upper, node.least_size = record.lower, record.upper, plan.min_leaf
+    node.criterion, node.classify, node.counted = plan.criterion, plan.classify, rows.counted
+    order = rows.order[node.start : node.start + node.size]
+    node.precise_weight = _sum_weights(rows, order, node, scratch.fractions)
+    totals[0] = node.size
+    if plan.classify:
+        pure = _sum_classes(plan, data, rows, scratch, order, values, node, totals)
+    else:
+        pure = _sum_values(plan, data, medians, rows, scratch, order, record, values, node, totals)
+    record.weight = node.precise_weight * node.weight_unit
+    record.feature, record.threshold, record.boundary, record.missing_left = UNDEFINED, UNDEFINED, 0, 0
+    record.gap_low = record.gap_high = np.nan
+    node.least_weight = policy.least_side_weight(plan, rows.total_weight, node.weight_unit)
+    node.is_open = not pure and policy.may_split(
+        plan, record.depth, node.size, node.weight, node.least_weight
+    )
+    if not len(rows.weights):
+        node.least_weight = max(node.least_weight, plan.min_leaf)
+    node.slack, node.bar = 0.0, -np.inf
+    for slot in range(node.first_channel, node.width):
+        node.slack += rounding_slack(plan.criterion, float(node.weight), node.largest, float(totals[slot]))
+
+
+@section
+def _sum_weights(rows: Rows, order: np.ndarray, node: Any, fractions: np.ndarray) -> float:
+    """Returns the node's weight before rounding. Fractional weights are also left in ``fractions``."""
+    node.weight, node.weight_unit = node.size, 1.0
+    if not len(rows.weights):
+        return float(node.size)
+    total, weights = 0, rows.amounts[0, node.start :]
+    if rows.whole:
+        for cell in range(len(order)):
+            weights[cell] = np.int64(rows.weights[order[cell]])
+            total += weights[cell]
+        node.weight = total
+        return float(total)
+    heaviest = 0.0
+    for cell in range(len(order)):
+        fractions[cell] = rows.weights[order[cell]]
+        heaviest = max(heaviest, fractions[cell])
+    unit = criteria.weight_unit(heaviest, node.size)
+    for cell in range(len(order)):
+        fractions[cell] /= unit
+        weights[cell] = criteria.fixed_weight(fractions[cell])
+        total += weights[cell]
+    node.weight, node.weight_unit = total, unit
+    return _precise_sum(fractions[: len(order)], heaviest / unit)
+
+
+@helper
+def _precise_sum(terms: np.ndarray, largest: float) -> float:
+    total, unit = 0, criteria.value_unit(largest, len(terms))
+    for cell in range(len(terms)):
+        total += criteria.weighted_steps(terms[cell], unit, 1, True)
+    return criteria.from_steps(float(total), unit)
+
+
+@helper
+def _mean(
+    values: np.ndarray, largest: float, node: Any, weights: np.ndarray, fractions: np.ndarray, whole: bool
+) -> float:
+    """The weighted mean of values whose magnitude is at most ``largest``. May spoil them."""
+    keep_apart()
+    if not whole:
+        largest = 0.0
+        for cell in range(len(values)):
+            values[cell] *= fractions[cell]
+            largest = max(largest, abs(values[cell]))
+        return _precise_sum(values, largest) / node.precise_weight
+    total, unit = 0, criteria.value_unit(largest, node.weight)
+    for cell in range(len(values)):
+        total += criteria.weighted_steps(values[cell], unit, weights[cell], True)
+    return criteria.from_steps(float(total) / node.precise_weight, unit)
+
+
+@helper
+def _precise_class_weights(
+    values: np.ndarray, labels: np.ndarray, fractions: np.ndarray, steps: np.ndarray
+) -> None:
+    """``_precise_sum`` for each class. Until the last loop, ``values`` holds heaviest weights, then units."""
+    keep_apart()
+    values[:] = 0.0
+    for cell in range(len(labels)):
+        values[labels[cell]] = max(values[labels[cell]], fractions[cell])
+    for label in range(len(values)):
+        values[label] = criteria.value_unit(values[label], len(labels)) if values[label] else 0.0
+        steps[label] = 0
+    for cell in range(len(labels)):
+        steps[labels[cell]] += criteria.weighted_steps(fractions[cell], values[labels[cell]], 1, True)
+    for label in range(len(values)):
+        values[label] = criteria.from_steps(float(steps[label]), values[label])
+
+
+@section
+def _sum_classes(
+    plan: Plan,
+    data: Data,
+    rows: Rows,
+    scratch: Scratch,
+    order: np.ndarray,
+    values: np.ndarray,
+    node: Any,
+    totals: np.ndarray,
+) -> bool:
+    """Only the classes present get slots. Returns whether the node is pure."""
+    sums, slot_of, weights = scratch.left, scratch.slot_of, rows.amounts[0, node.start :]
+    sums[: plan.n_channels] = 0
+    slot = node.counted
+    for output in range(plan.n_outputs):
+        first, last = data.first_class[output], data.first_class[output + 1]
+        slots, own_sums = rows.slots[output, node.start :], sums[first:]
+        if last - first == 2:  # sums in memory would each wait for the last
+            second = 0
+            for cell in range(len(order)):
+                label = slots[cell] = data.labels[order[cell], output]
+                second += weights[cell] * np.int64(label)
+            own_sums[0], own_sums[1] = node.weight - second, second
+        else:
+            for cell in range(len(order)):
+                slots[cell] = data.labels[order[cell], output]
+            add_at(own_sums, slots[: len(order)], weights)
+        renumbered = False
+        for channel in range(first, last):
+            values[channel], slot_of[channel - first] = sums[channel], slot
+            if sums[channel]:
+                renumbered |= slot != channel - first
+                totals[slot] = sums[channel]
+                slot += 1
+        if not rows.whole:
+            _precise_class_weights(values[first:last], slots[: len(order)], scratch.fractions, own_sums)
+        if renumbered:
+            for cell in range(len(order)):
+                slots[cell] = slot_of[slots[cell]]
+        if output == 0:
+            node.weights_end = slot
+        else:
+            for cell in range(len(order)):
+                rows.amounts[output, node.start + cell] = weights[cell]
+    node.first_channel, node.width = node.counted + (plan.binary and plan.criterion == criteria.GINI), slot
+    node.origin, node.unit, node.largest = 0.0, criteria.FINER, 1.0
+    return slot - node.counted == plan.n_outputs
+
+
+@section
+def _value_range(
+    targets: np.ndarray, order: np.ndarray, output: int, copy: np.ndarray
+) -> tuple[float, float]:
+    low, high = np.inf, -np.inf
+    for cell in range(len(order)):
+        value = copy[cell] = targets[order[cell], output]
+        low, high = min(low, value), max(high, value)
+    return low, high
+
+
+@section
+def _sum_values(
+    plan: Plan, data: Data, medians: Medians | None, rows: Rows, scratch: Scratch, order: np.ndarray,
+    record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
+) -> bool:  # fmt: skip
+    """Returns whether the node is pure."""
+    criterion, whole = plan.criterion, rows.whole
+    targets, weights = scratch.keys, rows.amounts[0, node.start :]
+    node.weights_end = node.first_channel = node.counted + 1
+    node.width, totals[node.counted] = node.first_channel + plan.n_outputs, node.weight
+    spread, pure, low, high = 0.0, True, 0.0, 0.0
+    for output in range(plan.n_outputs - 1, -1, -1):
+        low, high = _value_range(data.targets, order, output, targets)
+        spread = max(spread, high - (0.0 if criterion == criteria.POISSON else low))
+        values[output], pure = low, pure and low == high
+    record.impurity = 0.0
+    if pure:
+        return True
+    unit = node.unit = criteria.value_unit(spread, node.weight)
+    node.largest = spread / unit * criteria.FINER + 1.0  # rounding can add a step
+
+    for output in range(plan.n_outputs):
+        if output:
+            low, high = _value_range(data.targets, order, output, targets)
+        origin = node.origin = 0.0 if criterion == criteria.POISSON else low
+        total, amounts = 0, rows.amounts[1 + output, node.start :]
+        for cell in range(len(order)):
+            amounts[cell] = criteria.target_amount(
+                criterion, targets[cell] - origin, unit, weights[cell], whole
+            )
+            total += amounts[cell]
+        totals[node.first_channel + output] = total
+        anchor, terms = criteria.summary_origin(criterion, low, high), scratch.other_keys[: len(order)]
+        least, most = low - anchor, high - anchor
+        if medians is not None:
+            values[output] = _find_median(medians, rows, scratch, node, output)
+            centre = values[output] - anchor
+            _value_range(data.targets, order, output, targets)
+        else:
+            for cell in range(len(order)):
+                terms[cell] = targets[cell] - anchor
+            centre = min(
+                max(_mean(terms, max(-least, most), node, weights, scratch.fractions, whole), least), most
+            )
+            values[output] = min(max(anchor + centre, low), high)
+        if criterion == criteria.SQUARED_ERROR:  # or LLVM would compute every criterion's loss, and pick
+            for cell in range(len(order)):
+                terms[cell] = criteria.row_loss(criteria.SQUARED_ERROR, targets[cell] - anchor, centre)
+        else:
+            for cell in range(len(order)):
+                terms[cell] = criteria.row_loss(criterion, targets[cell] - anchor, centre)
+        worst = max(criteria.row_loss(criterion, least, centre), criteria.row_loss(criterion, most, centre))
+        record.impurity += _mean(terms, worst, node, weights, scratch.fractions, whole)
+    record.impurity /= plan.n_outputs
+    return False
+
+
+@section
+def _find_median(medians: Medians, rows: Rows, scratch: Scratch, node: Any, output: int) -> float:
+    """Sort the targets in ``scratch.keys`` into ``medians``, and return their median."""
+    ordered, places = scratch.keys, scratch.places
+    for cell in range(node.size):
+        places[cell] = node.start + cell
+    sort_cells(ordered, places, scratch.other_keys, scratch.other_places, scratch.tally, node.size)
+    for cell in range(node.size):
+        medians.position[output, places[cell]] = cell
+        medians.value[output, node.start + cell] = ordered[cell] - node.origin
+    middle, reached = 0, rows.amounts[0, places[0]]
+    while 2 * reached < node.weight:
+        middle += 1
+        reached += rows.amounts[0, places[middle]]
+    low, high = ordered[middle], ordered[middle + (2 * reached == node.weight)]
+    return low if low == high else policy.halfway(low, high)

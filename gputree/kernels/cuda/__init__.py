@@ -1,0 +1,1 @@
+"""The fused engine on CUDA: the array engine's level loop, with kernels for the threshold search."""

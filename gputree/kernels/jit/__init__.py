@@ -1,0 +1,1 @@
+"""How plain functions become kernels. It knows nothing of trees."""

@@ -1,0 +1,55 @@
+"""Sections: the large functions of the CPU kernel, which get machine code only as part of it.
+
+Numba optimises and assembles each function together with all that it calls. In a kernel five calls deep,
+the innermost code would be compiled five times, and only the last copy would ever run.
+"""
+
+from __future__ import annotations
+
+import inspect
+from functools import cache
+from typing import Any
+
+from numba import types
+from numba.core import compiler
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.extending import lower_builtin, type_callable
+
+from gputree.formulas.elementwise import Function
+from gputree.kernels.jit.compile import OPTIONS
+
+
+class _LinkOnly(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def section(function: Function) -> Function:
+    """Like ``launch.inline``, for a function that only CPU kernels call."""
+
+    @cache
+    def compiled(argument_types: tuple[Any, ...]) -> Any:
+        flags, target = compiler.Flags(), cpu_target.target_context
+        cpu_target.options.parse_as_flags(flags, OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})
+        flags.no_compile = True
+        library = _LinkOnly(target.codegen(), function.__name__)
+        return compiler.compile_extra(
+            cpu_target.typing_context, target, function, argument_types, None, flags, {}, library
+        )
+
+    def signature_of(*argument_types: Any) -> Any:
+        return compiled(tuple(map(types.unliteral, argument_types))).signature
+
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = compiled(signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, arguments)
+
+    vars(signature_of)["pysig"] = inspect.signature(function)
+    type_callable(function)(lambda _: signature_of)
+    lower_builtin(function, types.VarArg(types.Any))(call)
+    return function

@@ -1,0 +1,1 @@
+"""Compiled prediction, for both devices."""

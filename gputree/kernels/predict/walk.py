@@ -1,0 +1,286 @@
+"""Compiled prediction: one kernel body that walks a tile of rows down every tree, on a CPU or a GPU.
+
+A CPU loses its time to mispredicted branches and to waits for memory. So it gets long tiles, whose rows
+take turns at a step that has no branch. A GPU hides waits with threads, and gets one row to a tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64 as index  # Numba would test a signed index for being negative
+
+from gputree.data.floats import FoundInfinity
+from gputree.kernels.jit.compile import Body, inline, twin
+from gputree.kernels.jit.simd import prefetch
+from gputree.kernels.predict.packing import CHILD, FEATURE, FIRST, LAST, NUMBER, SIGN, Forest, pack, slots
+from gputree.prediction.walkers import SparseRows
+from gputree.problem import Array
+from gputree.runtime.backend import namespace
+from gputree.tree import Tree
+
+SWEEPS = 4  # the steps that each row of a tile takes before the finished rows are dropped
+
+
+class Rows(NamedTuple):
+    cells: Array  # flat: a value is at row * row_stride + feature * feature_stride
+    row_stride: index
+    feature_stride: index
+    n_rows: index
+    per_tile: index
+    n_scanned: index  # the features to search for infinity: all, or none
+
+
+class Lanes(NamedTuple):
+    """Scratch, (rows,) uint32, of which a tile uses its own rows' range."""
+
+    node: Array  # by row: where it was when it was last dropped or packed
+    row: Array  # the rows still walking, packed at the start of the range
+    current: Array  # where each of those is
+
+
+def _fetch(words: Array, at: index) -> None:
+    """Have a CPU start to load a word that will be needed soon."""
+
+
+twin(_fetch, lambda words, at: None)
+twin(_fetch, lambda words, at: prefetch(words, at), target="cpu")
+
+
+@inline
+def _word(forest: Forest, node: index, field: index) -> index:
+    return index(forest.words[index(8) * node + field])
+
+
+@inline
+def _step(forest: Forest, rows: Rows, row: index, node: index, has_subsets: bool) -> index:
+    feature = _word(forest, node, FEATURE)
+    value = rows.cells[row * rows.row_stride + feature * rows.feature_stride]
+    sign, threshold = forest.floats[index(8) * node + SIGN], forest.doubles[index(4) * node]
+    second = index(sign * value > threshold)
+    if has_subsets:
+        one, other = slots(value, _word(forest, node, FIRST), _word(forest, node, LAST))
+        second |= index(forest.codes[one] == value) | index(forest.codes[other] == value)
+    return _word(forest, node, CHILD) + second
+
+
+@inline
+def _is_inner(forest: Forest, node: index) -> bool:
+    return _word(forest, node, CHILD) != node
+
+
+@inline
+def _step_each(
+    forest: Forest, rows: Rows, lanes: Lanes, start: index, stop: index, options: tuple[bool, bool, bool]
+) -> None:
+    packed, has_subsets, fetches = options
+    nodes = lanes.current if packed else lanes.node
+    for lane in range(start, stop):
+        row = index(lanes.row[lane]) if packed else index(lane)
+        nodes[lane] = node = _step(forest, rows, row, index(nodes[lane]), has_subsets)
+        if fetches:
+            _fetch(forest.words, index(8) * node)
+
+
+@inline
+def _sweep(forest: Forest, rows: Rows, lanes: Lanes, start: index, stop: index, packed: bool) -> None:
+    """One step for each row in a range, or if ``packed``, for each that ``lanes.row`` lists there.
+
+    Constant options give each kind of model a loop of its own, so that none pays for another's needs.
+    """
+    if forest.has_subsets:
+        _step_each(forest, rows, lanes, start, stop, (packed, True, True))
+    elif forest.is_large:
+        _step_each(forest, rows, lanes, start, stop, (packed, False, True))
+    else:
+        _step_each(forest, rows, lanes, start, stop, (packed, False, False))
+
+
+@inline
+def _drop_finished(forest: Forest, lanes: Lanes, start: index, stop: index, packed: bool) -> index:
+    kept = start
+    for lane in range(start, stop):
+        row = index(lanes.row[lane]) if packed else index(lane)
+        node = index(lanes.current[lane] if packed else lanes.node[lane])
+        is_inner = _is_inner(forest, node)
+        lanes.node[row], lanes.row[kept], lanes.current[kept] = node, row, node
+        kept += index(is_inner)
+    return kept
+
+
+@inline
+def _descend(forest: Forest, rows: Rows, lanes: Lanes, root: index, start: index, stop: index) -> None:
+    """Leave one tree's leaves in ``lanes.node[start:stop]``."""
+    if stop > start + index(1):
+        for lane in range(start, stop):
+            lanes.node[lane] = _step(forest, rows, index(lane), root, forest.has_subsets)
+        for _ in range(1, forest.openings[root]):
+            _sweep(forest, rows, lanes, start, stop, False)
+        if forest.openings[root] >= forest.depths[root]:
+            return
+        stop = _drop_finished(forest, lanes, start, stop, False)
+    else:
+        lanes.row[start], lanes.node[start] = start, root
+    while stop > start + index(1):
+        for _ in range(SWEEPS):
+            _sweep(forest, rows, lanes, start, stop, True)
+        stop = _drop_finished(forest, lanes, start, stop, True)
+    if stop > start:  # a lone row has none to take turns with, and stays in registers
+        row = index(lanes.row[start])
+        node = index(lanes.node[row])
+        while _is_inner(forest, node):
+            node = _step(forest, rows, row, node, forest.has_subsets)
+        lanes.node[row] = node
+
+
+@inline
+def _run_has_infinity(cells: Array, first: index, count: index, stride: index) -> bool:
+    found = False
+    for cell in range(count):
+        found |= abs(cells[first + index(cell) * stride]) == np.float32(np.inf)
+    return found
+
+
+@inline
+def _has_infinity(rows: Rows, start: index, stop: index) -> bool:
+    """Reads a tile in the order of memory, so the walk finds it in the cache and the check is nearly free."""
+    count, stride, n_runs, run_stride = rows.n_scanned, rows.feature_stride, stop - start, rows.row_stride
+    if run_stride < stride:
+        count, stride, n_runs, run_stride = n_runs, run_stride, count, stride
+    if run_stride == count * stride:
+        count, n_runs = count * n_runs, index(1)
+    found = False
+    for run in range(n_runs):
+        first = start * rows.row_stride + index(run) * run_stride
+        if stride == index(1):  # a loop of its own, which LLVM vectorises
+            found |= _run_has_infinity(rows.cells, first, count, index(1))
+        else:
+            found |= _run_has_infinity(rows.cells, first, count, stride)
+    return found
+
+
+@inline
+def _add_leaf(forest: Forest, leaf: index, totals: Array, row_start: index) -> None:
+    """Skipping the zeros of a leaf changes no bit of a total."""
+    column = _word(forest, leaf, FIRST)
+    if column < forest.n_columns:
+        totals[row_start + column] += forest.doubles[index(4) * leaf]
+    else:
+        leaf_start = (column - forest.n_columns) * forest.n_columns
+        for offset in range(forest.n_columns):
+            totals[row_start + index(offset)] += forest.mixed[leaf_start + index(offset)]
+
+
+@Body
+def walk_tile(
+    tile: int,
+    forest: Forest,
+    rows: Rows,
+    lanes: Lanes,
+    infinite: Array,
+    adds: bool,
+    totals: Array,
+    leaves: Array,
+) -> None:
+    """Add to the tile's ``totals`` (rows * columns), or else fill its ``leaves`` (rows * trees)."""
+    start = index(tile) * rows.per_tile
+    stop = min(start + rows.per_tile, rows.n_rows)
+    if rows.n_scanned and _has_infinity(rows, start, stop):
+        infinite[0] = 1
+    for tree in range(forest.n_trees):
+        _descend(forest, rows, lanes, index(tree), start, stop)
+        for row in range(start, stop):
+            leaf = index(lanes.node[row])
+            if adds:
+                _add_leaf(forest, leaf, totals, index(row) * forest.n_columns)
+            else:
+                leaves[index(row) * forest.n_trees + index(tree)] = _word(forest, leaf, NUMBER)
+
+
+def flat_rows(rows: Array, per_tile: int, scan: bool) -> Rows:
+    """Rows of any layout as one type of array, so that they share a compiled kernel. Rarely a copy."""
+    size = rows.itemsize
+    on_host = isinstance(rows, np.ndarray)
+    if any(stride < 0 or stride % size for stride in rows.strides) or (on_host and not rows.flags.aligned):
+        rows = rows.copy()
+    row_stride, feature_stride = (stride // size for stride in rows.strides)
+    span = (rows.shape[0] - 1) * row_stride + (rows.shape[1] - 1) * feature_stride + 1
+    if on_host:
+        cells = np.lib.stride_tricks.as_strided(rows, (span,), (size,), writeable=False)
+    else:
+        cells = type(rows)((span,), rows.dtype, rows.data)
+    return Rows(
+        cells, *map(index, (row_stride, feature_stride, rows.shape[0], per_tile, scan * rows.shape[1]))
+    )
+
+
+def _namespace(rows: Array) -> Any:
+    return np if isinstance(rows, SparseRows) else namespace(rows)
+
+
+class FusedWalker:
+    """The ``walkers.Walker`` that runs ``walk_tile`` on a device."""
+
+    takes_sparse = True
+    scans = False
+
+    def __init__(self, trees: Sequence[Tree], device: str) -> None:
+        self.forest = pack(trees, device)
+        self.value_shape = trees[0].value.shape[1:]
+        self.on_gpu = device != "cpu"
+        work = sum(tree.max_depth + 1 + tree.value[0].size // 4 for tree in trees)
+        self.block_rows = max(1, min(2**24, 2**34 // work) if self.on_gpu else min(2**15, 2**26 // work))
+
+    @cached_property
+    def scanning(self) -> FusedWalker | None:
+        if self.on_gpu:  # a thread to a row would read memory out of order
+            return None
+        twin = copy(self)
+        twin.scans = True
+        return twin
+
+    def leaves(self, rows: Array) -> Array:
+        xp = _namespace(rows)
+        leaves = xp.empty((rows.shape[0], int(self.forest.n_trees)), dtype=xp.int64)
+        self._walk(rows, False, xp.empty(1), leaves.reshape(-1))
+        return leaves
+
+    def totals(self, rows: Array) -> Array:
+        xp = _namespace(rows)
+        totals = xp.zeros((rows.shape[0], *self.value_shape))
+        self._walk(rows, True, totals.reshape(-1), xp.empty(1, dtype=xp.int64))
+        return totals
+
+    def _walk(self, rows: Array, *outputs: Any) -> None:
+        n_rows, xp = rows.shape[0], _namespace(rows)
+        lanes = Lanes(*(xp.empty(n_rows, dtype=xp.uint32) for _ in Lanes._fields))
+        infinite = xp.zeros(1, dtype=xp.uint8)
+        if isinstance(rows, SparseRows):
+            from gputree.kernels.predict.sparse import walk_sparse
+
+            return walk_sparse(self.forest, rows, lanes, infinite, *outputs)
+        per_tile = self._rows_per_tile(rows)
+        flat = flat_rows(rows, per_tile, self.scans)
+        self._launch(-(-n_rows // per_tile), self.forest, flat, lanes, infinite, *outputs)
+        if self.scans and infinite[0]:
+            raise FoundInfinity
+
+    def _rows_per_tile(self, rows: Array) -> int:
+        """Long tiles reuse a tree's nodes, but the rows must stay in the cache from the scan to the walk."""
+        if self.on_gpu:
+            return 1
+        fewest = 2**10 if rows.strides[0] < rows.strides[1] else 2**7  # a column is scanned by the page
+        cached_rows = 2**19 // (rows.shape[1] * rows.itemsize)
+        return max(fewest, min(cached_rows // 64 * 64, 2**8 if self.forest.n_trees == 1 else 2**12))
+
+    def _launch(self, n_tiles: int, *args: Any) -> None:
+        if self.on_gpu:
+            from gputree.kernels.jit import cuda_launch as cuda
+
+            cuda.launch(walk_tile, n_tiles, *args)
+        else:
+            walk_tile.kernel.run(0, n_tiles, args)

@@ -1,0 +1,163 @@
+"""Sending rows down trees without a compiler. ``tree.py`` defines the routing.
+
+The third walker is compiled, in ``kernels/predict.py``. All three give the same bits.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gputree.problem import Array
+from gputree.runtime import devices
+from gputree.runtime.backend import arange, beside, namespace, scatter, segment_ids, where_true, widen
+from gputree.tree import LEAF, Tree
+
+
+class Walker(Protocol):
+    """Routes blocks of dense rows on one device. Several threads may share one."""
+
+    block_rows: int  # enough to be efficient, and few enough for Ctrl-C to be heard between blocks
+    takes_sparse: bool = False  # whether ``rows`` may also be SparseRows
+
+    def leaves(self, rows: Array) -> Array:
+        """(rows, trees) int64."""
+
+    def totals(self, rows: Array) -> Array:
+        """(rows, outputs, max classes): zero plus the leaves' values, added in tree order."""
+
+    @property
+    def scanning(self) -> Walker | None:
+        """A twin that also raises ``FoundInfinity``, if that is quicker than a separate scan."""
+        return None
+
+
+class PythonWalker(Walker):
+    """One row at a time. It needs no preparation, so nothing is quicker for a handful of rows."""
+
+    block_rows = 2**10
+
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.trees = trees
+
+    def leaves(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([[_find_leaf(tree, row) for tree in self.trees] for row in rows], dtype=np.int64)
+
+    def totals(self, rows: np.ndarray) -> np.ndarray:
+        totals = np.zeros((len(rows), *self.trees[0].value.shape[1:]))
+        for row, total in zip(rows, totals, strict=True):
+            for tree in self.trees:
+                total += tree.value[_find_leaf(tree, row)]
+        return totals
+
+
+def _find_leaf(tree: Tree, row: np.ndarray) -> int:
+    node = 0
+    while (right := tree.children_right.item(node)) != LEAF:
+        value, threshold = row.item(tree.feature.item(node)), tree.threshold.item(node)
+        if value <= threshold:
+            node += 1
+        elif value > threshold:
+            node = right
+        else:  # a missing value or a subset split
+            codes = tree.categories(node)
+            place = bisect_left(codes, value)
+            listed = place < len(codes) and codes.item(place) == value
+            node = node + 1 if tree.missing_go_to_left.item(node) != listed else right
+    return node
+
+
+class ArrayWalker(Walker):
+    """Every pair of a row and a tree steps down together, in the same lines on NumPy and CuPy.
+
+    The trees' nodes are laid end to end on the device of ``like``. A leaf is its own child.
+    """
+
+    def __init__(self, trees: Sequence[Tree], like: Array) -> None:
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([getattr(tree, name) for tree in trees])
+
+        sizes = [tree.node_count for tree in trees]
+        roots, nodes = np.cumsum([0, *sizes[:-1]]), np.arange(sum(sizes))
+        right = joined("children_right")
+        children = np.stack([nodes + 1, right + np.repeat(roots, sizes)], axis=1)
+        children[right == LEAF] = nodes[right == LEAF, None]
+        owners = np.repeat(nodes, np.concatenate([np.diff(tree.category_offsets) for tree in trees]))
+        self.listed = beside(owners << 32 | joined("category_codes"), like)  # ascending keys
+        self.roots = beside(roots, like)
+        self.children = beside(children.reshape(-1), like)  # left, right, left, ..
+        self.is_leaf = beside(right == LEAF, like)
+        self.feature = beside(joined("feature").clip(min=0), like)
+        self.threshold = beside(joined("threshold"), like)
+        self.missing_right = beside(joined("missing_go_to_left") == 0, like)
+        self.values = [beside(tree.value, like) for tree in trees]
+        pairs = 2**16 if devices.location(like) == "cpu" else 2**23
+        self.block_rows = max(1, min(pairs // len(trees), 2**8 * pairs // most_steps(trees)))
+
+    def leaves(self, rows: Array) -> Array:
+        xp = namespace(rows)
+        n_trees = self.roots.shape[0]
+        n_pairs = rows.shape[0] * n_trees
+        pair = arange(n_pairs, rows)
+        row, node = pair // n_trees, self.roots[pair % n_trees]
+        finished_pairs, leaves = [], []
+        while pair.shape[0]:
+            for _ in range(4):  # dropping finished pairs costs a few steps, and a wait for the GPU
+                value = widen(rows[row, self.feature[node]])
+                node = self.children[2 * node + xp.astype(self._goes_right(node, value), xp.int64)]
+            at_leaf = self.is_leaf[node]
+            finished, walking = where_true(at_leaf), where_true(~at_leaf)
+            finished_pairs.append(pair[finished])
+            leaves.append(node[finished])
+            pair, row, node = pair[walking], row[walking], node[walking]
+        in_order = scatter(xp.concat(finished_pairs), xp.concat(leaves), n_pairs, 0)
+        return xp.reshape(in_order, (-1, n_trees)) - self.roots
+
+    def _goes_right(self, node: Array, value: Array) -> Array:
+        xp = namespace(value)
+        threshold = self.threshold[node]
+        above = value > threshold
+        with_missing = self.missing_right[node]
+        if n_listed := self.listed.shape[0]:
+            is_code = (value >= 0) & (value < 2.0**31) & (value == xp.floor(value))
+            key = node << 32 | xp.astype(xp.where(is_code, value, 2.0**31), xp.int64)
+            nearest = xp.astype(xp.searchsorted(self.listed, key), xp.int64, copy=False) % n_listed
+            with_missing ^= self.listed[nearest] == key
+        return above | (with_missing & ~(value <= threshold))
+
+    def totals(self, rows: Array) -> Array:
+        xp = namespace(rows)
+        leaves = self.leaves(rows)
+        totals = xp.zeros((rows.shape[0], *self.values[0].shape[1:]), dtype=xp.float64, device=rows.device)
+        for tree, value in enumerate(self.values):
+            totals += xp.take(value, leaves[:, tree], axis=0)
+        return totals
+
+
+def most_steps(trees: Sequence[Tree]) -> int:
+    """The most nodes that one row can visit."""
+    return sum(tree.max_depth + 1 for tree in trees)
+
+
+class SparseRows(NamedTuple):
+    """A block of a CSR table, for trees that have been narrowed to the features they use."""
+
+    bounds: np.ndarray  # the block's part of indptr
+    indices: np.ndarray
+    data: np.ndarray
+    column_of: np.ndarray  # by feature. The unused ones share column 0.
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.bounds) - 1, self.width
+
+    def dense(self) -> np.ndarray:
+        first, last = self.bounds[0], self.bounds[-1]
+        rows = np.zeros(self.shape, dtype=self.data.dtype)
+        columns = self.column_of[self.indices[first:last]]
+        rows[segment_ids(self.bounds, last - first), columns] = self.data[first:last]
+        return rows

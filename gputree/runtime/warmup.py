@@ -1,0 +1,42 @@
+"""Whether a kernel is worth its start-up time. Imports no Numba, which is part of that time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Event
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gputree.kernels.jit.compile import CpuKernel
+
+FIRST_LOAD_SECONDS, LATER_LOAD_SECONDS = 0.3, 0.02  # the first includes starting Numba
+NUMBA_STARTED = Event()  # set by the import of any kernel
+REUSES = 10  # processes that are expected to share a kernel compiled to disk
+LARGE_SECONDS = 0.5  # a job that would save this much does not wait for others to add to it
+
+
+@dataclass
+class Warmup:
+    """Tracks one kernel in this process.
+
+    Small jobs run without it until the time that they have lost would have paid for it. So one small fit
+    starts at once, and a grid search loses at most the start-up time a second time.
+    """
+
+    compile_seconds: float
+    kernel: Callable[[], CpuKernel] | None  # imports Numba; None on a GPU, which has no disk cache
+    ready: bool = False  # set once the kernel has run
+    lost_seconds: float = 0.0
+
+    def pays(self, saved_seconds: float) -> bool:
+        """Whether to use the kernel for a job that it would shorten by ``saved_seconds``."""
+        if self.ready:
+            return True
+        self.lost_seconds += saved_seconds
+        if self.lost_seconds < (LATER_LOAD_SECONDS if NUMBA_STARTED.is_set() else FIRST_LOAD_SECONDS):
+            return False
+        if self.kernel is None or self.kernel().folder is None:
+            return self.lost_seconds >= self.compile_seconds
+        worth_storing = saved_seconds >= LARGE_SECONDS or self.lost_seconds * REUSES >= self.compile_seconds
+        return worth_storing or self.kernel().is_stored()
