@@ -126,14 +126,6 @@ def test_a_chain_within_its_leaf_budget_ranks_no_splits(monkeypatch):
     compare(regression(rows[:, None], rows % 2, max_leaf_nodes=50))
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_postponed_features_are_searched(seed):
-    """Several batches of weak features, so that the best one often waits for a higher bar."""
-    rng = np.random.default_rng(seed)
-    values, targets = rng.normal(size=(2000, 120)), rng.exponential(size=2000) ** 2
-    compare(regression(values, targets, max_depth=4), n_threads=1 + seed % 2)
-
-
 @pytest.mark.parametrize("n_outputs", [1, 3])
 @pytest.mark.parametrize("missing", [0.0, 0.2])
 @pytest.mark.parametrize("seed", range(2))

@@ -62,7 +62,7 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         is_open=np.zeros(256, bool),
         bin_ends=np.empty(256, np.int64),
         grouped=np.empty(size, np.uint32),
-        features=np.empty((4, 4 * plan.n_features), np.int64),  # for each tail or segment, and again later
+        features=np.empty((4, 2 * plan.n_features + 1), np.int64),  # a feature may have two tails
         n_listed=np.empty(4, np.int64),
         tail_sums=TailSums(
             sums=np.zeros(n_tail_bins * width, np.int64),

@@ -74,15 +74,9 @@ def _search_listed(
         coarse_shift = _assign_methods(data, features, n_listed, node, capacity)
         for method in range(BY_VALUE):
             shift = PAIRED if method == BY_PAIRS else coarse_shift * (method == COARSE)
-            queue, done, n_first, stop = features[method], 0, n_listed[method], n_listed[method]
-            while done < stop and not scratch.halt[0]:  # each feature may rejoin the queue once
-                waiting, later = (
-                    (queue[done:n_first], queue[stop:]) if done < n_first else (queue[done:stop], queue[:0])
-                )
-                taken, added = search_batch(
-                    data, rows, scratch, node, totals, best, waiting, shift, capacity, later
-                )
-                done, stop = done + taken, stop + added
+            listed, done = features[method, : n_listed[method]], 0
+            while done < len(listed) and not scratch.halt[0]:
+                done += search_batch(data, rows, scratch, node, totals, best, listed[done:], shift, capacity)
     for feature in features[BY_VALUE, : n_listed[BY_VALUE]]:
         if scratch.halt[0]:
             break

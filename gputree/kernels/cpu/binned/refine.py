@@ -19,20 +19,13 @@ from gputree.kernels.jit.simd import WIDTH, bits, load, lowest_bit
 
 @section
 def open_bins(
-    data: Data,
-    scratch: Scratch,
-    stride: int,
-    segment: Any,
-    node: Any,
-    totals: np.ndarray,
-    bar: float,
-    most: int,
+    data: Data, scratch: Scratch, stride: int, segment: Any, node: Any, totals: np.ndarray, bar: float
 ) -> int:
-    """List in ``scratch.opened`` the bins whose bound reaches the bar, up to ``most``. Returns how many."""
+    """List in ``scratch.opened`` the bins whose bound reaches the bar. Returns how many."""
     count = 0
     for at in range(segment.start, segment.stop, WIDTH):
         hits = bits(load(scratch.bounds, at) >= max(bar, 0.0))
-        while hits and count < most:
+        while hits:
             entry, hits = at + lowest_bit(hits), hits & (hits - 1)
             least, greatest = value_range(data, segment, entry)
             if least < greatest and _tight_bound(node, totals, scratch.sums, stride, entry) >= bar:

@@ -23,19 +23,13 @@ from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH, bits, larger, load, pick, spread, store
 from gputree.kernels.scan import BAR
 
-FEW_BINS = 4
-
 
 @section
 def search_batch(
     data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
-    features: np.ndarray, shift: int, capacity: int, later: np.ndarray,
-) -> tuple[int, int]:  # fmt: skip
-    """Search as many of the features as fit in one batch. Returns how many, and how many go in ``later``.
-
-    While the bar is low, most bins would be sorted. So if more features follow and ``later`` has room,
-    those with many such bins are listed there, to be searched again.
-    """
+    features: np.ndarray, shift: int, capacity: int,
+) -> int:  # fmt: skip
+    """Search as many of the features as fit in one batch. Returns how many."""
     segments, sums, buckets = scratch.segments, scratch.sums, data.buckets
     count, stop, needed, any_bounded = 0, WIDTH, 0, False  # bounds read the entry before a segment
     for feature in features:
@@ -91,20 +85,13 @@ def search_batch(
             scratch.constant_until[segment.feature] = node.start + node.size
 
     try_entries(data, scratch, stride, segments[:n_segments], top, node, totals, best)
-    n_later, may_wait = 0, count < len(features) and len(later) > 0
     for segment in segments[:n_segments]:
         if best[BAR] != node.bar:  # shared with the threads that search other features; any one's will do
             best[BAR] = node.bar = max(best[BAR], node.bar)
-        if not segment.bounded:
-            continue
-        n_open = open_bins(
-            data, scratch, stride, segment, node, totals, best[BAR], FEW_BINS if may_wait else 256
-        )
-        if may_wait and n_open == FEW_BINS:
-            later[n_later], n_later = segment.feature, n_later + 1
-        elif n_open:
+        n_open = open_bins(data, scratch, stride, segment, node, totals, best[BAR]) if segment.bounded else 0
+        if n_open:
             look_inside(data, rows, scratch, stride, segment, node, totals, best, scratch.opened[:n_open])
-    return count, n_later
+    return count
 
 
 @section
