@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gputree.formulas.policy import Plan, Variant, make_plan, variant_of
+from gputree.formulas.policy import KernelOptions, Plan, kernel_options, make_plan
 from gputree.growth.array import grower
 from gputree.growth.array.columns import make_columns
 from gputree.growth.array.finder import Finder
@@ -20,7 +20,7 @@ from gputree.growth.array.sparse import SparseFinder
 from gputree.growth.sample import make_sample
 from gputree.problem import Array, Rules, Table, Target
 from gputree.runtime import devices
-from gputree.runtime.backend import beside, keep_freed_memory, to_host
+from gputree.runtime.backend import keep_freed_memory, to_device_of, to_host
 from gputree.runtime.memory import bytes_needed, level_bytes_per_row, require_memory
 from gputree.runtime.threads import run_items
 from gputree.runtime.warmup import Warmup
@@ -92,7 +92,7 @@ def grow(
                 finder = tiles.tile_finder(finder, plan, cuda.launch)
             trees = grow_by_level(job, finder)
     if engine == "fused":
-        _warmup(variant_of(job.table, job.plan), device != "cpu").ready = True
+        _warmup(kernel_options(job.table, job.plan), device != "cpu").ready = True
     job.progress(1.0)
     return Grown(trees, engine, device)
 
@@ -116,11 +116,11 @@ def _choose_device(job: Job, device: str) -> str:
 
 
 @cache
-def _warmup(variant: Variant, on_gpu: bool) -> Warmup:
+def _warmup(options: KernelOptions, on_gpu: bool) -> Warmup:
     def kernel() -> Any:
         from gputree.kernels.cpu.scheduler import kernel_for
 
-        return kernel_for(variant)
+        return kernel_for(options)
 
     return Warmup(GPU_COMPILE_SECONDS, None) if on_gpu else Warmup(COMPILE_SECONDS, kernel)
 
@@ -137,7 +137,7 @@ def _choose_engine(job: Job, engine: str, device: str) -> str:
         20 * job.plan.n_outputs if job.rules.criterion == "absolute_error" else 1 + job.plan.n_channels / 8
     )
     seconds = levels * SECONDS_PER_LEVEL + cells * passes * SECONDS_PER_CELL / (50 if on_gpu else 1)
-    return "fused" if _warmup(variant_of(job.table, job.plan), on_gpu).pays(seconds) else "array"
+    return "fused" if _warmup(kernel_options(job.table, job.plan), on_gpu).pays(seconds) else "array"
 
 
 def array_finder(table: Table, target: Target, rules: Rules, plan: Plan, n_threads: int) -> Finder:
@@ -146,7 +146,7 @@ def array_finder(table: Table, target: Target, rules: Rules, plan: Plan, n_threa
     if not isinstance(like, np.ndarray) or like.shape[0] * plan.n_features < 1 << 16:
         n_threads = 1
     columns = make_columns(table, like, n_threads)
-    directions = None if rules.monotonic is None else beside(np.array(rules.monotonic, np.int64), like)
+    directions = None if rules.monotonic is None else to_device_of(np.array(rules.monotonic, np.int64), like)
     by_entry = (
         sparse.issparse(table.values) and not plan.random_splits and rules.criterion != "absolute_error"
     )
@@ -167,7 +167,7 @@ def grow_by_level(job: Job, finder: Finder) -> list[Tree]:
             make_sample(job.seeds[index], job.weights(index), like.shape[0], like)
             for index in range(first, min(first + batch, n_trees))
         ]
-        for _, members in groupby(samples, lambda sample: sample.whole):
+        for _, members in groupby(samples, lambda sample: sample.integer_weights):
             alike = list(members)
 
             def progress(share: float, done: int = len(trees), count: int = len(alike)) -> None:

@@ -106,7 +106,7 @@ def table_gains(table: Table, target: Target, rules: Rules, weights: Array | Non
         finder = engines.array_finder(table, target, rules, plan, thread_count(None))
         columns, xp = finder.columns, finder.xp
         sample = make_sample(0, weights, columns.n_rows, target.values)
-        level = summarise(plan, target.n_classes, target.values, *roots([sample]), sample.whole)
+        level = summarise(plan, target.n_classes, target.values, *roots([sample]), sample.integer_weights)
         band, _ = Band(level, arange(1, level.rows)), columns.ranked  # before the threads start
 
         def candidates(feature: int, _: int) -> Candidates:

@@ -12,7 +12,7 @@ from cuda_checks import run_python
 from problems import CRITERIA, assert_same_trees, grow, make_problem
 from scipy import sparse
 
-from gputree.formulas.policy import make_plan, variant_of
+from gputree.formulas.policy import kernel_options, make_plan
 from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets
 from gputree.kernels.cpu.encoding import Encoded
 from gputree.problem import Rules, Table, Target
@@ -173,7 +173,7 @@ def run_covering_variants():
         problems.append((table, target, dataclasses.replace(rules, monotonic=None), weights))
     seen = set()
     for problem in problems:
-        if (variant := variant_of(problem[0], make_plan(*problem[:3]))) in COVERING:
+        if (variant := kernel_options(problem[0], make_plan(*problem[:3]))) in COVERING:
             grow(problem, engine="fused", device="cpu", n_threads=2)
             seen.add(variant)
     return len(seen)

@@ -43,9 +43,9 @@ def test_routing_and_sums_match_a_plain_walk(engine, dtype, subsets, n_trees, sh
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("block_cells", [500, prediction.BLOCK_CELLS])
-def test_any_layout_in_any_blocks(monkeypatch, engine, layout, block_cells):
-    monkeypatch.setattr(prediction, "BLOCK_CELLS", block_cells)
+@pytest.mark.parametrize("chunk_cells", [500, prediction.CHUNK_CELLS])
+def test_any_layout_in_any_chunks(monkeypatch, engine, layout, chunk_cells):
+    monkeypatch.setattr(prediction, "CHUNK_CELLS", chunk_cells)
     trees, rows, expected = case()
     check(trees, LAYOUTS[layout](rows), expected, engine=engine)
 
@@ -130,8 +130,8 @@ def test_a_lone_leaf_and_a_chain_of_thousands(engine):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("density", [0.02, 0.5])  # a buffer is erased entry by entry, or as a whole
-def test_a_sparse_block_keeps_nothing_of_the_last(monkeypatch, engine, density):
-    monkeypatch.setattr(prediction, "BLOCK_CELLS", 500)
+def test_a_sparse_chunk_keeps_nothing_of_the_last(monkeypatch, engine, density):
+    monkeypatch.setattr(prediction, "CHUNK_CELLS", 500)
     trees, rows, _ = case()
     rows = np.where(np.random.default_rng(0).random(rows.shape) < density, rows, 0)
     check(trees, sparse.csr_array(rows), plain_answers(trees, rows), engine=engine)

@@ -36,10 +36,10 @@ def strict_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize("n_trees", [1, 5])
-@pytest.mark.parametrize("block_cells", [1500, prediction.GPU_BLOCK_CELLS])
+@pytest.mark.parametrize("chunk_cells", [1500, prediction.GPU_CHUNK_CELLS])
 @pytest.mark.parametrize(("home", "device"), [("cuda:0", "auto"), ("cpu", "cuda:0"), ("cuda:0", "cpu")])
-def test_the_array_walker_on_a_strict_device(strict_gpu, monkeypatch, n_trees, block_cells, home, device):
-    monkeypatch.setattr(prediction, "GPU_BLOCK_CELLS", block_cells)
+def test_the_array_walker_on_a_strict_device(strict_gpu, monkeypatch, n_trees, chunk_cells, home, device):
+    monkeypatch.setattr(prediction, "GPU_CHUNK_CELLS", chunk_cells)
     trees, rows, expected = case(n_trees)
 
     def to_host(result):
@@ -122,9 +122,9 @@ def test_the_kernel_compiles_for_sm_90(dtype):
 @pytest.mark.parametrize("engine", ["auto", "array", "fused"])
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("n_trees", [1, 5])
-@pytest.mark.parametrize("block_cells", [1500, prediction.GPU_BLOCK_CELLS])
+@pytest.mark.parametrize("chunk_cells", [1500, prediction.GPU_CHUNK_CELLS])
 def test_cupy_rows_stay_on_the_gpu_and_answers_come_back_there(
-    monkeypatch, engine, dtype, n_trees, block_cells
+    monkeypatch, engine, dtype, n_trees, chunk_cells
 ):
     import cupy
 
@@ -139,7 +139,7 @@ def test_cupy_rows_stay_on_the_gpu_and_answers_come_back_there(
 
     move = devices.move
     monkeypatch.setattr(devices, "move", on_gpu_only)
-    monkeypatch.setattr(prediction, "GPU_BLOCK_CELLS", block_cells)
+    monkeypatch.setattr(prediction, "GPU_CHUNK_CELLS", chunk_cells)
     trees, rows, expected = case(n_trees, dtype=dtype)
     for layout in cupy.asarray, cupy.asfortranarray, LAYOUTS["stepped"], LAYOUTS["reversed"]:
         values = layout(cupy.asarray(rows))

@@ -13,7 +13,7 @@ from gputree.data.floats import check_distinct, infinite, to_numbers
 from gputree.data.scalars import content_of, exact_number, time_label
 from gputree.data.schema import Column
 from gputree.problem import MAX_CATEGORIES, Array
-from gputree.runtime.backend import beside, namespace
+from gputree.runtime.backend import namespace, to_device_of
 
 _FAMILIES = {"boolean": "numbers", "number": "numbers", "duration": "durations", "text": "text"}
 _NUMERAL = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
@@ -110,7 +110,7 @@ def _positions(field: Field, labels: list[Any], positions: dict[Any, int]) -> Ar
     lookup = np.fromiter(map(positions.get, [*labels, None], repeat(np.nan)), np.float32, len(labels) + 1)
     if isinstance(field.codes, np.ndarray):
         return lookup.take(field.codes)
-    return beside(lookup, field.codes)[field.codes]
+    return to_device_of(lookup, field.codes)[field.codes]
 
 
 def _all_missing(field: Field) -> Array:

@@ -13,12 +13,12 @@ from gputree.runtime.backend import namespace, to_host
 from gputree.runtime.threads import run_items
 
 _THREAD_VALUES = 2**21  # fewer are not worth another thread
-_BLOCK = 2**18  # values whose flags stay in the CPU's cache
-_DEVICE_BLOCK = 2**28  # each block costs a wait for the device
+_CHUNK = 2**18  # values whose flags stay in the CPU's cache
+_DEVICE_CHUNK = 2**28  # each chunk costs a wait for the device
 
 
 class FoundInfinity(ValueError):
-    """Raised by code that scans blocks of rows, and so cannot tell the first column at fault."""
+    """Raised by code that scans chunks of rows, and so cannot tell the first column at fault."""
 
 
 def as_floats(values: Array) -> Array:
@@ -62,18 +62,18 @@ def has_infinity(values: Array, n_threads: int = 1) -> bool:
     if dtype_kind(values) != "f" or 0 in values.shape:
         return False
     xp = namespace(values)
-    if xp is np and values.size <= _BLOCK:
+    if xp is np and values.size <= _CHUNK:
         return bool(np.isinf(values).any())
     if xp is np and abs(values.strides[0]) < abs(values.strides[-1]):
         values = values.T
     n_rows = values.shape[0]
-    step = max(1, (_BLOCK if xp is np else _DEVICE_BLOCK) * n_rows // values.size)
+    step = max(1, (_CHUNK if xp is np else _DEVICE_CHUNK) * n_rows // values.size)
     starts = range(0, n_rows, step)
     n_parts = min(n_threads, 1 + values.size // _THREAD_VALUES) if xp is np else 1
 
     def scan(part: int, _: int) -> bool:
-        blocks = (values[row : min(row + step, n_rows), ...] for row in starts[part::n_parts])
-        return any(xp.any(xp.isinf(block)) for block in blocks)
+        chunks = (values[row : min(row + step, n_rows), ...] for row in starts[part::n_parts])
+        return any(xp.any(xp.isinf(chunk)) for chunk in chunks)
 
     return any(run_items(scan, n_parts, n_parts))
 

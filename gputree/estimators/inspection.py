@@ -43,11 +43,11 @@ def decision_paths(trees: Sequence[Tree], leaves: np.ndarray) -> tuple[Any, np.n
         lengths[paths] = len(steps)
         nodes = parent[nodes]
         nodes, paths = nodes[going := nodes >= 0], paths[going]
-    bounds = np.concatenate([[0], np.cumsum(lengths)])
-    columns = np.empty(bounds[-1], sparse.get_index_dtype(maxval=max(bounds[-1], len(parent))))
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    columns = np.empty(offsets[-1], sparse.get_index_dtype(maxval=max(offsets[-1], len(parent))))
     for height, (paths, nodes) in enumerate(steps, start=1):
-        columns[bounds[1:][paths] - height] = nodes
-    parts = np.ones(len(columns), bool), columns, bounds.astype(columns.dtype)
+        columns[offsets[1:][paths] - height] = nodes
+    parts = np.ones(len(columns), bool), columns, offsets.astype(columns.dtype)
     by_leaf = sparse.csr_array(parts, shape=(len(lengths), len(parent)))
     by_pair = by_leaf[(np.cumsum(is_reached) - 1)[ends]]  # a row for each row and tree
 

@@ -31,13 +31,13 @@ def to_sklearn(model: Any) -> Any:
         return converted
     converted.estimator_, converted.estimators_ = converted.estimator, []
     for member in model.estimators_:
-        twin = _treeless(member)
-        twin.tree_, twin.max_features_ = _convert_tree(member, is_encoded), member.max_features_
-        twin.n_features_in_, twin.n_outputs_ = member.n_features_in_, member.n_outputs_
+        copy = _treeless(member)
+        copy.tree_, copy.max_features_ = _convert_tree(member, is_encoded), member.max_features_
+        copy.n_features_in_, copy.n_outputs_ = member.n_features_in_, member.n_outputs_
         if codes := [np.arange(len(labels), dtype=float) for labels in classes_by_output(member)]:
             # The trees of scikit-learn's forests know the classes by position only.
-            twin.classes_, twin.n_classes_ = codes[0] if len(codes) == 1 else codes, member.n_classes_
-        converted.estimators_.append(twin)
+            copy.classes_, copy.n_classes_ = codes[0] if len(codes) == 1 else codes, member.n_classes_
+        converted.estimators_.append(copy)
     return converted
 
 

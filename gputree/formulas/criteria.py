@@ -47,18 +47,18 @@ def value_unit(largest: Array, weight: Array) -> Array:
 
 
 @formula
-def weighted_steps(value: Array, unit: Array, weight: Array, whole: bool) -> Array:
-    """weight x value in fixed point. A whole weight gives just what that many rows would."""
+def weighted_steps(value: Array, unit: Array, weight: Array, integer_weights: bool) -> Array:
+    """weight x value in fixed point. An integer weight gives just what that many rows would."""
     steps = in_units(value, unit) * FINER
-    return weight * to_int(steps) if whole else to_int(to_float(weight) * steps)
+    return weight * to_int(steps) if integer_weights else to_int(to_float(weight) * steps)
 
 
 @formula
-def target_amount(criterion: int, value: Array, unit: Array, weight: Array, whole: bool) -> Array:
+def target_amount(criterion: int, value: Array, unit: Array, weight: Array, integer_weights: bool) -> Array:
     """What a row adds to an output's channel; ``value`` is its distance from the origin."""
-    amount = weighted_steps(value, unit, weight, whole)
+    amount = weighted_steps(value, unit, weight, integer_weights)
     if criterion == POISSON:  # a side may not sum to zero, so a positive value must count
-        return where((amount == 0) & (value > 0.0), weight if whole else amount + 1, amount)
+        return where((amount == 0) & (value > 0.0), weight if integer_weights else amount + 1, amount)
     return amount
 
 
@@ -133,13 +133,15 @@ def starves(left: Array, right: Array) -> Array:
 
 
 @formula
-def absolute_deviation(excess: Array, excess_weight: Array, median: Array, unit: Array, whole: bool) -> Array:
+def absolute_deviation(
+    excess: Array, excess_weight: Array, median: Array, unit: Array, integer_weights: bool
+) -> Array:
     """The sum of weight x |value - median| in fixed point.
 
     ``excess`` is the amount of the rows from the median upwards less that of the rows below it, and
     ``excess_weight`` is the same for their weight.
     """
-    return excess - weighted_steps(median, unit, excess_weight, whole)
+    return excess - weighted_steps(median, unit, excess_weight, integer_weights)
 
 
 @formula

@@ -1,6 +1,6 @@
 """The primitives that shared formulas are built from.
 
-Each takes arrays here, and has a twin for single numbers in ``kernels/launch.py``. So a formula written
+Each takes arrays here, and has a twin for single numbers in ``kernels/jit/compile.py``. So a formula written
 with these and plain operators is one piece of code for NumPy, CuPy and compiled kernels.
 """
 

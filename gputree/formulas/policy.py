@@ -70,7 +70,7 @@ def make_plan(table: Table, target: Target, rules: Rules) -> Plan:
     )
 
 
-class Variant(NamedTuple):
+class KernelOptions(NamedTuple):
     """What decides which CPU kernel a fit needs."""
 
     sparse: bool
@@ -79,9 +79,11 @@ class Variant(NamedTuple):
     random_splits: bool
 
 
-def variant_of(table: Table, plan: Plan) -> Variant:
+def kernel_options(table: Table, plan: Plan) -> KernelOptions:
     categorical = bool(table.n_categories.any())
-    return Variant(issparse(table.values), categorical, plan.criterion == ABSOLUTE_ERROR, plan.random_splits)
+    return KernelOptions(
+        issparse(table.values), categorical, plan.criterion == ABSOLUTE_ERROR, plan.random_splits
+    )
 
 
 # Stopping
@@ -134,7 +136,7 @@ def keeps_order(direction: Array, left: Array, right: Array, lower: Array, upper
 
 
 @formula
-def child_bounds(direction: Array, middle: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+def child_limits(direction: Array, middle: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
     """The left child's bounds; for the right child's, negate ``direction``."""
     return where(direction < 0, middle, lower), where(direction > 0, middle, upper)
 

@@ -48,14 +48,16 @@ def build_tree(
         split_at[nodes["boundary"][splits]] = splits
         subsets = np.sort(split_at[subsets // MAX_CATEGORIES] * MAX_CATEGORIES + subsets % MAX_CATEGORIES)
 
-    weight = nodes["weight"].astype(np.min_scalar_type(int(sample.total)) if sample.whole else float)
-    bounds = (nodes["lower"].copy(), nodes["upper"].copy()) if plan.monotonic else None
+    weight = nodes["weight"].astype(
+        np.min_scalar_type(int(sample.total)) if sample.integer_weights else float
+    )
+    limits = (nodes["lower"].copy(), nodes["upper"].copy()) if plan.monotonic else None
     if plan.classify:
         weights = values.astype(weight.dtype)
-        value = partial(_class_shares, weights, n_classes, bounds)
+        value = partial(_class_shares, weights, n_classes, limits)
         impurity = partial(_class_impurity, weights, n_classes, plan.criterion)
     else:
-        value = ((values if bounds is None else np.clip(values, *np.array(bounds)[..., None])) + 0.0)[
+        value = ((values if limits is None else np.clip(values, *np.array(limits)[..., None])) + 0.0)[
             ..., None
         ]
         impurity = nodes["impurity"] + 0.0  # which makes a negative zero positive
@@ -96,14 +98,14 @@ def _offsets(owners: np.ndarray, count: int) -> np.ndarray:
 
 
 def _class_shares(
-    weights: np.ndarray, n_classes: tuple[int, ...], bounds: tuple[np.ndarray, np.ndarray] | None = None
+    weights: np.ndarray, n_classes: tuple[int, ...], limits: tuple[np.ndarray, np.ndarray] | None = None
 ) -> np.ndarray:
     value, first = np.zeros((len(weights), len(n_classes), max(n_classes))), 0
     for output, count in enumerate(n_classes):
         own, first = weights[:, first : first + count], first + count
         np.divide(own, np.einsum("nk->n", own)[:, None], out=value[:, output, :count], dtype=float)
-    if bounds is not None:
-        share = np.clip(value[:, 0, 1], *bounds)
+    if limits is not None:
+        share = np.clip(value[:, 0, 1], *limits)
         beyond = share != value[:, 0, 1]
         value[beyond, 0] = np.column_stack([1.0 - share, share])[beyond]
     return value

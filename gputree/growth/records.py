@@ -18,7 +18,7 @@ NODE = np.dtype(
         ("depth", np.int32),
         ("parent", np.int32),  # the parent's boundary; 0 at the root
         ("key", np.int64),  # a hash of the seed and the path
-        ("lower", np.float64),  # monotonic bounds on the prediction
+        ("lower", np.float64),  # monotonic limits on the prediction
         ("upper", np.float64),
         ("weight", np.float64),
         ("impurity", np.float64),  # regression only

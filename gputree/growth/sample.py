@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from gputree.formulas.criteria import fixed_weight, weight_unit
 from gputree.problem import Array
-from gputree.runtime.backend import arange, beside, namespace, where_true
+from gputree.runtime.backend import arange, namespace, to_device_of, where_true
 
-# Whole weights share 62 bits with the target, so very large ones are treated as fractional.
-WHOLE_TOTAL, WHOLE_PER_ROW = 2**20, 64
+# Integer weights share 62 bits with the target, so very large ones are treated as fractional.
+INTEGER_TOTAL, INTEGER_PER_ROW = 2**20, 64
 
 
 class Sample(NamedTuple):
     seed: int
     rows: Array  # int64, ascending: the rows of positive weight
     weights: Array | None  # float64, one for each of ``rows``; None if all are 1
-    whole: bool  # the weights are whole numbers, and act exactly as repeated rows
+    integer_weights: bool  # the weights are integers, and act exactly as repeated rows
     total: float  # their sum
     scale: float  # the caller's weight for a weight of 1 here
 
@@ -27,14 +27,14 @@ def make_sample(seed: int, weights: Array | None, n_rows: int, like: Array) -> S
     if weights is None:
         return Sample(seed, arange(n_rows, like), None, True, float(n_rows), 1.0)
     xp = namespace(like)
-    weights = beside(weights, like)
+    weights = to_device_of(weights, like)
     counted = xp.isdtype(weights.dtype, "integral")
     rows = xp.astype(where_true(weights > 0), xp.int64, copy=False)
     if not rows.shape[0]:
         raise ValueError("Every row has a weight of zero; check sample_weight and class_weight.")
     weights = xp.astype(weights[rows], xp.float64, copy=False)
     heaviest = float(xp.max(weights))
-    limit = max(WHOLE_TOTAL, WHOLE_PER_ROW * n_rows)
+    limit = max(INTEGER_TOTAL, INTEGER_PER_ROW * n_rows)
     # Multiples of the lightest weight are as good as whole numbers, so 0.01 everywhere changes nothing.
     for scale in (1.0, float(xp.min(weights))):
         if heaviest > limit * scale:
@@ -47,7 +47,7 @@ def make_sample(seed: int, weights: Array | None, n_rows: int, like: Array) -> S
         counted = False
     scale = 2.0 ** (math.frexp(heaviest)[1] - 1)
     weights = xp.maximum(weights / scale, 5e-324)  # no underflow to zero
-    unit = weight_unit(xp.max(weights), beside(rows.shape[0], like))
+    unit = weight_unit(xp.max(weights), to_device_of(rows.shape[0], like))
     return Sample(
         seed, rows, weights, False, float(xp.sum(fixed_weight(weights / unit))) * float(unit), scale
     )

@@ -1,8 +1,8 @@
 """Scoring thresholds one after another from a carried prefix: the fused search, on either device.
 
 A node's sums live in *slots*: an optional row count, then for regression the weight and each output, and
-for classification each class. Row ``place`` adds ``amounts[entry, place]`` to slot ``slots[entry, place]``,
-and entry 0 always holds its weight.
+for classification each class. Row ``place`` adds ``amounts[addend, place]`` to slot ``slots[addend, place]``,
+and addend 0 always holds its weight.
 
 Cheap, division-free estimates decide which thresholds get scored. An estimate is never below the score
 by more than the node's slack, so no threshold that could win or tie is missed.
@@ -16,11 +16,11 @@ import numpy as np
 
 from gputree.formulas import criteria, policy
 from gputree.formulas.elementwise import times
-from gputree.kernels.jit.compile import helper, inline, keep_apart
+from gputree.kernels.jit.compile import helper, inline, no_inline
 from gputree.problem import Array
 
 # The best split so far is a float64 vector. BAR is what an estimate must reach.
-SCORE, BAR, PRECEDENCE, FEATURE, VARIANT, CUT, MIDDLE, LEFT_WEIGHT, BEST_FIELDS = range(9)
+SCORE, CUTOFF, PRECEDENCE, FEATURE, VARIANT, CUT, MIDDLE, LEFT_WEIGHT, BEST_FIELDS = range(9)
 
 
 class Scoring(NamedTuple):
@@ -54,7 +54,7 @@ def rounding_slack(criterion: int, weight: float, largest: float, total: float) 
 
 @inline
 def forget(best: Array) -> None:
-    best[SCORE] = best[BAR] = -np.inf
+    best[SCORE] = best[CUTOFF] = -np.inf
     best[FEATURE] = -1.0
 
 
@@ -78,7 +78,7 @@ def offer(
             or (precedence == best[PRECEDENCE] and cut < best[CUT])
         ):
             best[SCORE], best[PRECEDENCE] = score, precedence
-            best[BAR] = times(score, 1.0 - 1e-9) - node.slack
+            best[CUTOFF] = times(score, 1.0 - 1e-9) - node.slack
             best[FEATURE], best[VARIANT], best[CUT], best[MIDDLE] = feature, variant, cut, middle
             best[LEFT_WEIGHT] = left_weight
 
@@ -104,7 +104,7 @@ def consider(
     cut: float,
 ) -> None:
     """Score the split with these sums on its left, and offer it if it is allowed."""
-    keep_apart()
+    no_inline()
     left_weight = weight_of(node, left, 0)
     right_weight = node.weight - left_weight
     if min(left_weight, right_weight) < node.least_weight:
@@ -155,7 +155,7 @@ def one_channel_emphasis(node: Scoring, totals: Array) -> float:
 
 
 @inline
-def estimate_reaches(bar: float, node: Scoring, totals: Array, left: Array, left_weight: int) -> bool:
+def estimate_reaches(cutoff: float, node: Scoring, totals: Array, left: Array, left_weight: int) -> bool:
     on_left, on_right = float(left_weight), float(node.weight - left_weight)
     estimate = 0.0
     for slot in range(np.uint64(node.first_channel), np.uint64(node.width)):
@@ -163,13 +163,13 @@ def estimate_reaches(bar: float, node: Scoring, totals: Array, left: Array, left
             float(left[slot]), float(totals[slot] - left[slot]), on_left, on_right
         )
         estimate += emphasis(node, totals[slot]) * difference * difference
-    return estimate >= bar * on_left * on_right
+    return estimate >= cutoff * on_left * on_right
 
 
 @inline
 def add_row(sums: Array, slots: Array, amounts: Array, place: int, sign: int) -> None:
-    for entry in range(slots.shape[0]):
-        sums[slots[entry, place]] += sign * amounts[entry, place]
+    for addend in range(slots.shape[0]):
+        sums[slots[addend, place]] += sign * amounts[addend, place]
 
 
 @helper
@@ -182,7 +182,7 @@ def scan_cells(
     ``left`` comes with the sums before ``start``, and leaves with those before ``stop``. The keys go on
     to ``end``.
     """
-    keep_apart()
+    no_inline()
     weight, last = float(node.weight), node.width - 1
     left_weight = weight_of(node, left, 0)
     one_channel = has_one_channel(node)
@@ -197,7 +197,7 @@ def scan_cells(
             squares += times(scale * float(left[slot]), float(left[slot]))
             products += times(scale * float(left[slot]), float(totals[slot]))
             total_squares += times(scale * float(totals[slot]), float(totals[slot]))
-    drift = times(2e-15 * (stop - start + node.width + 4) * weight * weight, total_squares)
+    rounding = times(2e-15 * (stop - start + node.width + 4) * weight * weight, total_squares)
 
     for cell in range(start, stop):
         at = np.uint64(cell)
@@ -217,12 +217,12 @@ def scan_cells(
             products += times(step, float(totals[label]))
             left[label] += amount
             estimate = times(weight, times(weight, squares) - times(on_left + on_left, products))
-            estimate += times(on_left * on_left, total_squares) + drift
+            estimate += times(on_left * on_left, total_squares) + rounding
         else:
             add_row(left, slots, amounts, place, 1)
         is_last = cell + 1 == end
         differs = keys[at] != keys[at + np.uint64(not is_last)]
-        if (estimate >= best[BAR] * on_left * on_right) & (differs | is_last):
+        if (estimate >= best[CUTOFF] * on_left * on_right) & (differs | is_last):
             _catch_up(left, node, left_weight, left_sum, count + cell + 1 - start)
             consider(best, node, totals, left, feature, direction, variant, float(keys[at]))
     _catch_up(left, node, left_weight, left_sum, count + stop - start)

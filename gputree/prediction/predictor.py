@@ -1,4 +1,4 @@
-"""Prediction: choosing a device and a walker, and feeding it blocks of rows on several threads."""
+"""Prediction: choosing a device and a walker, and feeding it chunks of rows on several threads."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gputree.data.floats import FoundInfinity, has_infinity
 from gputree.prediction.walkers import ArrayWalker, PythonWalker, SparseRows, Walker, most_steps
 from gputree.problem import Array
 from gputree.runtime import devices
-from gputree.runtime.backend import beside, namespace
+from gputree.runtime.backend import namespace, to_device_of
 from gputree.runtime.threads import run_items
 from gputree.runtime.warmup import NUMBA_STARTED, Warmup
 from gputree.tree import Tree
@@ -27,8 +27,8 @@ GPU_ARRAY_LEVEL, GPU_ARRAY_STEP = 3e-4, 2e-10
 KERNEL_CALL = 2e-5
 CELLS_PER_STEP = 8  # scanning this many values takes as long as a compiled step
 
-# The most features, or class shares, that all the rows of a block may have.
-BLOCK_CELLS, GPU_BLOCK_CELLS = 2**22, 2**27
+# The most features, or class shares, that all the rows of a chunk may have.
+CHUNK_CELLS, GPU_CHUNK_CELLS = 2**22, 2**27
 
 
 class Predictor:
@@ -99,7 +99,7 @@ class Predictor:
 
     def _look_up(self, name: str, make_table: Callable[[], np.ndarray], leaves: Array) -> Array:
         """A lone tree has nothing to add up, so its answers are read from a table by node."""
-        table = self._once(name, leaves, lambda: beside(make_table(), leaves))
+        table = self._once(name, leaves, lambda: to_device_of(make_table(), leaves))
         return namespace(leaves).take(table, leaves[:, 0], axis=0)
 
     def _once(self, name: str, like: Array, make: Callable[[], Any]) -> Any:
@@ -128,13 +128,13 @@ class Predictor:
         except RuntimeError:  # a model fitted on a GPU also predicts on a machine without it
             device = home
 
-        read_block: Callable[[int, int], Array]
+        read_chunk: Callable[[int, int], Array]
         if issparse(values):
             (model, column_of), device = self._narrowed, "cpu"
             walker, width = model._walker(engine, values.data, n_rows), model.trees[0].n_features
-            size = model._block_rows(walker, device, 1 if walker.takes_sparse else width)
+            size = model._chunk_rows(walker, device, 1 if walker.takes_sparse else width)
 
-            def read_block(start: int, stop: int) -> Array:
+            def read_chunk(start: int, stop: int) -> Array:
                 rows = SparseRows(
                     values.indptr[start : stop + 1], values.indices, values.data, column_of, width
                 )
@@ -145,12 +145,12 @@ class Predictor:
                 walker = self._walker(engine, like, n_rows)
             if scan and walker.scanning:
                 walker, scan = walker.scanning, False
-            read_block = lambda start, stop: values[start:stop, ...]  # noqa: E731
-            size = self._block_rows(walker, device, n_features)
+            read_chunk = lambda start, stop: values[start:stop, ...]  # noqa: E731
+            size = self._chunk_rows(walker, device, n_features)
 
-        def answer_block(start: int, stop: int) -> Array:
+        def answer_chunk(start: int, stop: int) -> Array:
             with devices.using(device):
-                rows = devices.move(read_block(start, stop), device)
+                rows = devices.move(read_chunk(start, stop), device)
                 if scan and has_infinity(rows):
                     raise FoundInfinity
                 return devices.move(answer(model, walker, rows), home)
@@ -158,11 +158,11 @@ class Predictor:
         steps = n_rows * self._steps + (values.nnz if issparse(values) else values.size // CELLS_PER_STEP)
         threads_pay = device == home == "cpu" and steps >= 2**18
         with devices.using(home):
-            return _in_blocks(answer_block, n_rows, size, n_threads if threads_pay else 1)
+            return _in_chunks(answer_chunk, n_rows, size, n_threads if threads_pay else 1)
 
-    def _block_rows(self, walker: Walker, device: str, n_cells: int) -> int:
+    def _chunk_rows(self, walker: Walker, device: str, n_cells: int) -> int:
         width = max(n_cells, self.trees[0].value[0].size)
-        return max(1, min(walker.block_rows, (BLOCK_CELLS if device == "cpu" else GPU_BLOCK_CELLS) // width))
+        return max(1, min(walker.chunk_rows, (CHUNK_CELLS if device == "cpu" else GPU_CHUNK_CELLS) // width))
 
     def _walker(self, engine: str, like: Array, n_rows: int) -> Walker:
         if engine == "auto":
@@ -228,20 +228,20 @@ def _warmup(on_gpu: bool, dtype: Any) -> Warmup:
     return Warmup(compile_seconds=2.0, kernel=None if on_gpu else kernel)
 
 
-def _in_blocks(answer_block: Callable[[int, int], Array], n_rows: int, size: int, n_threads: int) -> Array:
-    """Join ``answer_block(start, stop)`` over blocks of at most ``size`` rows."""
-    n_blocks = n_threads * -(-n_rows // (n_threads * size))  # as many for each thread
-    if n_blocks == 1:
-        return answer_block(0, n_rows)
-    size = -(-n_rows // n_blocks)
+def _in_chunks(answer_chunk: Callable[[int, int], Array], n_rows: int, size: int, n_threads: int) -> Array:
+    """Join ``answer_chunk(start, stop)`` over chunks of at most ``size`` rows."""
+    n_chunks = n_threads * -(-n_rows // (n_threads * size))  # as many for each thread
+    if n_chunks == 1:
+        return answer_chunk(0, n_rows)
+    size = -(-n_rows // n_chunks)
     result, lock = None, Lock()
 
-    def fill(block: int, _: int) -> None:
+    def fill(chunk: int, _: int) -> None:
         nonlocal result
-        start, stop = block * size, min(n_rows, (block + 1) * size)
-        part = answer_block(start, stop)
+        start, stop = chunk * size, min(n_rows, (chunk + 1) * size)
+        part = answer_chunk(start, stop)
         with lock:
-            if result is None:  # the first block to finish tells the shape and the type
+            if result is None:  # the first chunk to finish tells the shape and the type
                 result = namespace(part).empty(
                     (n_rows, *part.shape[1:]), dtype=part.dtype, device=part.device
                 )

@@ -1,6 +1,6 @@
 """Sending rows down trees without a compiler. ``tree.py`` defines the routing.
 
-The third walker is compiled, in ``kernels/predict.py``. All three give the same bits.
+The third walker is compiled, in ``kernels/predict/``. All three give the same bits.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ import numpy as np
 
 from gputree.problem import Array
 from gputree.runtime import devices
-from gputree.runtime.backend import arange, beside, namespace, scatter, segment_ids, where_true, widen
+from gputree.runtime.backend import arange, namespace, scatter, segment_ids, to_device_of, where_true, widen
 from gputree.tree import LEAF, Tree
 
 
 class Walker(Protocol):
-    """Routes blocks of dense rows on one device. Several threads may share one."""
+    """Routes chunks of dense rows on one device. Several threads may share one."""
 
-    block_rows: int  # enough to be efficient, and few enough for Ctrl-C to be heard between blocks
+    chunk_rows: int  # enough to be efficient, and few enough for Ctrl-C to be heard between chunks
     takes_sparse: bool = False  # whether ``rows`` may also be SparseRows
 
     def leaves(self, rows: Array) -> Array:
@@ -38,7 +38,7 @@ class Walker(Protocol):
 class PythonWalker(Walker):
     """One row at a time. It needs no preparation, so nothing is quicker for a handful of rows."""
 
-    block_rows = 2**10
+    chunk_rows = 2**10
 
     def __init__(self, trees: Sequence[Tree]) -> None:
         self.trees = trees
@@ -86,16 +86,16 @@ class ArrayWalker(Walker):
         children = np.stack([nodes + 1, right + np.repeat(roots, sizes)], axis=1)
         children[right == LEAF] = nodes[right == LEAF, None]
         owners = np.repeat(nodes, np.concatenate([np.diff(tree.category_offsets) for tree in trees]))
-        self.listed = beside(owners << 32 | joined("category_codes"), like)  # ascending keys
-        self.roots = beside(roots, like)
-        self.children = beside(children.reshape(-1), like)  # left, right, left, ..
-        self.is_leaf = beside(right == LEAF, like)
-        self.feature = beside(joined("feature").clip(min=0), like)
-        self.threshold = beside(joined("threshold"), like)
-        self.missing_right = beside(joined("missing_go_to_left") == 0, like)
-        self.values = [beside(tree.value, like) for tree in trees]
+        self.listed = to_device_of(owners << 32 | joined("category_codes"), like)  # ascending keys
+        self.roots = to_device_of(roots, like)
+        self.children = to_device_of(children.reshape(-1), like)  # left, right, left, ..
+        self.is_leaf = to_device_of(right == LEAF, like)
+        self.feature = to_device_of(joined("feature").clip(min=0), like)
+        self.threshold = to_device_of(joined("threshold"), like)
+        self.missing_right = to_device_of(joined("missing_go_to_left") == 0, like)
+        self.values = [to_device_of(tree.value, like) for tree in trees]
         pairs = 2**16 if devices.location(like) == "cpu" else 2**23
-        self.block_rows = max(1, min(pairs // len(trees), 2**8 * pairs // most_steps(trees)))
+        self.chunk_rows = max(1, min(pairs // len(trees), 2**8 * pairs // most_steps(trees)))
 
     def leaves(self, rows: Array) -> Array:
         xp = namespace(rows)
@@ -143,9 +143,9 @@ def most_steps(trees: Sequence[Tree]) -> int:
 
 
 class SparseRows(NamedTuple):
-    """A block of a CSR table, for trees that have been narrowed to the features they use."""
+    """A chunk of a CSR table, for trees that have been narrowed to the features they use."""
 
-    bounds: np.ndarray  # the block's part of indptr
+    offsets: np.ndarray  # the chunk's part of indptr
     indices: np.ndarray
     data: np.ndarray
     column_of: np.ndarray  # by feature. The unused ones share column 0.
@@ -153,11 +153,11 @@ class SparseRows(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.bounds) - 1, self.width
+        return len(self.offsets) - 1, self.width
 
     def dense(self) -> np.ndarray:
-        first, last = self.bounds[0], self.bounds[-1]
+        first, last = self.offsets[0], self.offsets[-1]
         rows = np.zeros(self.shape, dtype=self.data.dtype)
         columns = self.column_of[self.indices[first:last]]
-        rows[segment_ids(self.bounds, last - first), columns] = self.data[first:last]
+        rows[segment_ids(self.offsets, last - first), columns] = self.data[first:last]
         return rows

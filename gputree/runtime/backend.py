@@ -39,7 +39,7 @@ def to_host(array: Array) -> np.ndarray:
     return np.asarray(array) if namespace(array) is np else np.from_dlpack(array)
 
 
-def beside(values: Any, other: Array) -> Array:
+def to_device_of(values: Any, other: Array) -> Array:
     """``values`` as an array on the device of ``other``."""
     if array_api_compat.is_cupy_array(values) and namespace(other) is np:
         return to_host(values)
@@ -87,15 +87,15 @@ def prefix_sum(values: Array) -> Array:
     return sums
 
 
-def segment_ids(bounds: Array, length: int) -> Array:
-    """Which segment each place is in: bounds [0, 2, 2, 5] give [0, 0, 2, 2, 2]."""
-    xp = namespace(bounds)
+def segment_ids(offsets: Array, length: int) -> Array:
+    """Which segment each place is in: offsets [0, 2, 2, 5] give [0, 0, 2, 2, 2]."""
+    xp = namespace(offsets)
     if xp is np:
-        return np.repeat(np.arange(len(bounds) - 1), bounds[1:] - bounds[:-1])
-    return xp.searchsorted(bounds[1:], arange(length, bounds), side="right")
+        return np.repeat(np.arange(len(offsets) - 1), offsets[1:] - offsets[:-1])
+    return xp.searchsorted(offsets[1:], arange(length, offsets), side="right")
 
 
-def run_bounds(keys: Array) -> Array:
+def run_offsets(keys: Array) -> Array:
     """Where each run of equal keys starts, and where the last ends."""
     xp = namespace(keys)
     is_edge = xp.ones(keys.shape[0] + 1, dtype=xp.bool, device=keys.device)
@@ -128,15 +128,15 @@ def _reduce_groups(kind: str, values: Array, group: Array, n_groups: int, empty:
     """A device's sum or max of uint64 values, the one 64-bit integer that all of CuPy's atomics take."""
     xp, count = namespace(values), values.shape[0]
     # Atomic updates of one address queue up, so each group gets several.
-    lanes = max(1, min(1024, count // (4 * n_groups)))
-    result = xp.full(n_groups * lanes, empty, dtype=xp.uint64, device=values.device)
+    copies = max(1, min(1024, count // (4 * n_groups)))
+    result = xp.full(n_groups * copies, empty, dtype=xp.uint64, device=values.device)
     put, combine = (_put_max, xp.max) if kind == "max" else (_put_sum, xp.sum)
     put(
         result,
-        group if lanes == 1 else group * lanes + arange(count, group) % lanes,
+        group if copies == 1 else group * copies + arange(count, group) % copies,
         _view(values, np.uint64),
     )
-    return _view(result if lanes == 1 else combine(xp.reshape(result, (n_groups, lanes)), axis=1), np.int64)
+    return _view(result if copies == 1 else combine(xp.reshape(result, (n_groups, copies)), axis=1), np.int64)
 
 
 def group_sums(values: Array | None, group: Array, n_groups: int) -> Array:

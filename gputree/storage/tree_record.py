@@ -16,7 +16,7 @@ def require(holds: Any, fault: str) -> None:
 
 
 def tree_record(tree: Tree) -> dict[str, np.ndarray]:
-    """Equal trees give equal arrays: a leaf's unused slots are left out, and each number has one form."""
+    """Equal trees give equal arrays: a leaf's unused fields are left out, and each number has one form."""
     splits = _check_links(tree.children_left, tree.children_right)  # now, rather than when it is too late
     return {
         "children_left": narrowed(tree.children_left),
@@ -89,9 +89,9 @@ def read_tree(
         require(not value[:, output, n_classes[output] :].any(), "a node has a share of an unknown class")
 
     def per_node(values: np.ndarray, at_leaves: float, dtype: type) -> np.ndarray:
-        spread: np.ndarray = np.full(n_nodes, at_leaves, dtype)
-        spread[splits] = values
-        return spread
+        filled: np.ndarray = np.full(n_nodes, at_leaves, dtype)
+        filled[splits] = values
+        return filled
 
     return Tree(
         n_features=len(n_labels),

@@ -27,27 +27,29 @@ class Band:
 
     def __init__(self, level: Level, nodes: Array, repeats: bool = False) -> None:
         self.level, self.nodes = level, nodes
-        self.is_whole = not repeats and nodes.shape[0] == level.by_node.count
+        self.covers_level = not repeats and nodes.shape[0] == level.by_node.count
 
     @cached_property
     def by_node(self) -> Segments:
-        return self.level.by_node if self.is_whole else Segments.of_sizes(self.level.nodes.size[self.nodes])
+        return (
+            self.level.by_node if self.covers_level else Segments.of_sizes(self.level.nodes.size[self.nodes])
+        )
 
     @cached_property
     def places(self) -> Array:
-        if self.is_whole:
+        if self.covers_level:
             return arange(self.by_node.length, self.nodes)
-        return self.by_node.count_from(self.level.by_node.bounds[self.nodes])
+        return self.by_node.count_from(self.level.by_node.offsets[self.nodes])
 
     @cached_property
     def rows(self) -> Array:
-        return self.level.rows if self.is_whole else self.level.rows[self.places]
+        return self.level.rows if self.covers_level else self.level.rows[self.places]
 
     @cached_property
     def amounts(self) -> Amounts:
         """Without the last classes, if none of these nodes has them."""
         amounts, xp = self.level.amounts, namespace(self.nodes)
-        amounts = amounts if self.is_whole else amounts.take(self.places)
+        amounts = amounts if self.covers_level else amounts.take(self.places)
         if len(amounts.outputs) == 1 and amounts.n_channels > 2:
             return amounts._replace(output_of=amounts.output_of[: 1 + int(xp.max(amounts.outputs[0]))])
         return amounts

@@ -11,7 +11,7 @@ from scipy import sparse
 from gputree.formulas.elementwise import where
 from gputree.growth.array.ranks import NAN_BITS, Ranked, ordered_bits, rank_columns
 from gputree.problem import Array, Table
-from gputree.runtime.backend import beside, flat, float_bits, gather, namespace, widen
+from gputree.runtime.backend import flat, float_bits, gather, namespace, to_device_of, widen
 
 
 class Columns:
@@ -21,7 +21,7 @@ class Columns:
         self.table, self.like, self.n_threads = table, like, n_threads
         self.n_rows = table.values.shape[0]
         self.is_categorical = table.n_categories > 0  # on the host; ``categorical`` is on the device
-        self.categorical = beside(self.is_categorical, like)
+        self.categorical = to_device_of(self.is_categorical, like)
         self.any_categorical = bool(self.is_categorical.any())
 
     @cached_property
@@ -41,12 +41,12 @@ class Columns:
     @cached_property
     def rank_counts(self) -> Array:
         """``n_ranks`` on the device."""
-        return beside(self.n_ranks, self.like)
+        return to_device_of(self.n_ranks, self.like)
 
     @cached_property
     def missing_rank(self) -> Array:
         """Per feature. No value has it."""
-        return beside(self.ranked.n_values, self.like)
+        return to_device_of(self.ranked.n_values, self.like)
 
     @property
     def matrix(self) -> Array:
@@ -66,7 +66,7 @@ class UnrankedColumns(Columns):
 
     @cached_property
     def missing_rank(self) -> Array:
-        return beside(np.full(self.table.values.shape[1], NAN_BITS), self.like)
+        return to_device_of(np.full(self.table.values.shape[1], NAN_BITS), self.like)
 
     @property
     def matrix(self) -> Array:
@@ -84,12 +84,12 @@ class SparseColumns(Columns):
         super().__init__(table, like)
         by_row: Any = table.values.tocsr()
         self.n_features, self.rank_limit = by_row.shape[1], by_row.nnz + 2
-        self.row_bounds = beside(by_row.indptr.astype(np.int64), like)
-        self.entry_features = beside(by_row.indices.astype(np.int64), like)
+        self.row_offsets = to_device_of(by_row.indptr.astype(np.int64), like)
+        self.entry_features = to_device_of(by_row.indices.astype(np.int64), like)
         # One more entry, after all the rest, stands for the zeros that are not stored.
-        self.entry_values = beside(np.append(by_row.data.astype(np.float64), 0.0), like)
+        self.entry_values = to_device_of(np.append(by_row.data.astype(np.float64), 0.0), like)
         rows = np.repeat(np.arange(self.n_rows), np.diff(by_row.indptr))
-        self.entry_keys = beside(np.append(rows * self.n_features + by_row.indices, 2**62), like)
+        self.entry_keys = to_device_of(np.append(rows * self.n_features + by_row.indices, 2**62), like)
 
     @cached_property
     def any_missing(self) -> bool:

@@ -25,11 +25,11 @@ from gputree.growth.array.thresholds import (
     score_splits,
 )
 from gputree.problem import Array
-from gputree.runtime.backend import beside, flat, namespace, prefix_sum, scatter
+from gputree.runtime.backend import flat, namespace, prefix_sum, scatter, to_device_of
 from gputree.runtime.memory import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS
 from gputree.runtime.threads import run_items
 
-SLOTS_PER_CELL = 4  # up to this many sums, counting the cells is quicker on a CPU than sorting them
+BINS_PER_CELL = 4  # up to this many sums, counting the cells is quicker on a CPU than sorting them
 
 
 class Finder:
@@ -63,7 +63,7 @@ class Finder:
         def search_block(index: int, worker: int) -> None:
             own = found.setdefault(worker, [])
             with np.errstate(all="ignore"):  # a split with an empty side divides by zero, and is forbidden
-                own += self.search(drawn_block(band, beside(blocks[index], nodes)))
+                own += self.search(drawn_block(band, to_device_of(blocks[index], nodes)))
             if sum(splits.node.shape[0] for splits in own) > self.block_cells + nodes.shape[0]:
                 own[:] = [best_per_node(level, own)]
 
@@ -111,7 +111,7 @@ class Finder:
         yield MISSING_RIGHT, runs, score_splits(level, pairs, runs, self.directions)
         if not self.columns.any_missing:
             return
-        by_pair, last = runs.by_pair, runs.by_pair.bounds[1:] - 1
+        by_pair, last = runs.by_pair, runs.by_pair.offsets[1:] - 1
         missing = runs.rank(last) == self.columns.missing_rank[pairs.feature]
         if self.xp.any(missing):
             first = runs.position() == 0
@@ -125,16 +125,16 @@ class Finder:
 
     def runs(self, block: Block, rank: Array, n_ranks: Array) -> Runs:
         """From each cell's rank, and the number of ranks of each pair."""
-        band, first_slot = block.band, prefix_sum(n_ranks)
-        slot, n_slots = block.spread(first_slot[:-1]) + rank, int(first_slot[-1])
+        band, first_bin = block.band, prefix_sum(n_ranks)
+        bins, n_bins = block.spread(first_bin[:-1]) + rank, int(first_bin[-1])
         if block.level.plan.criterion == criteria.ABSOLUTE_ERROR:
-            return sorted_runs(band.amounts, slot, first_slot, n_slots, band.places)
-        method = counted_runs if self.should_count(band, n_slots, block.shape[0]) else sorted_runs
-        return method(band.amounts, slot, first_slot, n_slots)
+            return sorted_runs(band.amounts, bins, first_bin, n_bins, band.places)
+        method = counted_runs if self.should_count(band, n_bins, block.shape[0]) else sorted_runs
+        return method(band.amounts, bins, first_bin, n_bins)
 
-    def should_count(self, band: Band, n_slots: Array, n_draws: int) -> Array:
-        most = SLOTS_PER_CELL * n_draws * band.by_node.length if self.xp is np else 0
-        return n_slots * band.amounts.n_channels <= most
+    def should_count(self, band: Band, n_bins: Array, n_draws: int) -> Array:
+        most = BINS_PER_CELL * n_draws * band.by_node.length if self.xp is np else 0
+        return n_bins * band.amounts.n_channels <= most
 
     def random_sides(self, block: Block) -> tuple[Array, Array]:
         """Whether each cell goes left at its pair's random threshold, and the thresholds."""
@@ -170,9 +170,9 @@ class Finder:
             categorical = columns.categorical[splits.feature]
             n_ranks = where(categorical, columns.rank_counts[splits.feature], 1)
             rank = where(block.spread(categorical), rank, 0)
-            runs, first_slot = self.runs(block, rank, n_ranks), prefix_sum(n_ranks)[:-1]
-            run_slot = runs.by_pair.spread(first_slot) + runs.rank(runs.numbers())
-            run = self.xp.searchsorted(run_slot, flat(block.spread(first_slot) + rank))
+            runs, first_bin = self.runs(block, rank, n_ranks), prefix_sum(n_ranks)[:-1]
+            run_bin = runs.by_pair.spread(first_bin) + runs.rank(runs.numbers())
+            run = self.xp.searchsorted(run_bin, flat(block.spread(first_bin) + rank))
             on_left = runs_on_left(block.level, block.pairs, runs, splits.variant, splits.cut)
             left = where(block.spread(categorical), on_left[run], left)
         return left, None

@@ -18,7 +18,7 @@ from gputree.growth.array.summary import Frontier, summarise
 from gputree.growth.layout import build_tree
 from gputree.growth.sample import Sample
 from gputree.problem import Array, Target
-from gputree.runtime.backend import beside, namespace, where_true
+from gputree.runtime.backend import namespace, to_device_of, where_true
 from gputree.tree import Tree
 
 
@@ -36,7 +36,7 @@ def grow(
     n_rows, source = rows.shape[0], None
     for depth in range(plan.max_depth + 1):
         level = summarise(
-            plan, target.n_classes, target.values, nodes, by_node, rows, weights, samples[0].whole
+            plan, target.n_classes, target.values, nodes, by_node, rows, weights, samples[0].integer_weights
         )
         journal.add_nodes(level)
         may_split = policy.may_split(plan, depth, nodes.size, level.weight, level.least_weight)
@@ -65,12 +65,20 @@ def roots(samples: Sequence[Sample]) -> tuple[Frontier, Segments, Array, Array |
     """The first level's nodes, rows and weights."""
     like = samples[0].rows
     xp = namespace(like)
-    total = beside(np.array([sample.total for sample in samples]), like)
-    size = beside(np.array([sample.rows.shape[0] for sample in samples]), like)
+    total = to_device_of(np.array([sample.total for sample in samples]), like)
+    size = to_device_of(np.array([sample.rows.shape[0] for sample in samples]), like)
     zero, infinity = xp.zeros_like(size), xp.full_like(total, math.inf)
-    key = beside(np.array([policy.root_key(sample.seed) for sample in samples]), like)
+    key = to_device_of(np.array([policy.root_key(sample.seed) for sample in samples]), like)
     nodes = Frontier(
-        beside(np.arange(len(samples)), like), zero, size, zero, key, -infinity, infinity, infinity, total
+        to_device_of(np.arange(len(samples)), like),
+        zero,
+        size,
+        zero,
+        key,
+        -infinity,
+        infinity,
+        infinity,
+        total,
     )
     weights = None
     if any(sample.weights is not None for sample in samples):

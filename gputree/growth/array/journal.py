@@ -9,7 +9,7 @@ from gputree.growth.array.partition import Division
 from gputree.growth.array.summary import Level
 from gputree.growth.records import AT_LEAVES, NODE, best_first
 from gputree.problem import MAX_CATEGORIES, Array
-from gputree.runtime.backend import beside, namespace, to_host
+from gputree.runtime.backend import namespace, to_device_of, to_host
 
 
 class Journal:
@@ -29,7 +29,7 @@ class Journal:
         nodes, self.like = level.nodes, level.nodes.size
         fields = {"tree": nodes.tree, "start": nodes.start, "size": nodes.size, "parent": nodes.parent}
         fields |= {"weight": level.precise_weight, "values": level.values}
-        if not level.whole:
+        if not level.integer_weights:
             fields["weight"] = level.precise_weight * level.weight_unit
         if not level.plan.classify:
             fields["impurity"] = level.impurity
@@ -87,7 +87,7 @@ class Journal:
         chosen = np.zeros(len(nodes), bool)
         for members in self._members():
             chosen[members] = best_first(nodes[members], max_leaf_nodes)
-        return beside(chosen[-len(self.nodes[-1]) :], self.like)
+        return to_device_of(chosen[-len(self.nodes[-1]) :], self.like)
 
     def by_tree(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         self._fetch()

@@ -18,10 +18,10 @@ def median_scores(level: Level, node: Array, runs: Runs, with_predictions: bool)
     amounts = level.amounts.take(place)
     weight = xp.ones_like(place) if amounts.weight is None else amounts.weight
     # Each split asks about two ranges of cells: all the left sides come first, then all the right ones.
-    start = xp.concat([by_pair.spread(edges[by_pair.bounds[:-1]]), edges[1:]])
-    stop = xp.concat([edges[1:], by_pair.spread(edges[by_pair.bounds[1:]])])
+    start = xp.concat([by_pair.spread(edges[by_pair.offsets[:-1]]), edges[1:]])
+    stop = xp.concat([edges[1:], by_pair.spread(edges[by_pair.offsets[1:]])])
     node = xp.concat([node, node])
-    first, last = level.by_node.bounds[node], level.by_node.bounds[node + 1] - 1
+    first, last = level.by_node.offsets[node], level.by_node.offsets[node + 1] - 1
     n_bits = (int(xp.max(last - first))).bit_length()
     total_weight = _range_sums(prefix_sum(weight), start, stop)
 
@@ -37,7 +37,7 @@ def median_scores(level: Level, node: Array, runs: Runs, with_predictions: bool)
             total_weight - 2 * weight_below,
             median,
             level.unit[node],
-            level.whole,
+            level.integer_weights,
         )
         fall = medians.deviation[node[:count]] - deviation[:count] - deviation[count:]
         score += to_float(where(fall > 0, fall, 0))

@@ -57,7 +57,7 @@ def divide(finder: Finder, level: Level, splits: Splits, best_first: bool) -> Di
         goes_left, threshold = finder.sides(block, splits)
     goes_left = flat(goes_left)
     left_size, source = band.by_node.sums(goes_left), trues_first(goes_left)
-    source = source if band.is_whole else band.places[source]
+    source = source if band.covers_level else band.places[source]
     side, split = arange(2 * count, source) // count, xp.tile(arange(count, source), (2,))
     children = _children(finder, level, splits, split, side, left_size, record.get("bottleneck"))
     by_child = Segments.of_sizes(children.size, source.shape[0])
@@ -110,7 +110,7 @@ def _children(
     boundary = start + left_size
     if finder.directions is not None:
         direction = finder.directions[splits.feature][split] * (1 - 2 * side)
-        lower, upper = policy.child_bounds(direction, splits.middle[split], lower, upper)
+        lower, upper = policy.child_limits(direction, splits.middle[split], lower, upper)
     return Frontier(
         tree=nodes.tree[node],
         start=where(on_left, start, boundary),

@@ -61,10 +61,10 @@ def _count_ranks(columns: np.ndarray) -> tuple[Array, Array] | None:
     span = float(columns.max()) - float(low.min())
     if not span <= min(columns.shape[1], 1 << 24) or (columns != np.floor(columns)).any():
         return None
-    first_slot = np.arange(len(columns) + 1) * (int(span) + 1)
-    slot = (columns - low).astype(np.int64) + first_slot[:-1, None]
-    before = prefix_sum(np.bincount(slot.ravel(), minlength=first_slot[-1]) > 0)
-    return gather(before, slot) - before[first_slot[:-1], None], np.diff(before[first_slot])
+    first_bin = np.arange(len(columns) + 1) * (int(span) + 1)
+    bins = (columns - low).astype(np.int64) + first_bin[:-1, None]
+    before = prefix_sum(np.bincount(bins.ravel(), minlength=first_bin[-1]) > 0)
+    return gather(before, bins) - before[first_bin[:-1], None], np.diff(before[first_bin])
 
 
 def _sort_ranks(columns: Array) -> tuple[Array, Array]:

@@ -4,10 +4,10 @@ For two nodes and one feature:
 
     pair          0  0  0  0  1  1
     value         5  2  5  9  4  4
-    runs          [2] [5 5] [9] | [4 4]     by_pair.bounds = 0 3 4
+    runs          [2] [5 5] [9] | [4 4]     by_pair.offsets = 0 3 4
     before(COUNT) 0   1     3   4       6
 
-Each pair has a range of *slots*, one for each rank. A run is the cells that fall in one slot.
+Each pair has a range of *bins*, one for each rank. A run is the cells that fall in one bin.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from gputree.runtime.backend import (
     group_sums,
     namespace,
     prefix_sum,
-    run_bounds,
+    run_offsets,
     sort_with,
     where_true,
 )
@@ -41,18 +41,18 @@ class Runs:
     def left(self, statistic: int) -> Array:
         """The sum over each run and those before it in its pair: the left side of a split after it."""
         before = self.before(statistic)
-        return before[1:] - self.by_pair.spread(before[self.by_pair.bounds[:-1]])
+        return before[1:] - self.by_pair.spread(before[self.by_pair.offsets[:-1]])
 
     def sums(self, statistic: int) -> Array:
         before = self.before(statistic)
         return before[1:] - before[:-1]
 
     def numbers(self) -> Array:
-        return arange(self.by_pair.length, self.by_pair.bounds)
+        return arange(self.by_pair.length, self.by_pair.offsets)
 
     def position(self) -> Array:
         """Each run's number within its pair."""
-        return self.numbers() - self.by_pair.spread(self.by_pair.bounds[:-1])
+        return self.numbers() - self.by_pair.spread(self.by_pair.offsets[:-1])
 
     def reordered(self, order: Array) -> Runs:
         """The same runs in another order within each pair."""
@@ -69,56 +69,56 @@ class Runs:
 
 
 def sorted_runs(
-    amounts: Amounts, slot: Array, first_slot: Array, n_slots: int, places: Array | None = None
+    amounts: Amounts, bins: Array, first_bin: Array, n_bins: int, places: Array | None = None
 ) -> Runs:
     """Sort the cells, so that a statistic's prefix sum over the runs is read from the one over the cells.
 
-    ``slot`` is (draws, rows of ``amounts``). ``first_slot`` has each pair's, and then the end of the last.
+    ``bins`` is (draws, rows of ``amounts``). ``first_bin`` has each pair's, and then the end of the last.
     """
-    xp = namespace(slot)
+    xp = namespace(bins)
     if amounts.is_one_label:  # which can travel with its cell, and leaves the keys short
-        slot, labels = sort_with(slot, n_slots, amounts.outputs[0], amounts.n_channels)
+        bins, labels = sort_with(bins, n_bins, amounts.outputs[0], amounts.n_channels)
         amounts = amounts._replace(outputs=(labels,))
     else:
-        slot, members = sort_with(slot, n_slots, arange(slot.shape[1], slot), slot.shape[1])
+        bins, members = sort_with(bins, n_bins, arange(bins.shape[1], bins), bins.shape[1])
         amounts, places = amounts.take(members), None if places is None else places[members]
-    edges = run_bounds(slot)
+    edges = run_offsets(bins)
     n_runs = edges.shape[0] - 1
-    first_cell = xp.searchsorted(slot, xp.astype(first_slot, slot.dtype))
+    first_cell = xp.searchsorted(bins, xp.astype(first_bin, bins.dtype))
     by_pair = Segments(xp.searchsorted(edges, first_cell), n_runs)
 
     def before(statistic: int) -> Array:
-        column = amounts.column(statistic)
-        if column is None:
+        amount = amounts.of(statistic)
+        if amount is None:
             return edges
-        return prefix_sum(column) if n_runs == slot.shape[0] else prefix_sum(column)[edges]
+        return prefix_sum(amount) if n_runs == bins.shape[0] else prefix_sum(amount)[edges]
 
-    return Runs(by_pair, amounts.n_channels, lambda run: _rank(slot[edges[run]], first_slot), before, places)
+    return Runs(by_pair, amounts.n_channels, lambda run: _rank(bins[edges[run]], first_bin), before, places)
 
 
-def counted_runs(amounts: Amounts, slot: Array, first_slot: Array, n_slots: int) -> Runs:
-    """Add each cell to its slot. Quicker than sorting when the slots are few."""
-    xp = namespace(slot)
-    channels = amounts.channel_sums(slot, n_slots)
+def counted_runs(amounts: Amounts, bins: Array, first_bin: Array, n_bins: int) -> Runs:
+    """Add each cell to its bin. Quicker than sorting when the bins are few."""
+    xp = namespace(bins)
+    channels = amounts.channel_sums(bins, n_bins)
     if amounts.output_of:
         weight = xp.sum(channels[: amounts.output_of.count(0), :], axis=0)
     else:
-        weight = group_sums(amounts.weight, slot, n_slots)
+        weight = group_sums(amounts.weight, bins, n_bins)
     used = where_true(weight > 0)
 
     @cache
     def count() -> Array:
-        return weight if amounts.weight is None else group_sums(None, slot, n_slots)
+        return weight if amounts.weight is None else group_sums(None, bins, n_bins)
 
     def before(statistic: int) -> Array:
         sums = channels[statistic, :] if statistic >= 0 else weight if statistic == WEIGHT else count()
         return prefix_sum(sums[used])
 
-    by_pair = Segments(xp.searchsorted(used, first_slot), used.shape[0])
-    return Runs(by_pair, amounts.n_channels, lambda run: _rank(used[run], first_slot), before)
+    by_pair = Segments(xp.searchsorted(used, first_bin), used.shape[0])
+    return Runs(by_pair, amounts.n_channels, lambda run: _rank(used[run], first_bin), before)
 
 
-def _rank(slot: Array, first_slot: Array) -> Array:
-    xp = namespace(slot)
-    slot = xp.astype(slot, xp.int64, copy=False)
-    return slot - first_slot[xp.searchsorted(first_slot[1:], slot, side="right")]
+def _rank(bins: Array, first_bin: Array) -> Array:
+    xp = namespace(bins)
+    bins = xp.astype(bins, xp.int64, copy=False)
+    return bins - first_bin[xp.searchsorted(first_bin[1:], bins, side="right")]

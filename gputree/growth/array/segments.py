@@ -11,12 +11,12 @@ from gputree.runtime.backend import arange, group_max, namespace, prefix_sum, se
 
 
 class Segments:
-    """Segment i is the elements ``bounds[i] : bounds[i + 1]``. Only nonempty ones have a sum or a max."""
+    """Segment i is the elements ``offsets[i] : offsets[i + 1]``. Only nonempty ones have a sum or a max."""
 
-    def __init__(self, bounds: Array, length: int | None = None) -> None:
-        """Giving the length, ``bounds[-1]``, saves a wait for the device."""
-        self.bounds, self.count, self.xp = bounds, bounds.shape[0] - 1, namespace(bounds)
-        self.length = int(bounds[-1]) if length is None else length
+    def __init__(self, offsets: Array, length: int | None = None) -> None:
+        """Giving the length, ``offsets[-1]``, saves a wait for the device."""
+        self.offsets, self.count, self.xp = offsets, offsets.shape[0] - 1, namespace(offsets)
+        self.length = int(offsets[-1]) if length is None else length
         self.is_coarse = self.length > 12 * self.count  # then NumPy is quicker a segment at a time
 
     @staticmethod
@@ -25,12 +25,12 @@ class Segments:
 
     @cached_property
     def sizes(self) -> Array:
-        return self.bounds[1:] - self.bounds[:-1]
+        return self.offsets[1:] - self.offsets[:-1]
 
     @cached_property
     def ids(self) -> Array:
         """Each element's segment."""
-        return segment_ids(self.bounds, self.length)
+        return segment_ids(self.offsets, self.length)
 
     def spread(self, values: Array) -> Array:
         """One value per segment, along the last axis, becomes one per element."""
@@ -40,22 +40,22 @@ class Segments:
 
     def find(self, elements: Array) -> Array:
         """The segments of a few elements."""
-        return self.xp.searchsorted(self.bounds[1:], elements, side="right")
+        return self.xp.searchsorted(self.offsets[1:], elements, side="right")
 
     def count_from(self, starts: Array) -> Array:
         """starts[i], starts[i] + 1, .. through each segment."""
-        return self.spread(starts - self.bounds[:-1]) + arange(self.length, starts)
+        return self.spread(starts - self.offsets[:-1]) + arange(self.length, starts)
 
     def sums(self, values: Array) -> Array:
         if self.xp is np:
-            return np.add.reduceat(values, self.bounds[:-1], dtype=np.int64)
-        at_bounds = prefix_sum(values)[self.bounds]
-        return at_bounds[1:] - at_bounds[:-1]
+            return np.add.reduceat(values, self.offsets[:-1], dtype=np.int64)
+        at_offsets = prefix_sum(values)[self.offsets]
+        return at_offsets[1:] - at_offsets[:-1]
 
     def max(self, values: Array) -> Array:
         """Of float64 values, none of them NaN."""
         if self.xp is np and self.is_coarse:
-            return np.maximum.reduceat(values, self.bounds[:-1])
+            return np.maximum.reduceat(values, self.offsets[:-1])
         return group_max(values, self.ids, self.count)
 
     def min(self, values: Array) -> Array:

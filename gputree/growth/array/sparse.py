@@ -27,8 +27,8 @@ class SparseFinder(Finder):
     def find(self, level: Level, nodes: Array) -> Splits:
         xp, columns, plan = self.xp, self.columns, level.plan
         band = Band(level, nodes)
-        starts = columns.row_bounds[band.rows]
-        by_row = Segments.of_sizes(columns.row_bounds[band.rows + 1] - starts)
+        starts = columns.row_offsets[band.rows]
+        by_row = Segments.of_sizes(columns.row_offsets[band.rows + 1] - starts)
         if not by_row.length:
             return self.search_draws(level, nodes, range(1))  # all zeros: any feature finds no split
         entry, place = by_row.count_from(starts), by_row.spread(band.places)
@@ -44,9 +44,9 @@ class SparseFinder(Finder):
         pair = xp.concat([pair, sparse])
         rank = columns.entry_ranks[xp.concat([entry, xp.full_like(sparse, columns.entry_ranks.shape[0] - 1)])]
         amounts = level.amounts.take(xp.concat([place, xp.zeros_like(sparse)]))
-        first_slot = arange(n_pairs + 1, pair) * columns.rank_limit
+        first_bin = arange(n_pairs + 1, pair) * columns.rank_limit
         stored = sorted_runs(
-            amounts, (first_slot[pair] + rank)[None, :], first_slot, n_pairs * columns.rank_limit
+            amounts, (first_bin[pair] + rank)[None, :], first_bin, n_pairs * columns.rank_limit
         )
         is_zero = stored.rank(stored.numbers()) == columns.entry_ranks[-1]
 

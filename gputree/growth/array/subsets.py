@@ -74,7 +74,7 @@ class _Subsets:
         n_masks, n_pairs = (1 << self.n_bits) - 1, chosen.shape[0]
         self.by_pair = Segments(arange(n_pairs + 1, chosen) * n_masks, n_pairs * n_masks)
         self.mask = self.by_pair.count_from(namespace(chosen).ones_like(chosen))
-        self.first_run = self.by_pair.spread(runs.by_pair.bounds[chosen])
+        self.first_run = self.by_pair.spread(runs.by_pair.offsets[chosen])
 
     def left(self, statistic: int) -> Array:
         sums = self.runs.sums(statistic)

@@ -58,7 +58,7 @@ class Amounts(NamedTuple):
         weight = None if self.weight is None else self.weight[places]
         return Amounts(weight, tuple(output[places] for output in self.outputs), self.output_of)
 
-    def column(self, statistic: int) -> Array | None:
+    def of(self, statistic: int) -> Array | None:
         """Each row's amount; None stands for ones."""
         if statistic < 0:
             return self.weight if statistic == WEIGHT else None
@@ -90,7 +90,7 @@ class Level:
     """A *place* is an index into ``rows``. Each node's rows are together there, in ascending order."""
 
     plan: Plan
-    whole: bool
+    integer_weights: bool
     nodes: Frontier
     rows: Array
     by_node: Segments  # of the places
@@ -123,13 +123,13 @@ def summarise(
     by_node: Segments,
     rows: Array,
     weights: Array | None,
-    whole: bool,
+    integer_weights: bool,
 ) -> Level:
     """Put each node's weights and targets in fixed point, and sum them."""
     xp = namespace(rows)
     zeros = xp.zeros_like(nodes.lower)
     weight_unit, fractions = zeros + 1.0, None
-    if weights is not None and whole:
+    if weights is not None and integer_weights:
         weights = to_int(weights)
     elif weights is not None:
         weight_unit = criteria.weight_unit(by_node.max(weights), nodes.size)
@@ -141,7 +141,7 @@ def summarise(
     else:
         least_weight = xp.ones_like(weight)
     level = Level(
-        plan, whole, nodes, rows, by_node, Amounts(weights, (), ()), fractions, weight,
+        plan, integer_weights, nodes, rows, by_node, Amounts(weights, (), ()), fractions, weight,
         to_float(weight) if fractions is None else _precise_sums(fractions, by_node.ids, nodes.size),
         weight_unit, least_weight,
         totals=None, origin=zeros, unit=zeros + criteria.FINER, medians=[],
@@ -220,7 +220,11 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
     for index, output in enumerate(outputs):
         low, high, base = lowest[index, :], highest[index, :], origin[index, :]
         amount = criteria.target_amount(
-            criterion, output - by_node.spread(base), by_node.spread(level.unit), weights, level.whole
+            criterion,
+            output - by_node.spread(base),
+            by_node.spread(level.unit),
+            weights,
+            level.integer_weights,
         )
         anchor = criteria.summary_origin(criterion, low, high)
         offsets, ends = output - by_node.spread(anchor), (low - anchor, high - anchor)
@@ -245,7 +249,7 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
 def _find_medians(level: Level, output: Array, origin: Array, weights: Array, amount: Array) -> Array:
     """Add the output to ``level.medians``, and return each node's median."""
     xp = namespace(output)
-    node_of, starts, count = level.by_node.ids, level.by_node.bounds[:-1], output.shape[0]
+    node_of, starts, count = level.by_node.ids, level.by_node.offsets[:-1], output.shape[0]
     order = xp.argsort(output, stable=True)
     order = order[xp.argsort(node_of[order], stable=True)]
     ordered, weight_below, amount_below = output[order], prefix_sum(weights[order]), prefix_sum(amount[order])
@@ -254,8 +258,10 @@ def _find_medians(level: Level, output: Array, origin: Array, weights: Array, am
     before = 2 * (weight_below[:-1] - weight_below[starts][node_of]) - level.weight[node_of]
     middle = where_true((before < 0) & (half_way >= 0))
     low, high = ordered[middle], ordered[where(half_way[middle] == 0, middle + 1, middle)]
-    excess = amount_below[level.by_node.bounds[1:]] + amount_below[starts] - 2 * amount_below[middle]
-    deviation = criteria.absolute_deviation(excess, -before[middle], low - origin, level.unit, level.whole)
+    excess = amount_below[level.by_node.offsets[1:]] + amount_below[starts] - 2 * amount_below[middle]
+    deviation = criteria.absolute_deviation(
+        excess, -before[middle], low - origin, level.unit, level.integer_weights
+    )
     position = scatter(order, arange(count, order) - starts[node_of], count)
     level.medians.append(Medians(position, ordered - origin[node_of], deviation))
     return where(low == high, low, policy.halfway(low, high))

@@ -101,8 +101,8 @@ def score_splits(
 
     if directions is None:
         return Scored(by_pair, score, score).only(allowed)
-    direction, bounds = by_pair.spread(directions[pairs.feature]), (level.nodes.lower, level.nodes.upper)
-    allowed &= policy.keeps_order(direction, *predictions, *map(of_node, bounds))
+    direction, offsets = by_pair.spread(directions[pairs.feature]), (level.nodes.lower, level.nodes.upper)
+    allowed &= policy.keeps_order(direction, *predictions, *map(of_node, offsets))
     return Scored(by_pair, score, policy.halfway(*predictions)).only(allowed)
 
 
@@ -115,8 +115,8 @@ def contenders(
     if level.plan.n_drawn < level.plan.n_features:
         lateness = where(highest >= 0.0, to_float(pairs.lateness), math.inf)
         highest = where(lateness == group_min(lateness, pairs.node, n_nodes)[pairs.node], highest, -1.0)
-    bar = xp.maximum(group_max(highest, pairs.node, n_nodes), 0.0)[pairs.node]
-    best = where_true(score == by_pair.spread(where(highest == bar, bar, math.inf)))
+    cutoff = xp.maximum(group_max(highest, pairs.node, n_nodes), 0.0)[pairs.node]
+    best = where_true(score == by_pair.spread(where(highest == cutoff, cutoff, math.inf)))
     return Splits(
         *pairs.take(by_pair.find(best)), score[best], xp.full_like(best, variant), cut(best), middle[best]
     )

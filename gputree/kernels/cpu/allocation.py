@@ -7,42 +7,44 @@ import numpy as np
 from gputree.formulas.policy import SHUFFLE_ROUNDS, Plan
 from gputree.growth.sample import Sample
 from gputree.kernels.cpu.binned.histogram import SEGMENT
-from gputree.kernels.cpu.medians import n_blocks
+from gputree.kernels.cpu.medians import n_intervals
 from gputree.kernels.cpu.search import PAIRED_ROWS
 from gputree.kernels.cpu.workspace import Categories, Data, Medians, Rows, Scratch, TailSums
 from gputree.kernels.jit.simd import WIDTH
 from gputree.runtime.threads import halt_flag
 
-BATCH_ENTRIES, BATCH_SUMS = 9000, 1 << 16  # a batch stays in the second-level cache
+BATCH_CANDIDATES, BATCH_SUMS = 9000, 1 << 16  # a batch stays in the second-level cache
 
 
 def make_rows(plan: Plan, sample: Sample, n_table_rows: int) -> Rows:
     counted = int(sample.weights is not None and plan.min_leaf > 1)
-    n_entries = plan.n_outputs + (not plan.classify)
-    slots = np.empty((n_entries + counted, len(sample.rows)), np.uint32)
-    slots[n_entries:] = 0
+    n_addends = plan.n_outputs + (not plan.classify)
+    slots = np.empty((n_addends + counted, len(sample.rows)), np.uint32)
+    slots[n_addends:] = 0
     if not plan.classify:
-        slots[:n_entries] = counted + np.arange(n_entries)[:, None]
+        slots[:n_addends] = counted + np.arange(n_addends)[:, None]
     weights = np.empty(0 if sample.weights is None else n_table_rows)
     if sample.weights is not None:
         weights[sample.rows] = sample.weights
     order, amounts = sample.rows.astype(np.uint32), np.ones(slots.shape, np.int64)
-    return Rows(order, np.empty_like(order), slots, amounts, weights, sample.whole, counted, sample.total)
+    return Rows(
+        order, np.empty_like(order), slots, amounts, weights, sample.integer_weights, counted, sample.total
+    )
 
 
 def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
     n_tail_bins = len(data.tails.feature)
     size = len(rows.order) + WIDTH
-    # One block, aligned so that lanes do not straddle cache lines.
-    block = np.empty(3 * BATCH_ENTRIES + min(BATCH_ENTRIES * width, BATCH_SUMS) + WIDTH)
-    block = block[-block.ctypes.data % 64 // 8 :]
-    per_entry = block[: 3 * BATCH_ENTRIES].reshape(3, -1)
+    # One allocation, aligned so that lanes do not straddle cache lines.
+    memory = np.empty(3 * BATCH_CANDIDATES + min(BATCH_CANDIDATES * width, BATCH_SUMS) + WIDTH)
+    memory = memory[-memory.ctypes.data % 64 // 8 :]
+    per_candidate = memory[: 3 * BATCH_CANDIDATES].reshape(3, -1)
     return Scratch(
         keys=np.empty(size),
         places=np.empty(size, np.uint32),
         other_keys=np.empty(size),
         other_places=np.empty(size, np.uint32),
-        fractions=np.empty(0 if rows.whole else size),
+        fractions=np.empty(0 if rows.integer_weights else size),
         codes=np.empty(size, np.uint8),
         pivots=np.empty((SHUFFLE_ROUNDS, 2), np.int64),
         drawn=np.empty(WIDTH, np.int64),
@@ -50,14 +52,14 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         left=np.empty(width, np.int64),
         slot_of=np.empty(width, np.int64),
         emphases=np.empty(width),
-        segments=np.empty(BATCH_ENTRIES // WIDTH, SEGMENT),
-        targets=np.empty((BATCH_ENTRIES // WIDTH, 2), np.uint64),
-        sums=block[3 * BATCH_ENTRIES :].view(np.int64),
+        segments=np.empty(BATCH_CANDIDATES // WIDTH, SEGMENT),
+        targets=np.empty((BATCH_CANDIDATES // WIDTH, 2), np.uint64),
+        sums=memory[3 * BATCH_CANDIDATES :].view(np.int64),
         members=np.empty((PAIRED_ROWS * len(rows.slots), 2), np.int64),
-        cuts=per_entry[0],
-        drifts=per_entry[0],  # only paired entries have cuts, and only binned ones have drifts
-        estimates=per_entry[1],
-        bounds=per_entry[2],
+        cuts=per_candidate[0],
+        drifts=per_candidate[0],  # only paired candidates have cuts, and only binned ones have drifts
+        estimates=per_candidate[1],
+        bounds=per_candidate[2],
         opened=np.empty(256, np.int64),
         is_open=np.zeros(256, bool),
         bin_ends=np.empty(256, np.int64),
@@ -67,7 +69,7 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         tail_sums=TailSums(
             sums=np.zeros(n_tail_bins * width, np.int64),
             bounds=np.empty(n_tail_bins),
-            blocks=np.empty(n_tail_bins // WIDTH + 1, np.int64),
+            octets=np.empty(n_tail_bins // WIDTH + 1, np.int64),
             is_listed=np.zeros(n_tail_bins // WIDTH, bool),
         ),
         halt=halt_flag(),
@@ -91,7 +93,7 @@ def make_medians(n_rows: int, position: np.ndarray, value: np.ndarray) -> Median
     return Medians(
         position,
         value,
-        blocks=np.empty((n_blocks(n_rows), 2), np.int64),
+        intervals=np.empty((n_intervals(n_rows), 2), np.int64),
         deviation=np.empty(n_rows, np.int64),
         score=np.empty(n_rows),
         sides=np.empty((2, n_rows)),

@@ -65,8 +65,8 @@ def search_feature(
                 source = cell - shift if cell >= shift else present + cell
                 scratch.other_keys[cell], scratch.other_places[cell] = keys[source], places[source]
             scan_medians(
-                best, node, medians, rows.amounts, rows.whole, scratch.other_keys, scratch.other_places,
-                shift, feature, direction, variant,
+                best, node, medians, rows.amounts, rows.integer_weights, scratch.other_keys,
+                scratch.other_places, shift, feature, direction, variant,
             )  # fmt: skip
             continue
         left[: node.width] = 0
@@ -116,5 +116,7 @@ def _search_subsets(
         for cell in range(node.size):
             keys[cell], places[cell] = categories.position[categories.cell_number[cell]], node.start + cell
         sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, node.size)
-        scan_medians(best, node, medians, rows.amounts, rows.whole, keys, places, 0, feature, 0, variant)
+        scan_medians(
+            best, node, medians, rows.amounts, rows.integer_weights, keys, places, 0, feature, 0, variant
+        )
     return True

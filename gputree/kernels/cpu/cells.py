@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gputree.kernels.cpu.workspace import Data, Matrix, Rows, Scratch, Stored, value_at
-from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import prefetch
 from gputree.kernels.scan import scan_cells
 
-TILE = 8192
+SCANNED = 8192  # cells between looks at the halt flag
 ROWS_PER_SEARCH = 12  # stored entries that can be passed over in the time of one binary search
 
 
@@ -65,8 +65,8 @@ def read_stored(
     stored: Stored, order: np.ndarray, start: int, feature: int, keys: np.ndarray, places: np.ndarray
 ) -> int:
     """The same for a sparse column's nonzero values in the node's rows ``order``. Returns their number."""
-    keep_apart()
-    first, last, count = stored.bounds[feature], stored.bounds[feature + 1], 0
+    no_inline()
+    first, last, count = stored.offsets[feature], stored.offsets[feature + 1], 0
     if last - first <= ROWS_PER_SEARCH * len(order):
         for entry in range(np.uint64(first), np.uint64(last)):
             place = stored.place_of[stored.rows[entry]]
@@ -91,10 +91,10 @@ def scan_range(
     best: np.ndarray, node: Any, totals: np.ndarray, rows: Rows, scratch: Scratch,
     start: int, stop: int, end: int, feature: int, direction: int, variant: int,
 ) -> None:  # fmt: skip
-    """``scan_cells`` on ``scratch.keys`` from ``scratch.left``, a tile at a time so that Ctrl-C is heard."""
+    """``scan_cells`` on ``scratch.keys`` from ``scratch.left``, in pieces so that Ctrl-C is heard."""
     while start < stop and not scratch.halt[0]:
         scan_cells(
             best, node, totals, scratch.left, rows.slots, rows.amounts, scratch.keys, scratch.places,
-            start, min(start + TILE, stop), end, feature, direction, variant,
+            start, min(start + SCANNED, stop), end, feature, direction, variant,
         )  # fmt: skip
-        start += TILE
+        start += SCANNED

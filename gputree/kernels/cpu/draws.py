@@ -11,7 +11,7 @@ from gputree.formulas.policy import SHUFFLE_ROUNDS, Plan
 from gputree.kernels.cpu.cells import as_key
 from gputree.kernels.cpu.workspace import Matrix, Scratch, value_at
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.jit.simd import WIDTH, running_sum, spread, store
+from gputree.kernels.jit.simd import WIDTH, running_sum, splat, store
 
 
 @section
@@ -34,7 +34,7 @@ def draw(
         pivots[step, 0], pivots[step, 1] = policy.shuffle_pivot(node.key, step, n_features)
     for start in range(first & -WIDTH, last, WIDTH):
         if is_new or start >= first:
-            places = running_sum(spread(start - 1), spread(1))
+            places = running_sum(splat(start - 1), splat(1))
             for step in range(SHUFFLE_ROUNDS):
                 places = policy.shuffle_step(places, pivots[step, 0], pivots[step, 1], step, n_features)
             store(drawn, 0, places)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gputree.formulas import criteria
-from gputree.formulas.policy import Plan, variant_of
+from gputree.formulas.policy import Plan, kernel_options
 from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets, no_buckets, read_only
 from gputree.kernels.cpu.binned.listing import dense_tails, no_tails, sparse_tails
 from gputree.kernels.cpu.workspace import Data
@@ -32,7 +32,7 @@ class Encoded:
     def __init__(
         self, table: Table, target: Target, rules: Rules, plan: Plan, n_threads: int, n_trees: int = 1
     ) -> None:
-        self.plan, self.variant = plan, variant_of(table, plan)
+        self.plan, self.options = plan, kernel_options(table, plan)
         self.n_classes, self.max_leaf_nodes = target.n_classes, rules.max_leaf_nodes
         self.n_rows, self.most_categories = table.values.shape[0], int(table.n_categories.max())
         values, none = table.values, np.empty((0, 0))

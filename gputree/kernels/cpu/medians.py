@@ -1,7 +1,7 @@
 """Absolute error on the CPU: follow the weighted median while the rows join one side.
 
-Rows are entered at their position in the order of the target, in blocks of 1, 16, 256, .. positions, each
-with its weight and amount. The median walks to its new position in the largest blocks that do not
+Rows are entered at their position in the order of the target, in intervals of 1, 16, 256, .. positions, each
+with its weight and amount. The median walks to its new position in the largest intervals that do not
 overshoot: usually a step or two, and O(log n) at worst.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from gputree.formulas import criteria, policy
 from gputree.kernels.cpu.workspace import Medians
-from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.scan import offer
 
@@ -21,50 +21,50 @@ BITS = 4
 WEIGHT, AMOUNT = 0, 1
 
 
-def n_blocks(n_rows: int) -> int:
+def n_intervals(n_rows: int) -> int:
     return n_rows + n_rows // 15 + 32
 
 
 @section
 def _walk(
-    blocks: np.ndarray, size: int, position: int, below: int, amount: int, wanted: int
+    intervals: np.ndarray, size: int, position: int, below: int, amount: int, wanted: int
 ) -> tuple[int, int, int]:
     """Move to where the weight reaches ``wanted``. ``below`` and ``amount`` are the sums before it."""
-    while below >= wanted or below + blocks[np.uint64(position), WEIGHT] < wanted:
+    while below >= wanted or below + intervals[np.uint64(position), WEIGHT] < wanted:
         back = int(below >= wanted)
-        shift, offset, block = 0, 0, position - back
+        shift, offset, interval = 0, 0, position - back
         while position & ((1 << (shift + BITS)) - 1) == 0 and size >> (shift + BITS):
             offset += (size >> shift) + 1
             larger = offset + (position >> (shift + BITS)) - back
             if (
-                (below - blocks[larger, WEIGHT] < wanted)
+                (below - intervals[larger, WEIGHT] < wanted)
                 if back
-                else (below + blocks[larger, WEIGHT] >= wanted)
+                else (below + intervals[larger, WEIGHT] >= wanted)
             ):
                 break
-            shift, block = shift + BITS, larger
+            shift, interval = shift + BITS, larger
         sign = 1 - 2 * back
         position += sign << shift
-        below += sign * blocks[np.uint64(block), WEIGHT]
-        amount += sign * blocks[np.uint64(block), AMOUNT]
+        below += sign * intervals[np.uint64(interval), WEIGHT]
+        amount += sign * intervals[np.uint64(interval), AMOUNT]
     return position, below, amount
 
 
 @helper
 def scan_medians(
-    best: np.ndarray, node: Any, medians: Medians, amounts: np.ndarray, whole: bool,
+    best: np.ndarray, node: Any, medians: Medians, amounts: np.ndarray, integer_weights: bool,
     keys: np.ndarray, places: np.ndarray, first: int, feature: int, direction: int, variant: int,
 ) -> None:  # fmt: skip
     """Try a split after each sorted cell, from ``first`` on, whose key differs from the next."""
-    keep_apart()
-    size, blocks = node.size, medians.blocks
+    no_inline()
+    size, intervals = node.size, medians.intervals
     constrained = direction != 0
     medians.score[:size] = 0.0
     for output in range(len(medians.position)):
         positions, values = medians.position[output], medians.value[output, node.start : node.start + size]
         for side in range(2):  # the left sides growing from the first cell, then the right from the last
-            for block in range(size + size // 15 + 16):
-                blocks[block, WEIGHT] = blocks[block, AMOUNT] = 0
+            for interval in range(size + size // 15 + 16):
+                intervals[interval, WEIGHT] = intervals[interval, AMOUNT] = 0
             median, below, amount_below, weight, total = size // 2, 0, 0, 0, 0
             for step in range(size - side):
                 at = np.uint64(size - 1 - step if side else step)
@@ -73,8 +73,8 @@ def scan_medians(
                 row_weight, amount = amounts[0, place], amounts[1 + output, place]
                 shift = offset = 0
                 while size >> shift:
-                    blocks[np.uint64(offset + (position >> shift)), WEIGHT] += row_weight
-                    blocks[np.uint64(offset + (position >> shift)), AMOUNT] += amount
+                    intervals[np.uint64(offset + (position >> shift)), WEIGHT] += row_weight
+                    intervals[np.uint64(offset + (position >> shift)), AMOUNT] += amount
                     offset, shift = offset + (size >> shift) + 1, shift + BITS
                 weight, total = weight + row_weight, total + amount
                 below += row_weight * (position < median)
@@ -83,10 +83,10 @@ def scan_medians(
                 if step < size - 1 and keys[split] == keys[split + np.uint64(1)]:
                     continue
                 median, below, amount_below = _walk(
-                    blocks, size, median, below, amount_below, (weight + 1) // 2
+                    intervals, size, median, below, amount_below, (weight + 1) // 2
                 )
                 deviation = criteria.absolute_deviation(
-                    total - 2 * amount_below, weight - 2 * below, values[median], node.unit, whole
+                    total - 2 * amount_below, weight - 2 * below, values[median], node.unit, integer_weights
                 )
                 if side:  # the last cell's left side is the whole node
                     medians.score[split] += float(
@@ -95,7 +95,7 @@ def scan_medians(
                 else:
                     medians.deviation[split] = deviation
                 if constrained:
-                    upper = _walk(blocks, size, median, below, amount_below, weight // 2 + 1)[0]
+                    upper = _walk(intervals, size, median, below, amount_below, weight // 2 + 1)[0]
                     medians.sides[side, split] = node.origin + policy.halfway(values[median], values[upper])
 
     weight = 0

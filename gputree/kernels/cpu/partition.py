@@ -22,7 +22,7 @@ from gputree.kernels.cpu.workspace import (
     Stored,
     value_at,
 )
-from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import (
     WIDTH,
@@ -34,7 +34,7 @@ from gputree.kernels.jit.simd import (
     lowest_bit,
     pick,
     smaller,
-    spread,
+    splat,
     store,
 )
 from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, VARIANT
@@ -105,8 +105,8 @@ def _partition_by_key(
     order: np.ndarray, spare: np.ndarray, keys: np.ndarray, cut: float, missing_left: bool
 ) -> tuple[np.int64, float, float, bool]:
     """Returns the size of the left side, the values on either side of the cut, and whether any is missing."""
-    n_left, low, minus_high, any_missing = np.uint64(0), spread(-np.inf), spread(-np.inf), 0
-    store(keys, len(order), spread(np.nan))
+    n_left, low, minus_high, any_missing = np.uint64(0), splat(-np.inf), splat(-np.inf), 0
+    store(keys, len(order), splat(np.nan))
     for at in range(0, len(order), WIDTH):
         values = load(keys, at)
         low = larger(pick(values <= cut, values, -np.inf), low)
@@ -123,7 +123,7 @@ def _partition_by_code(
     feature: int, cut: float, missing_left: bool,
 ) -> tuple[np.int64, float, float, bool]:  # fmt: skip
     """The same, reading the values of only the rows in the buckets nearest the cut."""
-    keep_apart()
+    no_inline()
     lows, highs, exact = buckets.low[feature], buckets.high[feature], buckets.exact[feature]
     column, n_codes = np.uint64(feature), buckets.last_code[feature]
     last_left = 0  # the last code whose values all go left; the next may have some on each side
@@ -132,11 +132,11 @@ def _partition_by_code(
     last_left = min(last_left, n_codes)
     for cell in range(len(order)):
         codes[cell] = buckets.codes[order[cell], column]
-    store(codes, len(order), spread(codes[0]))
+    store(codes, len(order), splat(codes[0]))
 
     # The nearest codes that lie wholly on each side.
     last, last_mixed = np.uint8(last_left), np.uint8(min(last_left + (not exact), 255))
-    lefts, rights, missing, beyond = spread(np.uint8(0)), spread(np.uint8(255)), 0, 0
+    lefts, rights, missing, beyond = splat(np.uint8(0)), splat(np.uint8(255)), 0, 0
     for at in range(0, len(order), WIDTH):
         own = load(codes, at)
         lefts = larger(pick(own <= last, own, np.uint8(0)), lefts)

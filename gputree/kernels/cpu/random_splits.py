@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from gputree.formulas import policy
-from gputree.kernels.cpu.binned.bounds import emphasise, estimate, read_entry
+from gputree.kernels.cpu.binned.bounds import emphasise, estimate, read_candidate
 from gputree.kernels.cpu.binned.histogram import PAIRED
 from gputree.kernels.cpu.cells import fetch_value
 from gputree.kernels.cpu.workspace import Data, Matrix, Rows, Scratch, value_at
-from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import (
     WIDTH,
@@ -23,11 +23,11 @@ from gputree.kernels.jit.simd import (
     pick,
     reals,
     smaller,
-    spread,
+    splat,
     store,
     with_lane,
 )
-from gputree.kernels.scan import BAR, consider, has_one_channel
+from gputree.kernels.scan import CUTOFF, consider, has_one_channel
 
 AHEAD, FAR_ROWS = 12, 256  # in a node of this many rows, fetch each that far ahead
 
@@ -67,11 +67,11 @@ def _try_lanes(
     data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
     features: np.ndarray, wanted: int, first: int,
 ) -> None:  # fmt: skip
-    """Bit i of ``wanted`` says whether to try ``features[i]``, whose sums go to entry WIDTH + i."""
+    """Bit i of ``wanted`` says whether to try ``features[i]``, whose sums go to candidate WIDTH + i."""
     matrix, sums, kept, stride = data.matrix, scratch.sums, scratch.cuts, 2 * WIDTH
     order = rows.order[node.start : node.start + node.size]
     keeps = first < 0 and node.size * WIDTH <= len(kept)
-    low, high, lacking = spread(np.inf), spread(-np.inf), spread(0.0)
+    low, high, lacking = splat(np.inf), splat(-np.inf), splat(0.0)
     for cell in range(len(order)):
         if node.size > FAR_ROWS:
             fetch_value(matrix, order[min(cell + AHEAD, len(order) - 1)], features[0])
@@ -93,7 +93,7 @@ def _try_lanes(
         lanes &= lanes - 1
     for lane in range(WIDTH):
         thresholds[lane] = policy.random_threshold(node.key, features[lane], lows[lane], highs[lane])
-    store(stand_ins, 0, spread(np.inf))
+    store(stand_ins, 0, splat(np.inf))
     for lane in range(WIDTH if missing else 0):
         if policy.random_missing_left(node.key, features[lane], lows[lane], highs[lane]):
             stand_ins[lane] = -np.inf
@@ -101,9 +101,9 @@ def _try_lanes(
         return
 
     threshold, stand_in, last = load(thresholds, 0), load(stand_ins, 0), node.width - 1
-    in_registers, weight, last_sum = has_one_channel(node) and not node.counted, spread(0), spread(0)
+    in_registers, weight, last_sum = has_one_channel(node) and not node.counted, splat(0), splat(0)
     for slot in range(node.width):
-        store(sums, slot * stride + WIDTH, spread(0))
+        store(sums, slot * stride + WIDTH, splat(0))
     for cell in range(len(order)):
         values = (
             load(kept, cell * WIDTH) if keeps else _read_row(matrix, order[cell], features, wanted, first)
@@ -115,12 +115,12 @@ def _try_lanes(
                 if node.classify
                 else rows.amounts[1, place]
             )
-            weight += pick(on_left, spread(rows.amounts[0, place]), 0)
-            last_sum += pick(on_left, spread(amount), 0)
+            weight += pick(on_left, splat(rows.amounts[0, place]), 0)
+            last_sum += pick(on_left, splat(amount), 0)
         else:
-            for entry in range(len(rows.slots)):
-                at = np.int64(rows.slots[entry, place]) * stride + WIDTH
-                store(sums, at, load(sums, at) + pick(on_left, spread(rows.amounts[entry, place]), 0))
+            for addend in range(len(rows.slots)):
+                at = np.int64(rows.slots[addend, place]) * stride + WIDTH
+                store(sums, at, load(sums, at) + pick(on_left, splat(rows.amounts[addend, place]), 0))
     if in_registers:
         store(sums, WIDTH, weight - last_sum * node.classify)
         store(sums, last * stride + WIDTH, last_sum)
@@ -128,12 +128,12 @@ def _try_lanes(
     segment = scratch.segments[0]
     segment.start, segment.stop, segment.shift, segment.bounded = WIDTH, stride, PAIRED, 0
     estimates = estimate(scratch, stride, segment, node, totals, emphasise(scratch.emphases, node, totals))[0]
-    leaders = bits(estimates == highest(estimates)) & varies  # first, to raise the bar
+    leaders = bits(estimates == highest(estimates)) & varies  # first, to raise the cutoff
     for lanes in (leaders, varies - leaders):
-        lanes &= bits(estimates >= max(best[BAR], 0.0))
+        lanes &= bits(estimates >= max(best[CUTOFF], 0.0))
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-            read_entry(scratch.left, sums, stride, node.width, WIDTH + lane)
+            read_candidate(scratch.left, sums, stride, node.width, WIDTH + lane)
             feature, variant = features[lane], int(stand_ins[lane] < 0.0)
             consider(
                 best, node, totals, scratch.left, feature, data.directions[feature], variant, thresholds[lane]
@@ -145,7 +145,7 @@ def _read_row(matrix: Matrix, row: int, features: np.ndarray, wanted: int, first
     if first >= 0:
         at = np.int64(row * matrix.row_step) + first
         return load(matrix.doubles, at) if len(matrix.doubles) else reals(load(matrix.singles, at))
-    values = spread(0.0)
+    values = splat(0.0)
     for lane in range(WIDTH):
         if lane == WIDTH // 2 and not wanted >> lane:
             break
@@ -161,7 +161,7 @@ def draw_threshold(
 
     A categorical feature's keys are replaced by the numbers that the threshold applies to.
     """
-    keep_apart()
+    no_inline()
     if n_categories:
         for cell in range(count):
             keys[cell] = policy.random_category_value(
@@ -190,10 +190,10 @@ def try_threshold(
     zero_left = threshold >= 0.0  # start with every row on the side of zero, and move the cells that differ
     for slot in range(node.width):
         left[slot] = totals[slot] * zero_left
-    for entry in range(len(slots)):
+    for addend in range(len(slots)):
         for cell in range(count):
             goes_left = (keys[cell] <= threshold) | (missing_left & (keys[cell] == np.inf))
-            left[slots[entry, places[cell]]] += amounts[entry, places[cell]] * (
+            left[slots[addend, places[cell]]] += amounts[addend, places[cell]] * (
                 np.int64(goes_left) - np.int64(zero_left)
             )
     consider(best, node, totals, left, feature, direction, int(missing_left), threshold)

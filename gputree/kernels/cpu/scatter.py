@@ -27,10 +27,10 @@ def add_to(sums: np.ndarray, indices: Any, count: int, amount: int) -> None:
 @section
 def add_at(sums: np.ndarray, indices: np.ndarray, amounts: np.ndarray) -> None:
     """``numpy.add.at`` for unsigned indices."""
-    n_whole = len(indices) & -WIDTH
-    for at in range(0, n_whole, WIDTH):
+    n_full = len(indices) & -WIDTH
+    for at in range(0, n_full, WIDTH):
         own = load(indices, at)
         for lane in range(WIDTH):
             sums[lane_of(own, lane)] += amounts[np.uint64(at + lane)]
-    for cell in range(np.uint64(n_whole), np.uint64(len(indices))):
+    for cell in range(np.uint64(n_full), np.uint64(len(indices))):
         sums[indices[cell]] += amounts[cell]

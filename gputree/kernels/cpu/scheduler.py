@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from gputree.formulas import policy
-from gputree.formulas.policy import Variant
+from gputree.formulas.policy import KernelOptions
 from gputree.growth.layout import build_tree
 from gputree.growth.records import NODE, best_first
 from gputree.growth.sample import Sample
@@ -36,9 +36,9 @@ _list_subsets = CpuKernel(kernel.list_subsets)
 
 
 @cache
-def kernel_for(variant: Variant) -> CpuKernel:
+def kernel_for(options: KernelOptions) -> CpuKernel:
     """Each variant is compiled when first needed, without the code for the others."""
-    return CpuKernel(kernel.advance, "".join(str(int(flag)) for flag in variant))
+    return CpuKernel(kernel.advance, "".join(str(int(flag)) for flag in options))
 
 
 class Growth:
@@ -48,14 +48,14 @@ class Growth:
         self.table, self.plan, self.sample, self.size = table, table.plan, sample, len(sample.rows)
         work = self.size * (table.row_cost + ROW_COST) * min(self.plan.max_depth, self.size.bit_length())
         self.n_threads = min(n_threads, 1 + work // SHARED_CELLS // 4)
-        self.run = kernel_for(table.variant).run
+        self.run = kernel_for(table.options).run
         self.rows = make_rows(self.plan, sample, table.n_rows)
         self.width = self.rows.counted + self.plan.n_channels + (not self.plan.classify)
         self.stored = None
         if table.columns is not None:
             self.stored = Stored(*table.columns, np.full(table.n_rows, -1, np.int32))
             self.stored.place_of[sample.rows] = np.arange(self.size)
-        shape = (self.plan.n_outputs, self.size if table.variant.medians else 0)
+        shape = (self.plan.n_outputs, self.size if table.options.medians else 0)
         self.sorted_targets = np.empty(shape, np.uint32), np.empty(shape)
         self.wanted = np.zeros(1, np.int64)
         self.spaces: dict[int, tuple[Scratch, Extras]] = {}
@@ -188,7 +188,7 @@ class Growth:
             extras = Extras(
                 self.stored,
                 make_categories(size, self.width, table.most_categories) if table.most_categories else None,
-                make_medians(size, *self.sorted_targets) if table.variant.medians else None,
+                make_medians(size, *self.sorted_targets) if table.options.medians else None,
                 self.plan.random_splits or None,
                 table.in_batches or None,
             )

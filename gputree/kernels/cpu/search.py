@@ -16,7 +16,7 @@ from gputree.kernels.cpu.random_splits import try_in_lanes
 from gputree.kernels.cpu.workspace import Categories, Data, Extras, Medians, Rows, Scratch, Stored
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH
-from gputree.kernels.scan import BAR, FEATURE
+from gputree.kernels.scan import CUTOFF, FEATURE
 
 PAIRED_ROWS = 48  # the most rows for which comparing all pairs beats bins
 SUMS_PER_ROW = 5  # bins x slots that a row repays
@@ -45,7 +45,7 @@ def search(
         if count:
             _search_listed(plan, data, rows, scratch, node, totals, best, count, *extras[:])
         if rivals_wait:
-            count, rivals_wait = list_rivals(tails, scratch.tail_sums, best[BAR], features), False
+            count, rivals_wait = list_rivals(tails, scratch.tail_sums, best[CUTOFF], features), False
         elif persist and best[FEATURE] < 0 and last < plan.n_features:
             count, last = draw(features, plan, tails.plain, scratch, node, last, last + 1), last + 1
         else:

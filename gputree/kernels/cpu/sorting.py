@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.jit.simd import WIDTH, load, lowest_bit, pick, spread, store
+from gputree.kernels.jit.simd import WIDTH, load, lowest_bit, pick, splat, store
 
-CHUNK = 32  # keys that are sorted by counting
+PIECE = 32  # keys that are sorted by counting
 PER_PILE = 8
 
 
@@ -25,7 +25,7 @@ def sort_cells(
 
     Cells are dealt into piles of equal range, which leaves little to do if they are spread evenly.
     """
-    keep_apart()
+    no_inline()
     low, high, disorder = np.inf, -np.inf, False
     for cell in range(count):
         key = keys[cell]
@@ -34,13 +34,13 @@ def sort_cells(
     if not disorder:
         return
     n_piles = 1
-    if count > CHUNK:
+    if count > PIECE:
         if high == np.inf:
             high = low
             for cell in range(count):
                 high = keys[cell] if high < keys[cell] < np.inf else high
-        n_piles = min(count // PER_PILE, len(tally) - CHUNK - 1)
-    ends, scale, last = tally[CHUNK:], (n_piles - 1.5) / (high - low), n_piles - 1.0
+        n_piles = min(count // PER_PILE, len(tally) - PIECE - 1)
+    ends, scale, last = tally[PIECE:], (n_piles - 1.5) / (high - low), n_piles - 1.0
     if n_piles == 1:
         ends[0] = count
         for cell in range(count):
@@ -58,10 +58,10 @@ def sort_cells(
     start = 0
     for pile in range(n_piles):
         stop = ends[pile]
-        for chunk in range(start, stop, CHUNK):
-            _sort_by_counting(other_keys, other_places, keys, places, tally, chunk, min(chunk + CHUNK, stop))
-        if stop - start > CHUNK:
-            _merge_chunks(keys, places, other_keys, other_places, start, stop)
+        for piece in range(start, stop, PIECE):
+            _sort_by_counting(other_keys, other_places, keys, places, tally, piece, min(piece + PIECE, stop))
+        if stop - start > PIECE:
+            _merge_pieces(keys, places, other_keys, other_places, start, stop)
         start = stop
 
 
@@ -83,9 +83,9 @@ def _sort_by_counting(
 ) -> None:
     """Each key goes after those that are smaller, and after the equal ones before it."""
     for at in range(start, stop, WIDTH):
-        own, smaller = load(keys, at), spread(start)
+        own, smaller = load(keys, at), splat(start)
         for other in range(np.uint64(start), np.uint64(stop)):
-            smaller += pick(own > keys[other], spread(1), 0)
+            smaller += pick(own > keys[other], splat(1), 0)
         store(ranks, at - start, smaller)
     taken = 0
     for at in range(np.uint64(start), np.uint64(stop)):
@@ -96,7 +96,7 @@ def _sort_by_counting(
 
 
 @section
-def _merge_chunks(
+def _merge_pieces(
     keys: np.ndarray,
     places: np.ndarray,
     other_keys: np.ndarray,
@@ -105,9 +105,9 @@ def _merge_chunks(
     stop: int,
 ) -> None:
     disorder = False
-    for chunk in range(start + CHUNK, stop, CHUNK):
-        disorder |= keys[chunk] < keys[chunk - 1]
-    width, in_other = CHUNK, False
+    for piece in range(start + PIECE, stop, PIECE):
+        disorder |= keys[piece] < keys[piece - 1]
+    width, in_other = PIECE, False
     while disorder and (width < stop - start or in_other):  # a last round may only copy the cells back
         for first in range(start, stop, 2 * width):
             middle, last = min(first + width, stop), min(first + 2 * width, stop)

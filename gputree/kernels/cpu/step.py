@@ -36,7 +36,7 @@ def advance(
     n_parts = pool.best.shape[1]
     while first < last and not scratch.halt[0]:
         if steps == SUBTREES:
-            index, slot, children = pool.counts[DONE], 0, pool.counts[WAITING] - 1
+            index, active, children = pool.counts[DONE], 0, pool.counts[WAITING] - 1
             if children < 0 or index == len(pool.nodes):
                 break
             wanted = pool.wanted[0]
@@ -47,11 +47,11 @@ def advance(
             pool.counts[DONE], pool.counts[WAITING] = index + 1, children
             first += pool.nodes[index]["size"]
         else:
-            index, slot, children = first, first, 2 * first
+            index, active, children = first, first, 2 * first
             first += 1
             scratch.constant_until[:] = 0
-        record, node = pool.nodes[index], pool.states[slot]
-        totals, best = pool.totals[slot], pool.best[slot, part]
+        record, node = pool.nodes[index], pool.states[active]
+        totals, best = pool.totals[active], pool.best[active, part]
         if steps & SUMMARISE:
             summarise(plan, data, extras.medians, rows, scratch, record, pool.values[index], node, totals)
         if steps == SUMMARISE or not node.is_open:
@@ -62,7 +62,7 @@ def advance(
             forget(best)
             first_draw, last_draw = plan.n_drawn * part // n_parts, plan.n_drawn * (part + 1) // n_parts
         else:
-            _join_parts(best, node, pool.best[slot])
+            _join_parts(best, node, pool.best[active])
         search(plan, data, rows, scratch, node, totals, best, first_draw, last_draw, steps != SEARCH, extras)
         if steps == SEARCH or best[FEATURE] < 0:
             continue
@@ -111,7 +111,7 @@ def _make_children(record: Any, direction: int, middle: float, waiting: np.ndarr
         child["size"] = (record.start + record["size"] if side else record.boundary) - child.start
         child.depth, child.parent, child.bottleneck = record.depth + 1, record.boundary, record.bottleneck
         child.key = policy.child_key(record.key, side)
-        child.lower, child.upper = policy.child_bounds(
+        child.lower, child.upper = policy.child_limits(
             direction * (1 - 2 * side), middle, record.lower, record.upper
         )
 

@@ -1,4 +1,4 @@
-"""Subset splits on the CPU. ``growth/subsets.py`` defines which are tried, and in what order."""
+"""Subset splits on the CPU. ``growth/array/subsets.py`` defines which are tried, and in what order."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import numpy as np
 from gputree.formulas.policy import CATEGORY_ORDERS, Plan
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Categories, Rows, Scratch
-from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.scan import BAR, consider, estimate_reaches, weight_of
+from gputree.kernels.scan import CUTOFF, consider, estimate_reaches, weight_of
 
 
 @section
@@ -29,8 +29,8 @@ def sum_categories(categories: Categories, rows: Rows, scratch: Scratch, node: A
             sums[count * width : (count + 1) * width] = 0
             count += 1
         numbers[cell] = categories.number_of[code]
-    for entry in range(len(rows.slots)):
-        slots, amounts = rows.slots[entry, node.start :], rows.amounts[entry, node.start :]
+    for addend in range(len(rows.slots)):
+        slots, amounts = rows.slots[addend, node.start :], rows.amounts[addend, node.start :]
         for cell in range(node.size):
             sums[numbers[cell] * np.uint64(width) + slots[cell]] += amounts[cell]
     for number in range(count):
@@ -85,12 +85,12 @@ def try_order(
     feature: int,
     variant: int,
 ) -> None:
-    keep_apart()
+    no_inline()
     left[: node.width] = 0
     for index in range(len(order) - 1):
         for slot in range(node.width):
             left[slot] += sums[order[index] * np.uint64(node.width) + np.uint64(slot)]
-        if estimate_reaches(best[BAR], node, totals, left, weight_of(node, left, 0)):
+        if estimate_reaches(best[CUTOFF], node, totals, left, weight_of(node, left, 0)):
             consider(best, node, totals, left, feature, 0, variant, float(index))
 
 
@@ -105,7 +105,7 @@ def try_all_subsets(
     feature: int,
 ) -> None:
     """In Gray code order, where each subset differs from the last by one category."""
-    keep_apart()
+    no_inline()
     left[: node.width] = 0
     mask = 0
     for step in range(1, 1 << (len(by_code) - 1)):
@@ -116,7 +116,7 @@ def try_all_subsets(
         at, sign = np.int64(by_code[bit]) * node.width, 2 * (mask >> bit & 1) - 1
         for slot in range(node.width):
             left[slot] += sign * sums[at + slot]
-        if estimate_reaches(best[BAR], node, totals, left, weight_of(node, left, 0)):
+        if estimate_reaches(best[CUTOFF], node, totals, left, weight_of(node, left, 0)):
             consider(best, node, totals, left, feature, 0, CATEGORY_ORDERS, float(mask))
 
 

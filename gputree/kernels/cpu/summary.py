@@ -1,4 +1,4 @@
-"""Opening a node on the CPU: its fixed point, sums, value and impurity, as ``growth/level.py`` defines."""
+"""Opening a node on the CPU: its fixed point, sums, value and impurity, as ``growth/array/summary.py`` defines."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gputree.formulas.policy import Plan
 from gputree.kernels.cpu.scatter import add_at
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Data, Medians, Rows, Scratch
-from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.scan import rounding_slack
 from gputree.tree import UNDEFINED
@@ -42,7 +42,7 @@ def summarise(
     )
     if not len(rows.weights):
         node.least_weight = max(node.least_weight, plan.min_leaf)
-    node.slack, node.bar = 0.0, -np.inf
+    node.slack, node.cutoff = 0.0, -np.inf
     for slot in range(node.first_channel, node.width):
         node.slack += rounding_slack(plan.criterion, float(node.weight), node.largest, float(totals[slot]))
 
@@ -54,7 +54,7 @@ def _sum_weights(rows: Rows, order: np.ndarray, node: Any, fractions: np.ndarray
     if not len(rows.weights):
         return float(node.size)
     total, weights = 0, rows.amounts[0, node.start :]
-    if rows.whole:
+    if rows.integer_weights:
         for cell in range(len(order)):
             weights[cell] = np.int64(rows.weights[order[cell]])
             total += weights[cell]
@@ -83,11 +83,16 @@ def _precise_sum(terms: np.ndarray, largest: float) -> float:
 
 @helper
 def _mean(
-    values: np.ndarray, largest: float, node: Any, weights: np.ndarray, fractions: np.ndarray, whole: bool
+    values: np.ndarray,
+    largest: float,
+    node: Any,
+    weights: np.ndarray,
+    fractions: np.ndarray,
+    integer_weights: bool,
 ) -> float:
     """The weighted mean of values whose magnitude is at most ``largest``. May spoil them."""
-    keep_apart()
-    if not whole:
+    no_inline()
+    if not integer_weights:
         largest = 0.0
         for cell in range(len(values)):
             values[cell] *= fractions[cell]
@@ -104,7 +109,7 @@ def _precise_class_weights(
     values: np.ndarray, labels: np.ndarray, fractions: np.ndarray, steps: np.ndarray
 ) -> None:
     """``_precise_sum`` for each class. Until the last loop, ``values`` holds heaviest weights, then units."""
-    keep_apart()
+    no_inline()
     values[:] = 0.0
     for cell in range(len(labels)):
         values[labels[cell]] = max(values[labels[cell]], fractions[cell])
@@ -152,7 +157,7 @@ def _sum_classes(
                 renumbered |= slot != channel - first
                 totals[slot] = sums[channel]
                 slot += 1
-        if not rows.whole:
+        if not rows.integer_weights:
             _precise_class_weights(values[first:last], slots[: len(order)], scratch.fractions, own_sums)
         if renumbered:
             for cell in range(len(order)):
@@ -184,20 +189,20 @@ def _sum_values(
     record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
 ) -> bool:  # fmt: skip
     """Returns whether the node is pure."""
-    criterion, whole = plan.criterion, rows.whole
+    criterion, integer_weights = plan.criterion, rows.integer_weights
     targets, weights = scratch.keys, rows.amounts[0, node.start :]
     node.weights_end = node.first_channel = node.counted + 1
     node.width, totals[node.counted] = node.first_channel + plan.n_outputs, node.weight
-    spread, pure, low, high = 0.0, True, 0.0, 0.0
+    span, pure, low, high = 0.0, True, 0.0, 0.0
     for output in range(plan.n_outputs - 1, -1, -1):
         low, high = _value_range(data.targets, order, output, targets)
-        spread = max(spread, high - (0.0 if criterion == criteria.POISSON else low))
+        span = max(span, high - (0.0 if criterion == criteria.POISSON else low))
         values[output], pure = low, pure and low == high
     record.impurity = 0.0
     if pure:
         return True
-    unit = node.unit = criteria.value_unit(spread, node.weight)
-    node.largest = spread / unit * criteria.FINER + 1.0  # rounding can add a step
+    unit = node.unit = criteria.value_unit(span, node.weight)
+    node.largest = span / unit * criteria.FINER + 1.0  # rounding can add a step
 
     for output in range(plan.n_outputs):
         if output:
@@ -206,7 +211,7 @@ def _sum_values(
         total, amounts = 0, rows.amounts[1 + output, node.start :]
         for cell in range(len(order)):
             amounts[cell] = criteria.target_amount(
-                criterion, targets[cell] - origin, unit, weights[cell], whole
+                criterion, targets[cell] - origin, unit, weights[cell], integer_weights
             )
             total += amounts[cell]
         totals[node.first_channel + output] = total
@@ -220,7 +225,10 @@ def _sum_values(
             for cell in range(len(order)):
                 terms[cell] = targets[cell] - anchor
             centre = min(
-                max(_mean(terms, max(-least, most), node, weights, scratch.fractions, whole), least), most
+                max(
+                    _mean(terms, max(-least, most), node, weights, scratch.fractions, integer_weights), least
+                ),
+                most,
             )
             values[output] = min(max(anchor + centre, low), high)
         if criterion == criteria.SQUARED_ERROR:  # or LLVM would compute every criterion's loss, and pick
@@ -230,7 +238,7 @@ def _sum_values(
             for cell in range(len(order)):
                 terms[cell] = criteria.row_loss(criterion, targets[cell] - anchor, centre)
         worst = max(criteria.row_loss(criterion, least, centre), criteria.row_loss(criterion, most, centre))
-        record.impurity += _mean(terms, worst, node, weights, scratch.fractions, whole)
+        record.impurity += _mean(terms, worst, node, weights, scratch.fractions, integer_weights)
     record.impurity /= plan.n_outputs
     return False
 

@@ -17,7 +17,7 @@ from gputree.kernels.scan import Scoring
 STATE = np.dtype(
     [(name, np.int64 if kind is int else np.float64) for name, kind in get_type_hints(Scoring).items()]
     + [("start", np.int64), ("is_open", np.int64), ("largest", np.float64)]
-    + [("weight_unit", np.float64), ("precise_weight", np.float64), ("bar", np.float64)]
+    + [("weight_unit", np.float64), ("precise_weight", np.float64), ("cutoff", np.float64)]
 )
 
 
@@ -46,7 +46,7 @@ class Buckets(NamedTuple):
 class Stored(NamedTuple):
     """A sparse table by column, and where one tree has put its rows."""
 
-    bounds: np.ndarray
+    offsets: np.ndarray
     rows: np.ndarray
     values: np.ndarray
     place_of: np.ndarray  # per row of the table; -1 for a row without weight
@@ -61,7 +61,7 @@ class Tails(NamedTuple):
     bins: np.ndarray  # uint32 per cell, and a lane to spare
     feature: np.ndarray  # per bin; garbage in an unused one
     mixed: np.ndarray  # float64 per bin: 1 if it holds more than one value
-    is_ladder: np.ndarray  # per block of bins
+    is_ladder: np.ndarray  # per octet of bins
 
 
 class Data(NamedTuple):
@@ -82,10 +82,10 @@ class Rows(NamedTuple):
 
     order: np.ndarray  # uint32 rows of the table, ascending within each node
     spare: np.ndarray
-    slots: np.ndarray  # (entries, places): see scan.py
+    slots: np.ndarray  # (addends, places): see scan.py
     amounts: np.ndarray
     weights: np.ndarray  # per row of the table; empty if all are 1
-    whole: bool
+    integer_weights: bool
     counted: int
     total_weight: float
 
@@ -93,10 +93,10 @@ class Rows(NamedTuple):
 class TailSums(NamedTuple):
     """One thread's working space for ``tails.py``."""
 
-    sums: np.ndarray  # slots x bins; zeros between nodes, except in block 0
+    sums: np.ndarray  # slots x bins; zeros between nodes, except in octet 0
     bounds: np.ndarray  # per bin
-    blocks: np.ndarray  # where this list ends, and then the blocks that the node has rows in
-    is_listed: np.ndarray  # per block
+    octets: np.ndarray  # where this list ends, and then the octets that the node has rows in
+    is_listed: np.ndarray  # per octet
 
 
 class Scratch(NamedTuple):
@@ -114,15 +114,15 @@ class Scratch(NamedTuple):
     left: np.ndarray  # int64 per slot
     slot_of: np.ndarray  # int64 per class
     emphases: np.ndarray  # float64 per slot
-    segments: np.ndarray  # see batch.py
+    segments: np.ndarray  # see histogram.py
     targets: np.ndarray
     sums: np.ndarray
     members: np.ndarray
-    cuts: np.ndarray  # float64 per entry, as are the next three
-    drifts: np.ndarray  # see screen.py
+    cuts: np.ndarray  # float64 per candidate, as are the next three
+    drifts: np.ndarray  # see bounds.py
     estimates: np.ndarray
     bounds: np.ndarray
-    opened: np.ndarray  # the entries whose bins are being sorted
+    opened: np.ndarray  # the candidates whose bins are being sorted
     is_open: np.ndarray  # per bin; all False between uses
     bin_ends: np.ndarray  # int64 per bin
     grouped: np.ndarray  # uint32 per cell
@@ -149,7 +149,7 @@ class Medians(NamedTuple):
 
     position: np.ndarray  # (outputs, places): the row's position when its node is sorted by target
     value: np.ndarray  # (outputs, places): each node's distances from its origin, sorted
-    blocks: np.ndarray  # (blocks, 2): see medians.py
+    intervals: np.ndarray  # (intervals, 2): see medians.py
     deviation: np.ndarray  # int64 per cell
     score: np.ndarray  # float64 per cell
     sides: np.ndarray  # (2, cells): each side's median

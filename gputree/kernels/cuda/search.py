@@ -1,8 +1,8 @@
 """The fused engine's finder for CUDA: the level loop's threshold search, in kernels over tiles.
 
-A tile is the part of a sheet's column that lies in one node, and is one thread's work. One kernel sums each
+A tile is the part of a sheet's strand that lies in one node, and is one thread's work. One kernel sums each
 tile, a prefix sum gives each tile what lies before it, a second kernel scans the tiles from there, and a
-third merges their best splits. A tile's number is its column's plus its node's, so no table of them is
+third merges their best splits. A tile's number is its strand's plus its node's, so no table of them is
 needed. Some numbers stand for empty tiles.
 """
 
@@ -25,7 +25,7 @@ from gputree.kernels import scan
 from gputree.kernels.cuda.sorting import Launch, Sheet, draw_feature, partition, sorted_sheet
 from gputree.kernels.jit.compile import Body, inline
 from gputree.problem import Array
-from gputree.runtime.backend import arange, beside, flat, namespace, prefix_sum, where_true
+from gputree.runtime.backend import arange, flat, namespace, prefix_sum, to_device_of, where_true
 from gputree.runtime.memory import SHEET_CELLS
 
 TILE = 64
@@ -65,8 +65,8 @@ class Tile(NamedTuple):
     feature: int
     number: int  # among its pair's tiles
     siblings: int  # how many those are
-    column: int
-    start: int  # the rows of the column that it covers
+    strand: int
+    start: int  # the cells of the strand that it covers
     stop: int
     end: int  # the cell after its pair's last
 
@@ -81,13 +81,13 @@ def _locate(item: int, tiles: Tiles, nodes: Nodes) -> Tile:
             index = middle
         else:
             beyond = middle
-    first, column = tiles.first_cell[index], tile - index
+    first, strand = tiles.first_cell[index], tile - index
     end = first + nodes.integers[0, tiles.nodes[index]]
-    first_column, top = first // tiles.length, column * tiles.length
+    first_strand, top = first // tiles.length, strand * tiles.length
     feature = tiles.features[draw, min(index, tiles.features.shape[1] - 1)]
     start, stop = max(first - top, 0), 0 if tiles.traits[2, feature] else min(end - top, tiles.length)
-    siblings = (end - 1) // tiles.length + 1 - first_column
-    return Tile(draw, index, feature, column - first_column, siblings, column, start, stop, end)
+    siblings = (end - 1) // tiles.length + 1 - first_strand
+    return Tile(draw, index, feature, strand - first_strand, siblings, strand, start, stop, end)
 
 
 @inline
@@ -105,8 +105,8 @@ def _scoring(nodes: Nodes, node: int) -> scan.Scoring:
 
 @inline
 def _rank_at(sheet: Sheet, draw: int, cell: int) -> int:
-    column, row = divmod(cell, sheet.ranks.shape[1])
-    return sheet.ranks[draw, row, column]
+    strand, at = divmod(cell, sheet.ranks.shape[1])
+    return sheet.ranks[draw, at, strand]
 
 
 @Body
@@ -114,10 +114,10 @@ def sum_tile(item: int, tiles: Tiles, nodes: Nodes, sheet: Sheet, sums: Array) -
     """``sums`` is (present or missing, slots, items), and starts as zeros."""
     tile = _locate(item, tiles, nodes)
     missing_rank = tiles.traits[0, tile.feature]
-    for row in range(tile.start, tile.stop):
-        kind = 1 if len(sums) > 1 and sheet.ranks[tile.draw, row, tile.column] == missing_rank else 0
+    for at in range(tile.start, tile.stop):
+        kind = 1 if len(sums) > 1 and sheet.ranks[tile.draw, at, tile.strand] == missing_rank else 0
         scan.add_row(
-            sums[kind, :, item], nodes.slots, nodes.amounts, sheet.places[tile.draw, row, tile.column], 1
+            sums[kind, :, item], nodes.slots, nodes.amounts, sheet.places[tile.draw, at, tile.strand], 1
         )
 
 
@@ -134,8 +134,8 @@ def scan_tile(
 ) -> None:
     """``before`` is the flat prefix sum of the tiles' sums. ``lefts`` and ``bests`` have a column per item.
 
-    A node's tiles share their bar in ``chosen``, which spares most thresholds their exact score. They race
-    to write it, but any tile's bar is low enough to let the best split through.
+    A node's tiles share their cutoff in ``chosen``, which spares most thresholds their exact score. They race
+    to write it, but any tile's cutoff is low enough to let the best split through.
     """
     tile, left, best = _locate(item, tiles, nodes), lefts[:, item], bests[:, item]
     scan.forget(best)
@@ -144,14 +144,14 @@ def scan_tile(
     if tile.start >= tile.stop:
         return
     node, totals = _scoring(nodes, tiles.nodes[tile.owner]), nodes.totals[:, tiles.nodes[tile.owner]]
-    ranks, places = sheet.ranks[tile.draw, :, tile.column], sheet.places[tile.draw, :, tile.column]
+    ranks, places = sheet.ranks[tile.draw, :, tile.strand], sheet.places[tile.draw, :, tile.strand]
     # No split falls among the missing values, or within a run that goes on into the next tile.
-    missing_rank, stop, following = tiles.traits[0, tile.feature], tile.stop, (tile.column + 1) * tiles.length
+    missing_rank, stop, following = tiles.traits[0, tile.feature], tile.stop, (tile.strand + 1) * tiles.length
     unfinished = _rank_at(sheet, tile.draw, following) if following < tile.end else missing_rank
     while stop > tile.start and ranks[stop - 1] >= unfinished:
         stop -= 1
     shared = chosen[:, tile.owner] if best[LATENESS] == 0 else best  # a late split may win with any score
-    best[scan.BAR] = shared[scan.BAR]
+    best[scan.CUTOFF] = shared[scan.CUTOFF]
     first, n_items = item - tile.number, lefts.shape[1]
     for variant in range(2 if _rank_at(sheet, tile.draw, tile.end - 1) == missing_rank else 1):
         for slot in range(node.width):
@@ -163,8 +163,8 @@ def scan_tile(
             best, node, totals, left, nodes.slots, nodes.amounts, ranks, places,
             tile.start, stop, stop, tile.feature, tiles.traits[1, tile.feature], variant,
         )  # fmt: skip
-    if best[scan.BAR] > shared[scan.BAR]:
-        shared[scan.BAR] = best[scan.BAR]
+    if best[scan.CUTOFF] > shared[scan.CUTOFF]:
+        shared[scan.CUTOFF] = best[scan.CUTOFF]
 
 
 @inline
@@ -206,7 +206,7 @@ class TileFinder(Finder):
         self.launch, self.width = launch, (plan.min_leaf > 1) + (not plan.classify) + plan.n_channels
         self.length = TILE * (1 + self.width // 64)  # the sums must not outweigh the cells
         directions = self.xp.zeros_like(columns.missing_rank) if self.directions is None else self.directions
-        categorical = beside(columns.is_categorical.astype(np.int64), columns.like)
+        categorical = to_device_of(columns.is_categorical.astype(np.int64), columns.like)
         self.traits = self.xp.stack([columns.missing_rank, directions, categorical])
 
     def enter(self, level: Level, source: Array | None) -> None:
@@ -237,7 +237,7 @@ class TileFinder(Finder):
         return iter(())
 
     def search_tiles(self, tiles: Tiles, sheet: Sheet, chosen: Array) -> None:
-        xp, (n_draws, _, n_columns) = self.xp, sheet.ranks.shape
+        xp, (n_draws, _, n_strands) = self.xp, sheet.ranks.shape
         n_items = n_draws * tiles.per_draw
         sums = xp.zeros(
             (1 + self.columns.any_missing, self.width, n_items), dtype=xp.int64, device=chosen.device
@@ -248,7 +248,7 @@ class TileFinder(Finder):
             scan_tile, n_items, tiles, self.nodes, sheet, prefix_sum(flat(sums)), sums[0, ...], bests, chosen
         )
         step = 1
-        while step == 1 or step < n_draws * n_columns:
+        while step == 1 or step < n_draws * n_strands:
             self.launch(merge_tiles, n_items, tiles, self.nodes, step, step * MERGED, bests, chosen)
             step *= MERGED
 
@@ -275,7 +275,7 @@ class TileFinder(Finder):
                 first,
                 features,
                 sorted_sheet(self.launch, self.columns, band, features, self.length),
-                by_node.bounds[:-1],
+                by_node.offsets[:-1],
             )
 
 
@@ -296,7 +296,7 @@ class PresortedFinder(TileFinder):
         self.n_places: int = n_places
 
     def sheets_of(self, band: Band, draws: range) -> Iterator[tuple[int, Array, Sheet, Array]]:
-        first_cell, first = band.level.by_node.bounds[band.nodes], 0
+        first_cell, first = band.level.by_node.offsets[band.nodes], 0
         step = self.draws_per_block(self.n_places, band.nodes.shape[0])
         for sheet in self.sheets:
             for start in range(0, sheet.ranks.shape[0], step):
@@ -319,19 +319,19 @@ def _describe(level: Level, width: int) -> Nodes:
     counted, outputs = int(plan.min_leaf > 1), level.amounts.outputs
     totals = [nodes.size[None, :]] * counted + [level.weight[None, :]] * (not plan.classify) + [level.totals]
     if plan.classify:
-        entries = [(label + counted if counted else label, weight) for label in outputs]
+        addends = [(label + counted if counted else label, weight) for label in outputs]
         weights_end = counted + level.amounts.output_of.count(0)
         first_channel = counted + (plan.binary and plan.criterion == criteria.GINI)
     else:
-        entries = list(enumerate([weight, *outputs], counted))
+        addends = list(enumerate([weight, *outputs], counted))
         weights_end = first_channel = counted + 1
-    entries += [(0, None)] * counted
-    shape, device = (len(entries), level.by_node.length), level.rows.device
+    addends += [(0, None)] * counted
+    shape, device = (len(addends), level.by_node.length), level.rows.device
     slots = xp.empty(shape, dtype=xp.int8 if width < 128 else xp.int32, device=device)
     amounts = xp.empty(shape, dtype=xp.int8 if plan.classify and weight is None else xp.int64, device=device)
-    for entry, (slot, amount) in enumerate(entries):
-        slots[entry, :] = slot if isinstance(slot, int) else xp.astype(slot, slots.dtype)
-        amounts[entry, :] = 1 if amount is None else amount
+    for addend, (slot, amount) in enumerate(addends):
+        slots[addend, :] = slot if isinstance(slot, int) else xp.astype(slot, slots.dtype)
+        amounts[addend, :] = 1 if amount is None else amount
     return Nodes(
         (plan.criterion, int(plan.classify), counted, weights_end, first_channel, width, plan.min_leaf),
         xp.stack([nodes.size, level.weight, level.least_weight, nodes.key]),

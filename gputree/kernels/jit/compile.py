@@ -39,12 +39,12 @@ def inline(function: Function) -> Function:
     return register_jitable(forceinline=True, **OPTIONS)(function)
 
 
-def keep_apart() -> None:
+def no_inline() -> None:
     """Called by a large helper, stops LLVM from inlining it: that slows both the compiler and the loops."""
 
 
 @intrinsic
-def _no_inline(_: Any) -> Any:
+def _mark_no_inline(_: Any) -> Any:
     def emit(context: Any, builder: Any, *_: Any) -> Any:
         builder.function.attributes.add("noinline")
         return context.get_dummy_value()
@@ -52,7 +52,7 @@ def _no_inline(_: Any) -> Any:
     return numba.none(), emit
 
 
-overload(keep_apart, inline="always", jit_options=OPTIONS)(lambda: lambda: _no_inline())
+overload(no_inline, inline="always", jit_options=OPTIONS)(lambda: lambda: _mark_no_inline())
 
 
 def inlined_sources() -> list[Path]:
@@ -106,7 +106,7 @@ class Body:
         )
 
 
-def twin(primitive: Callable[..., Any], scalar: Callable[..., Any], target: str = "generic") -> None:
+def scalar_form(primitive: Callable[..., Any], scalar: Callable[..., Any], target: str = "generic") -> None:
     options = {"forceinline": True, **OPTIONS}
     overload(primitive, jit_options=options, strict=False, target=target)(lambda *_: scalar)
 
@@ -125,12 +125,12 @@ def _frexp(value: float) -> tuple[Any, float]:
     return np.int64(bits & ((1 << 52) - 1) | (1022 << 52)).view(np.float64), float((bits >> 52) - 1022)
 
 
-twin(elementwise.where, lambda condition, chosen, other: chosen if condition else other)
-twin(elementwise.times, lambda left, right: left * right, target="cpu")
-twin(elementwise.to_float, lambda value: np.float64(value))
-twin(elementwise.to_int, lambda value: np.int64(np.rint(value)))
-twin(elementwise.in_units, _in_units)
-twin(elementwise.ulp, _ulp)
-twin(elementwise.frexp, _frexp)
+scalar_form(elementwise.where, lambda condition, chosen, other: chosen if condition else other)
+scalar_form(elementwise.times, lambda left, right: left * right, target="cpu")
+scalar_form(elementwise.to_float, lambda value: np.float64(value))
+scalar_form(elementwise.to_int, lambda value: np.int64(np.rint(value)))
+scalar_form(elementwise.in_units, _in_units)
+scalar_form(elementwise.ulp, _ulp)
+scalar_form(elementwise.frexp, _frexp)
 for _formula in elementwise.FORMULAS:
     inline(_formula)

@@ -12,7 +12,7 @@ import numpy as np
 from numba import config
 
 from gputree.formulas import elementwise
-from gputree.kernels.jit.compile import Body, keep_apart
+from gputree.kernels.jit.compile import Body, no_inline
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs this name, which NumPy 2.5 dropped
 cuda: Any = import_module("numba.cuda")  # which is numba-cuda's, or the simulator
@@ -24,7 +24,7 @@ if not SIMULATED:
     overload = import_module("numba.cuda.extending").overload
     overload(elementwise.times, strict=False)(lambda *_: lambda left, right: libdevice.dmul_rn(left, right))
     # On a GPU a real call passes its arrays through local memory.
-    overload(keep_apart, inline="always")(lambda: lambda: None)
+    overload(no_inline, inline="always")(lambda: lambda: None)
 
 # The last levels of a tree are rightly small.
 warnings.filterwarnings("ignore", message=r".*Grid size \d+ will likely result in GPU under-utilization")

@@ -39,7 +39,7 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), picks))
 
 
-def _spread(builder: Any, value: Any) -> Any:
+def _splat(builder: Any, value: Any) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
     one = builder.insert_element(
@@ -61,7 +61,7 @@ def _operator(function: Any, emit: Callable[..., Any], result: Lanes | None = No
 
     def lower(_: Any, builder: Any, signature: Any, args: Any) -> Any:
         dtype = next(kind.dtype for kind in signature.args if isinstance(kind, Lanes))
-        return emit(builder, dtype, *(_spread(builder, arg) for arg in args))
+        return emit(builder, dtype, *(_splat(builder, arg) for arg in args))
 
     type_callable(function)(lambda _: result_type)
     for pair in [(Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)]:
@@ -174,10 +174,10 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
-def spread(_: Any, number: Any) -> Any:
+def splat(_: Any, number: Any) -> Any:
     """The number in every lane."""
     number = types.unliteral(number)
-    return Lanes(number)(number), lambda _, builder, __, args: _spread(builder, args[0])
+    return Lanes(number)(number), lambda _, builder, __, args: _splat(builder, args[0])
 
 
 @intrinsic
@@ -196,7 +196,7 @@ def small_reals(_: Any, lanes: Any) -> Any:
     """The same for integers below 2**52, for which AVX2 then needs a third of the instructions."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        offset = _spread(builder, ir.DoubleType()(2.0**52))
+        offset = _splat(builder, ir.DoubleType()(2.0**52))
         shifted = builder.or_(args[0], builder.bitcast(offset, args[0].type))
         return builder.fsub(builder.bitcast(shifted, offset.type), offset)
 
@@ -208,7 +208,7 @@ def pick(_: Any, flags: Any, chosen: Any, other: Any) -> Any:
     """``chosen`` in the flagged lanes and ``other`` in the rest. ``other`` may be one number."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return builder.select(args[0], args[1], _spread(builder, args[2]))
+        return builder.select(args[0], args[1], _splat(builder, args[2]))
 
     return chosen(FLAGS, chosen, other if other == chosen else chosen.dtype), emit
 

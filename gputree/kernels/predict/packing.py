@@ -1,4 +1,4 @@
-"""Trees packed for ``predict.py``, so that a step down one takes no branch and reads one cache line.
+"""Trees packed for ``walk.py``, so that a step down one takes no branch and reads one cache line.
 
 Tree t's root is node t. Two siblings are neighbours, starting with the one that missing values go to. A row
 goes to the second if ``sign * value > threshold``, which NaN never is. So ``value <= 5`` becomes
@@ -8,7 +8,7 @@ A row also goes to the second if its value is in the node's hash table, ``codes[
 how subset splits work. Other nodes have 0 for ``last``, and ``codes[0]`` is NaN, which equals nothing.
 
 A leaf is its own child, and its sign is NaN. Most have one nonzero value, kept in ``threshold``, with its
-column in ``first``. For the others, ``first`` is the number of columns plus their row of ``mixed``.
+position in ``first``. For the others, ``first`` is the number of values plus their row of ``mixed``.
 """
 
 from __future__ import annotations
@@ -35,17 +35,17 @@ class Forest(NamedTuple):
     floats: Array
     words: Array
     codes: Array  # float32
-    mixed: Array  # (leaves * columns,) float64
+    mixed: Array  # (leaves * values,) float64
     openings: Array  # (trees,) int64: see _opening
     depths: Array  # (trees,) int64: counted here, since the walk must not stop short on a wrong max_depth
     n_trees: index
-    n_columns: index  # outputs * max classes
+    n_values: index  # outputs * max classes
     has_subsets: bool
     is_large: bool
 
 
 @inline
-def slots(value: Any, first: index, last: index) -> tuple[index, index]:
+def seats(value: Any, first: index, last: index) -> tuple[index, index]:
     """The two places where a cuckoo hash table may hold a value. No value at all leads past ``last``.
 
     A table's size is a power of two and divides ``first``, so ``first`` and ``last`` differ in the low bits.
@@ -56,17 +56,17 @@ def slots(value: Any, first: index, last: index) -> tuple[index, index]:
 
 @helper
 def _fill_table(table: Array, first: int, last: int, codes: Array) -> bool:
-    """Each code takes its slot, and whichever was there moves to its other one. This can go in circles."""
+    """Each code takes its seat, and whichever was there moves to its other one. This can go in circles."""
     table[first : last + 1] = np.nan
     for code in codes:
         value = np.float32(code)
-        slot, _ = slots(value, index(first), index(last))
+        seat, _ = seats(value, index(first), index(last))
         for _ in range(64):
-            value, table[slot] = table[slot], value
+            value, table[seat] = table[seat], value
             if np.isnan(value):
                 break
-            one, other = slots(value, index(first), index(last))
-            slot = other if slot == one else one
+            one, other = seats(value, index(first), index(last))
+            seat = other if seat == one else one
         else:
             return False
     return True
@@ -74,11 +74,11 @@ def _fill_table(table: Array, first: int, last: int, codes: Array) -> bool:
 
 @CpuKernel
 def _fill_tables(table: Array, spans: Array, counts: Array, codes: Array) -> bool:
-    """Hash each subset, and note its first and last slot. Return whether ``table`` had room."""
+    """Hash each subset, and note its first and last seat. Return whether ``table`` had room."""
     free = 1
     for subset, count in enumerate(counts):
         size = 2
-        while True:  # at the latest, until every code is its own slot
+        while True:  # at the latest, until every code is its own seat
             first = -(-free // size) * size
             if first + size > len(table):
                 return False
@@ -125,9 +125,9 @@ def _pack_tree(
         node.number, deepest = number, max(deepest, depth[number])
         if right[number] == LEAF:
             node.child, node.sign, nonzeros = place[number], np.nan, 0
-            for column in range(value.shape[1]):
-                if value[number, column] != 0:
-                    node.threshold, node.first = value[number, column], column
+            for position in range(value.shape[1]):
+                if value[number, position] != 0:
+                    node.threshold, node.first = value[number, position], position
                     nonzeros += 1
             if nonzeros > 1:
                 node.first, mixed[n_mixed] = value.shape[1] + first_mixed + n_mixed, number
@@ -159,18 +159,18 @@ def _plain(array: np.ndarray) -> np.ndarray:
 
 
 def pack(trees: Sequence[Tree], device: str) -> Forest:
-    n_columns = trees[0].value[0].size
+    n_values = trees[0].value[0].size
     free = len(trees) + len(trees) % 2
     n_nodes = free + sum(tree.node_count - 1 for tree in trees)
     codes, spans = _hash_subsets(trees)
-    if max(n_nodes + n_columns, len(codes)) >= 2**32:
+    if max(n_nodes + n_values, len(codes)) >= 2**32:
         raise ValueError('This model is too large for 32-bit node numbers. Predict with engine="array".')
     spare = np.zeros(n_nodes * NODE.itemsize + 64, dtype=np.uint8)
     memory = spare[-spare.ctypes.data % 64 :][: n_nodes * NODE.itemsize]  # starts on a cache line
     scratch = np.empty((3, max(tree.node_count for tree in trees)), dtype=np.int64)
     nodes, mixed, first_mixed, depths = memory.view(NODE), [], 0, []
     for root, tree in enumerate(trees):
-        value = tree.value.reshape(tree.node_count, n_columns)
+        value = tree.value.reshape(tree.node_count, n_values)
         parts = tree.children_right, tree.feature, tree.threshold, tree.missing_go_to_left
         described = int(trees[0].n_features), tuple(map(_plain, (*parts, tree.category_offsets, value)))
         n_subsets, n_mixed, depth = _pack_tree.run(nodes, root, free, described, spans, first_mixed, scratch)
@@ -187,7 +187,7 @@ def pack(trees: Sequence[Tree], device: str) -> Forest:
         openings=devices.move(np.array([_opening(tree) for tree in trees], dtype=np.int64), device),
         depths=devices.move(np.array(depths, dtype=np.int64), device),
         n_trees=index(len(trees)),
-        n_columns=index(n_columns),
+        n_values=index(n_values),
         has_subsets=len(codes) > 1,
         is_large=memory.nbytes > LARGE_BYTES,
     )

@@ -27,7 +27,7 @@ _walk_dense = walk_tile.kernel.run
 def _write(table: SparseRows, start: int, stop: int, cells: Array, per_tile: index, erase: bool) -> None:
     """SciPy does not check a table's indices, so this does."""
     for row in range(start, stop):
-        entries = slice(table.bounds[row], table.bounds[row + 1])
+        entries = slice(table.offsets[row], table.offsets[row + 1])
         features, values = table.indices[entries], table.data[entries]
         for entry in range(min(len(features), len(values))):
             feature = index(features[entry])
@@ -40,16 +40,16 @@ def _write(table: SparseRows, start: int, stop: int, cells: Array, per_tile: ind
 @CpuKernel
 def _walk_tiles(forest: Forest, table: SparseRows, cells: Array, tile: Rows, args: tuple[Any, ...]) -> None:
     """``tile`` is a read-only view of ``cells``, which start as zeros."""
-    lanes, infinite, adds, totals, leaves = args
-    n_rows, per_tile = len(table.bounds) - 1, int(tile.per_tile)
+    cursors, infinite, adds, totals, leaves = args
+    n_rows, per_tile = len(table.offsets) - 1, int(tile.per_tile)
     for start in range(0, n_rows, per_tile):
         stop = min(start + per_tile, n_rows)
         _write(table, start, stop, cells, tile.per_tile, False)
         rows = Rows(tile.cells, index(1), tile.per_tile, index(stop - start), tile.per_tile, index(0))
-        outputs = totals[index(start) * forest.n_columns :], leaves[index(start) * forest.n_trees :]
+        outputs = totals[index(start) * forest.n_values :], leaves[index(start) * forest.n_trees :]
         first, last = np.int64(0), np.int64(1)  # for literals, Numba would compile the walk again
-        _walk_dense(first, last, (forest, rows, lanes, infinite, adds, *outputs))
-        if len(cells) < 16 * (table.bounds[stop] - table.bounds[start]):
+        _walk_dense(first, last, (forest, rows, cursors, infinite, adds, *outputs))
+        if len(cells) < 16 * (table.offsets[stop] - table.offsets[start]):
             for place in range(len(cells)):
                 cells[place] = 0
         else:
@@ -57,7 +57,7 @@ def _walk_tiles(forest: Forest, table: SparseRows, cells: Array, tile: Rows, arg
 
 
 def walk_sparse(forest: Forest, table: SparseRows, *args: Any) -> None:
-    """``args`` are those of ``walk_tile``, from ``lanes`` on."""
+    """``args`` are those of ``walk_tile``, from ``cursors`` on."""
     per_tile = max(1, min(table.shape[0], TILE_ROWS, TILE_CELLS // table.width))
     tile = np.zeros((table.width, per_tile), dtype=table.data.dtype)
     _walk_tiles.run(forest, table, tile.reshape(-1), flat_rows(tile.T, per_tile, False), args)

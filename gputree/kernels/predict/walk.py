@@ -15,9 +15,9 @@ import numpy as np
 from numpy import uint64 as index  # Numba would test a signed index for being negative
 
 from gputree.data.floats import FoundInfinity
-from gputree.kernels.jit.compile import Body, inline, twin
+from gputree.kernels.jit.compile import Body, inline, scalar_form
 from gputree.kernels.jit.simd import prefetch
-from gputree.kernels.predict.packing import CHILD, FEATURE, FIRST, LAST, NUMBER, SIGN, Forest, pack, slots
+from gputree.kernels.predict.packing import CHILD, FEATURE, FIRST, LAST, NUMBER, SIGN, Forest, pack, seats
 from gputree.prediction.walkers import SparseRows
 from gputree.problem import Array
 from gputree.runtime.backend import namespace
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     n_scanned: index  # the features to search for infinity: all, or none
 
 
-class Lanes(NamedTuple):
+class Cursors(NamedTuple):
     """Scratch, (rows,) uint32, of which a tile uses its own rows' range."""
 
     node: Array  # by row: where it was when it was last dropped or packed
@@ -47,8 +47,8 @@ def _fetch(words: Array, at: index) -> None:
     """Have a CPU start to load a word that will be needed soon."""
 
 
-twin(_fetch, lambda words, at: None)
-twin(_fetch, lambda words, at: prefetch(words, at), target="cpu")
+scalar_form(_fetch, lambda words, at: None)
+scalar_form(_fetch, lambda words, at: prefetch(words, at), target="cpu")
 
 
 @inline
@@ -63,7 +63,7 @@ def _step(forest: Forest, rows: Rows, row: index, node: index, has_subsets: bool
     sign, threshold = forest.floats[index(8) * node + SIGN], forest.doubles[index(4) * node]
     second = index(sign * value > threshold)
     if has_subsets:
-        one, other = slots(value, _word(forest, node, FIRST), _word(forest, node, LAST))
+        one, other = seats(value, _word(forest, node, FIRST), _word(forest, node, LAST))
         second |= index(forest.codes[one] == value) | index(forest.codes[other] == value)
     return _word(forest, node, CHILD) + second
 
@@ -75,66 +75,66 @@ def _is_inner(forest: Forest, node: index) -> bool:
 
 @inline
 def _step_each(
-    forest: Forest, rows: Rows, lanes: Lanes, start: index, stop: index, options: tuple[bool, bool, bool]
+    forest: Forest, rows: Rows, cursors: Cursors, start: index, stop: index, options: tuple[bool, bool, bool]
 ) -> None:
     packed, has_subsets, fetches = options
-    nodes = lanes.current if packed else lanes.node
-    for lane in range(start, stop):
-        row = index(lanes.row[lane]) if packed else index(lane)
-        nodes[lane] = node = _step(forest, rows, row, index(nodes[lane]), has_subsets)
+    nodes = cursors.current if packed else cursors.node
+    for cursor in range(start, stop):
+        row = index(cursors.row[cursor]) if packed else index(cursor)
+        nodes[cursor] = node = _step(forest, rows, row, index(nodes[cursor]), has_subsets)
         if fetches:
             _fetch(forest.words, index(8) * node)
 
 
 @inline
-def _sweep(forest: Forest, rows: Rows, lanes: Lanes, start: index, stop: index, packed: bool) -> None:
-    """One step for each row in a range, or if ``packed``, for each that ``lanes.row`` lists there.
+def _sweep(forest: Forest, rows: Rows, cursors: Cursors, start: index, stop: index, packed: bool) -> None:
+    """One step for each row in a range, or if ``packed``, for each that ``cursors.row`` lists there.
 
     Constant options give each kind of model a loop of its own, so that none pays for another's needs.
     """
     if forest.has_subsets:
-        _step_each(forest, rows, lanes, start, stop, (packed, True, True))
+        _step_each(forest, rows, cursors, start, stop, (packed, True, True))
     elif forest.is_large:
-        _step_each(forest, rows, lanes, start, stop, (packed, False, True))
+        _step_each(forest, rows, cursors, start, stop, (packed, False, True))
     else:
-        _step_each(forest, rows, lanes, start, stop, (packed, False, False))
+        _step_each(forest, rows, cursors, start, stop, (packed, False, False))
 
 
 @inline
-def _drop_finished(forest: Forest, lanes: Lanes, start: index, stop: index, packed: bool) -> index:
+def _drop_finished(forest: Forest, cursors: Cursors, start: index, stop: index, packed: bool) -> index:
     kept = start
-    for lane in range(start, stop):
-        row = index(lanes.row[lane]) if packed else index(lane)
-        node = index(lanes.current[lane] if packed else lanes.node[lane])
+    for cursor in range(start, stop):
+        row = index(cursors.row[cursor]) if packed else index(cursor)
+        node = index(cursors.current[cursor] if packed else cursors.node[cursor])
         is_inner = _is_inner(forest, node)
-        lanes.node[row], lanes.row[kept], lanes.current[kept] = node, row, node
+        cursors.node[row], cursors.row[kept], cursors.current[kept] = node, row, node
         kept += index(is_inner)
     return kept
 
 
 @inline
-def _descend(forest: Forest, rows: Rows, lanes: Lanes, root: index, start: index, stop: index) -> None:
-    """Leave one tree's leaves in ``lanes.node[start:stop]``."""
+def _descend(forest: Forest, rows: Rows, cursors: Cursors, root: index, start: index, stop: index) -> None:
+    """Leave one tree's leaves in ``cursors.node[start:stop]``."""
     if stop > start + index(1):
-        for lane in range(start, stop):
-            lanes.node[lane] = _step(forest, rows, index(lane), root, forest.has_subsets)
+        for cursor in range(start, stop):
+            cursors.node[cursor] = _step(forest, rows, index(cursor), root, forest.has_subsets)
         for _ in range(1, forest.openings[root]):
-            _sweep(forest, rows, lanes, start, stop, False)
+            _sweep(forest, rows, cursors, start, stop, False)
         if forest.openings[root] >= forest.depths[root]:
             return
-        stop = _drop_finished(forest, lanes, start, stop, False)
+        stop = _drop_finished(forest, cursors, start, stop, False)
     else:
-        lanes.row[start], lanes.node[start] = start, root
+        cursors.row[start], cursors.node[start] = start, root
     while stop > start + index(1):
         for _ in range(SWEEPS):
-            _sweep(forest, rows, lanes, start, stop, True)
-        stop = _drop_finished(forest, lanes, start, stop, True)
+            _sweep(forest, rows, cursors, start, stop, True)
+        stop = _drop_finished(forest, cursors, start, stop, True)
     if stop > start:  # a lone row has none to take turns with, and stays in registers
-        row = index(lanes.row[start])
-        node = index(lanes.node[row])
+        row = index(cursors.row[start])
+        node = index(cursors.node[row])
         while _is_inner(forest, node):
             node = _step(forest, rows, row, node, forest.has_subsets)
-        lanes.node[row] = node
+        cursors.node[row] = node
 
 
 @inline
@@ -166,12 +166,12 @@ def _has_infinity(rows: Rows, start: index, stop: index) -> bool:
 @inline
 def _add_leaf(forest: Forest, leaf: index, totals: Array, row_start: index) -> None:
     """Skipping the zeros of a leaf changes no bit of a total."""
-    column = _word(forest, leaf, FIRST)
-    if column < forest.n_columns:
-        totals[row_start + column] += forest.doubles[index(4) * leaf]
+    position = _word(forest, leaf, FIRST)
+    if position < forest.n_values:
+        totals[row_start + position] += forest.doubles[index(4) * leaf]
     else:
-        leaf_start = (column - forest.n_columns) * forest.n_columns
-        for offset in range(forest.n_columns):
+        leaf_start = (position - forest.n_values) * forest.n_values
+        for offset in range(forest.n_values):
             totals[row_start + index(offset)] += forest.mixed[leaf_start + index(offset)]
 
 
@@ -180,23 +180,23 @@ def walk_tile(
     tile: int,
     forest: Forest,
     rows: Rows,
-    lanes: Lanes,
+    cursors: Cursors,
     infinite: Array,
     adds: bool,
     totals: Array,
     leaves: Array,
 ) -> None:
-    """Add to the tile's ``totals`` (rows * columns), or else fill its ``leaves`` (rows * trees)."""
+    """Add to the tile's ``totals`` (rows * values), or else fill its ``leaves`` (rows * trees)."""
     start = index(tile) * rows.per_tile
     stop = min(start + rows.per_tile, rows.n_rows)
     if rows.n_scanned and _has_infinity(rows, start, stop):
         infinite[0] = 1
     for tree in range(forest.n_trees):
-        _descend(forest, rows, lanes, index(tree), start, stop)
+        _descend(forest, rows, cursors, index(tree), start, stop)
         for row in range(start, stop):
-            leaf = index(lanes.node[row])
+            leaf = index(cursors.node[row])
             if adds:
-                _add_leaf(forest, leaf, totals, index(row) * forest.n_columns)
+                _add_leaf(forest, leaf, totals, index(row) * forest.n_values)
             else:
                 leaves[index(row) * forest.n_trees + index(tree)] = _word(forest, leaf, NUMBER)
 
@@ -233,15 +233,15 @@ class FusedWalker:
         self.value_shape = trees[0].value.shape[1:]
         self.on_gpu = device != "cpu"
         work = sum(tree.max_depth + 1 + tree.value[0].size // 4 for tree in trees)
-        self.block_rows = max(1, min(2**24, 2**34 // work) if self.on_gpu else min(2**15, 2**26 // work))
+        self.chunk_rows = max(1, min(2**24, 2**34 // work) if self.on_gpu else min(2**15, 2**26 // work))
 
     @cached_property
     def scanning(self) -> FusedWalker | None:
         if self.on_gpu:  # a thread to a row would read memory out of order
             return None
-        twin = copy(self)
-        twin.scans = True
-        return twin
+        scanner = copy(self)
+        scanner.scans = True
+        return scanner
 
     def leaves(self, rows: Array) -> Array:
         xp = _namespace(rows)
@@ -257,15 +257,15 @@ class FusedWalker:
 
     def _walk(self, rows: Array, *outputs: Any) -> None:
         n_rows, xp = rows.shape[0], _namespace(rows)
-        lanes = Lanes(*(xp.empty(n_rows, dtype=xp.uint32) for _ in Lanes._fields))
+        cursors = Cursors(*(xp.empty(n_rows, dtype=xp.uint32) for _ in Cursors._fields))
         infinite = xp.zeros(1, dtype=xp.uint8)
         if isinstance(rows, SparseRows):
             from gputree.kernels.predict.sparse import walk_sparse
 
-            return walk_sparse(self.forest, rows, lanes, infinite, *outputs)
+            return walk_sparse(self.forest, rows, cursors, infinite, *outputs)
         per_tile = self._rows_per_tile(rows)
         flat = flat_rows(rows, per_tile, self.scans)
-        self._launch(-(-n_rows // per_tile), self.forest, flat, lanes, infinite, *outputs)
+        self._launch(-(-n_rows // per_tile), self.forest, flat, cursors, infinite, *outputs)
         if self.scans and infinite[0]:
             raise FoundInfinity
 

@@ -1,9 +1,9 @@
-"""Finding the best of a batch: estimate every entry in lanes, and score only those that could win.
+"""Finding the best of a batch: estimate every candidate in lanes, and score only those that could win.
 
 A threshold may also lie inside a bin. Whatever the order of its rows, a channel's imbalance can drift no
 further than all the rows above the node's mean would take it, or all those below. For a class, those are its
 own rows and the others; a regression sums its rows' drifts. That bounds the bin's scores, and only bins whose
-bound reaches the best so far go on to ``inside.py``.
+bound reaches the best so far go on to ``refine.py``.
 """
 
 from __future__ import annotations
@@ -27,10 +27,10 @@ from gputree.kernels.jit.simd import (
     reals,
     small_reals,
     smaller,
-    spread,
+    splat,
     store,
 )
-from gputree.kernels.scan import BAR, consider, emphasis, has_one_channel, one_channel_emphasis
+from gputree.kernels.scan import CUTOFF, consider, emphasis, has_one_channel, one_channel_emphasis
 
 NEVER = -1.0  # an estimate or bound below every score
 ROUNDED_HALF = 0.500001  # the excess covers rounding in a sum of floats
@@ -53,7 +53,7 @@ def estimate(
 ) -> tuple[Any, bool]:
     """Write a segment's estimates, and its bins' bounds if they are wanted.
 
-    Returns the highest estimate in each lane, and whether any entry has rows on both sides.
+    Returns the highest estimate in each lane, and whether any candidate has rows on both sides.
     """
     if node.classify and node.weight < 2**52:  # a constant option gives each case a loop of its own
         return _estimate(scratch, stride, segment, node, totals, first_slot, True)
@@ -67,7 +67,7 @@ def _estimate(
     """With ``small``, the sums are classes' weights, below 2**52."""
     sums, weight = scratch.sums, float(node.weight)
     least, bounded, binned = float(node.least_weight), segment.bounded, segment.shift != PAIRED
-    top, earlier, earlier_inverse, divides = spread(NEVER), spread(0.0), spread(np.inf), 0
+    top, earlier, earlier_inverse, divides = splat(NEVER), splat(0.0), splat(np.inf), 0
 
     def to_reals(lanes: Any) -> Any:
         return small_reals(lanes) if small else reals(lanes)
@@ -78,7 +78,7 @@ def _estimate(
             left_weight += load(sums, slot * stride + at)
         on_left = to_reals(left_weight)
         on_right, inside = weight - on_left, on_left - delayed(earlier, on_left)
-        squares = reaches = spread(0.0)
+        squares = reaches = splat(0.0)
         for slot in range(first_slot, node.width):
             total, scale = float(totals[np.uint64(slot)]), scratch.emphases[np.uint64(slot)]
             left = load(sums, slot * stride + at)
@@ -108,9 +108,9 @@ def _estimate(
 
 
 @section
-def value_range(data: Data, segment: Any, entry: int) -> tuple[float, float]:
-    """The least and greatest value of an entry's bin, over the whole table."""
-    number, feature, buckets = entry - segment.start, np.uint64(segment.feature), data.buckets
+def value_range(data: Data, segment: Any, candidate: int) -> tuple[float, float]:
+    """The least and greatest value of a candidate's bin, over the whole table."""
+    number, feature, buckets = candidate - segment.start, np.uint64(segment.feature), data.buckets
     first, last = (
         ((number - 1) << segment.shift) + 1,
         min(number << segment.shift, buckets.last_code[feature]),
@@ -119,13 +119,13 @@ def value_range(data: Data, segment: Any, entry: int) -> tuple[float, float]:
 
 
 @section
-def read_entry(left: np.ndarray, sums: np.ndarray, stride: int, width: int, entry: int) -> None:
+def read_candidate(left: np.ndarray, sums: np.ndarray, stride: int, width: int, candidate: int) -> None:
     for slot in range(width):
-        left[slot] = sums[np.uint64(slot * stride + entry)]
+        left[slot] = sums[np.uint64(slot * stride + candidate)]
 
 
 @section
-def try_entries(
+def try_candidates(
     data: Data,
     scratch: Scratch,
     stride: int,
@@ -135,21 +135,25 @@ def try_entries(
     totals: np.ndarray,
     best: np.ndarray,
 ) -> None:
-    """Score the entries whose estimate reaches the bar. The highest go first, to raise it."""
+    """Score the candidates whose estimate reaches the cutoff. The highest go first, to raise it."""
     peak = highest(top)
     for floor, ceiling in ((peak, np.inf), (0.0, peak)):
         index = 0
         for at in range(segments[0].start, segments[-1].stop if peak >= 0.0 else 0, WIDTH):
             estimates = load(scratch.estimates, at)
-            hits, last_cut = bits((estimates >= max(floor, best[BAR])) & (estimates < ceiling)), np.nan
+            hits, last_cut = bits((estimates >= max(floor, best[CUTOFF])) & (estimates < ceiling)), np.nan
             while hits:
-                entry, hits = at + lowest_bit(hits), hits & (hits - 1)
-                while entry >= segments[index].stop:
+                candidate, hits = at + lowest_bit(hits), hits & (hits - 1)
+                while candidate >= segments[index].stop:
                     index += 1
                 segment = segments[index]
-                cut = scratch.cuts[entry] if segment.shift == PAIRED else value_range(data, segment, entry)[1]
-                if scratch.estimates[entry] >= best[BAR] and cut != last_cut and cut > -np.inf:
-                    read_entry(scratch.left, scratch.sums, stride, node.width, entry)
+                cut = (
+                    scratch.cuts[candidate]
+                    if segment.shift == PAIRED
+                    else value_range(data, segment, candidate)[1]
+                )
+                if scratch.estimates[candidate] >= best[CUTOFF] and cut != last_cut and cut > -np.inf:
+                    read_candidate(scratch.left, scratch.sums, stride, node.width, candidate)
                     feature, variant = segment.feature, segment.variant
                     consider(
                         best, node, totals, scratch.left, feature, data.directions[feature], variant, cut

@@ -17,7 +17,7 @@ from gputree.runtime.threads import run_items
 MAX_EDGES = 254  # one more bucket takes values above the sample's, and code 0 is for missing ones
 GRID = 2048  # a value's place on a grid gives its bucket, or a few to choose from
 STRIP = 32  # features coded together
-BLOCK = 128  # rows coded together
+CHUNK = 128  # rows coded together
 PART_CELLS = 1 << 26  # per call, so that Ctrl-C is heard
 
 
@@ -100,14 +100,18 @@ def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recip
     """Choose each bucket's upper edge from a sorted sample. ``recipe`` gets the grid's three numbers,
     the first step of the binary search that tells apart the edges in one grid cell, and for whole numbers
     what to add to put a value's code in its lowest byte."""
-    size, n_distinct, whole = 0, 0, len(sample) >= MAX_EDGES  # a shorter table has too few codes to skip any
+    size, n_distinct, integral = (
+        0,
+        0,
+        len(sample) >= MAX_EDGES,
+    )  # a shorter table has too few codes to skip any
     while size < len(sample) and sample[size] == sample[size]:
         n_distinct += size == 0 or sample[size] != sample[size - 1]
-        whole &= sample[size] == np.floor(sample[size])
+        integral &= sample[size] == np.floor(sample[size])
         size += 1
     edges[:], recipe[4] = np.inf, 0.0
     n_edges, bucket_start, share = 0, 0, max(1, size // MAX_EDGES)
-    if size and whole and sample[size - 1] - sample[0] < 2 * n_distinct + 4 and abs(sample[0]) < 1e15:
+    if size and integral and sample[size - 1] - sample[0] < 2 * n_distinct + 4 and abs(sample[0]) < 1e15:
         # Counts or codes. The rare ones that the sample missed get buckets too.
         first = sample[0] - (2 if sample[0] else 0)
         if sample[size - 1] - first <= MAX_EDGES:
@@ -150,12 +154,12 @@ def _code_strip(
 ) -> None:  # fmt: skip
     for column in range(len(samples)):
         _plan_buckets(samples[column], edges[column], grid[column], recipes[column])
-    for block in range(first_row, last_row, BLOCK):
-        rows = range(np.uint64(block), np.uint64(min(block + BLOCK, last_row)))
+    for chunk in range(first_row, last_row, CHUNK):
+        rows = range(np.uint64(chunk), np.uint64(min(chunk + CHUNK, last_row)))
         for column in range(len(samples)):
             feature, plan = first_feature + column, (edges[column], grid[column], recipes[column])
-            # Neighbouring columns share cache lines, so each fetches an eighth of the next block's rows.
-            for row in range(block + BLOCK + column % 8, block + 2 * BLOCK, 8):
+            # Neighbouring columns share cache lines, so each fetches an eighth of the next chunk's rows.
+            for row in range(chunk + CHUNK + column % 8, chunk + 2 * CHUNK, 8):
                 fetch_value(matrix, np.uint64(row), feature)
             if len(matrix.doubles):
                 _code_rows(matrix.doubles, matrix, rows, feature, *plan, codes, low[feature], high[feature])

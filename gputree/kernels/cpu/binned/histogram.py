@@ -1,11 +1,11 @@
-"""A batch of candidate splits of one node, with the exact sums on their left, found without sorting.
+"""Histograms: a batch of candidate splits of one node, with the exact sums on their left, without sorting.
 
-Each candidate is an *entry*, and slot s of entry e is ``sums[s * stride + e]``. A *segment* is the entries
-of one feature with its missing values on one side, padded to whole lanes. There are two kinds:
+Slot s of candidate c is ``sums[s * stride + c]``. A *segment* is the candidates of one feature with its
+missing values on one side, padded to whole lanes. There are two kinds:
 
-- Binned. The rows are added into bins of ``1 << shift`` bucket codes, and a running sum makes entry b the
-  split after bin b. Entry 0 is no split: it holds the missing values if they go left.
-- Paired, for small nodes. Entry i is the split after row i's value, summed by comparing all pairs of rows.
+- Binned. The rows are added into bins of ``1 << shift`` bucket codes, and a prefix sum makes candidate b the
+  split after bin b. Candidate 0 is no split: it holds the missing values if they go left.
+- Paired, for small nodes. Candidate i is the split after row i's value, summed by comparing all pairs.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import (
     WIDTH,
@@ -24,7 +24,7 @@ from gputree.kernels.jit.simd import (
     pick,
     prefetch,
     running_sum,
-    spread,
+    splat,
     store,
     with_lane,
 )
@@ -32,7 +32,7 @@ from gputree.kernels.jit.simd import (
 SEGMENT = np.dtype([(name, np.int64) for name in ("feature", "start", "stop", "shift", "variant", "bounded")])
 PAIRED = -1  # as a shift
 AHEAD = 12  # rows
-BLOCK = 2048  # rows whose codes stay in the cache from one group of features to the next
+CHUNK = 2048  # rows whose codes stay in the cache from one group of features to the next
 
 
 @section
@@ -58,27 +58,27 @@ def measure_drifts(drifts: np.ndarray, node: Any, totals: np.ndarray, amounts: n
 
 
 @helper
-def fill_bins(
+def fill_histograms(
     sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Any, codes: np.ndarray,
     order: np.ndarray, slots: np.ndarray, amounts: np.ndarray, drifts: np.ndarray, row_drifts: np.ndarray,
 ) -> None:  # fmt: skip
-    """Add the node's rows into bins. Each row of ``targets`` is a feature and the entry of its code 0.
+    """Add the node's rows into bins. Each row of ``targets`` is a feature and the candidate of its code 0.
 
     ``row_drifts`` is empty if ``drifts`` are not wanted.
     """
-    keep_apart()
-    start, stop, entry, bins = node.start, node.start + node.size, 0, (sums, stride, shift, drifts)
-    while entry < len(slots):
-        both = entry == 0 and not node.classify  # a regression's weight and first output share a pass
+    no_inline()
+    start, stop, addend, bins = node.start, node.start + node.size, 0, (sums, stride, shift, drifts)
+    while addend < len(slots):
+        both = addend == 0 and not node.classify  # a regression's weight and first output share a pass
         per_row = (
             order[start:stop],
-            slots[entry, start:],
-            amounts[entry, start:],
-            amounts[entry + both, start:],
+            slots[addend, start:],
+            amounts[addend, start:],
+            amounts[addend + both, start:],
             row_drifts,
         )
-        for block in range(0, node.size, BLOCK):
-            done, cells = 0, (np.uint64(block), np.uint64(min(block + BLOCK, node.size)))
+        for chunk in range(0, node.size, CHUNK):
+            done, cells = 0, (np.uint64(chunk), np.uint64(min(chunk + CHUNK, node.size)))
             while done < len(targets):
                 count, are_near = _group(targets[done:, 0])
                 group, done = targets[done : done + count], done + count
@@ -91,7 +91,7 @@ def fill_bins(
                     _add_rows(bins, group, codes, per_row, cells, (False, True))
                 else:
                     _add_rows(bins, group, codes, per_row, cells, (False, False))
-        entry += 1 + both
+        addend += 1 + both
 
 
 @section
@@ -108,42 +108,42 @@ def _add_rows(
     bins: tuple[np.ndarray, int, int, np.ndarray], group: np.ndarray, codes: np.ndarray,
     per_row: tuple[np.ndarray, ...], cells: tuple[Any, Any], options: tuple[bool, bool],
 ) -> None:  # fmt: skip
-    """Each feature has a lane. A row's entries are found one row ahead: see ``scatter.py``."""
+    """Each feature has a lane. A row's candidates are found one row ahead: see ``scatter.py``."""
     (sums, stride, shift, drifts), (order, slots, amounts, outputs, row_drifts) = bins, per_row
     (start, stop), last, (are_near, both) = cells, np.uint64(len(order) - 1), options
     first, step, plane_size = group[0, 0], np.uint64(shift), np.uint64(stride)
     for lane in range(len(group)):
         first = min(first, group[lane, 0])
-    offsets = positions = spread(np.uint64(0))
+    offsets = positions = splat(np.uint64(0))
     for lane in range(len(group)):
         offsets = with_lane(offsets, lane, ((group[lane, 1] + np.uint64(1)) << step) - np.uint64(1))
         positions = with_lane(positions, lane, (group[lane, 0] - first) * np.uint64(8))
 
-    def entries_of(cell: Any) -> Any:
+    def candidates_of(cell: Any) -> Any:
         if are_near:
             word = as_word(load(codes, order[cell] * np.uint64(codes.shape[1]) + first))
-            own = (spread(word) >> positions) & np.uint64(255)
+            own = (splat(word) >> positions) & np.uint64(255)
         else:
-            own = spread(np.uint64(0))
+            own = splat(np.uint64(0))
             for lane in range(WIDTH):
                 if lane == len(group):
                     break
                 own = with_lane(own, lane, np.uint64(codes[order[cell], group[lane, 0]]))
         return ((own + offsets) >> step) + (np.uint64(0) if both else slots[cell] * plane_size)
 
-    following, weight_sums = entries_of(start), sums[slots[0] * plane_size * np.uint64(both) :]
+    following, weight_sums = candidates_of(start), sums[slots[0] * plane_size * np.uint64(both) :]
     output_sums, with_drifts = weight_sums[stride:], both and len(row_drifts) > 0
     for cell in range(start, stop):
         prefetch(codes[order[min(cell + np.uint64(AHEAD), last)]], first)
-        entries, following = following, entries_of(min(cell + np.uint64(1), last))
+        candidates, following = following, candidates_of(min(cell + np.uint64(1), last))
         amount, output, drift = amounts[cell], outputs[cell], row_drifts[cell] if with_drifts else 0.0
         for lane in range(WIDTH):
-            entry = lane_of(entries, lane)
-            weight_sums[entry] += amount
+            candidate = lane_of(candidates, lane)
+            weight_sums[candidate] += amount
             if both:
-                output_sums[entry] += output
+                output_sums[candidate] += output
             if with_drifts:
-                drifts[entry] += drift
+                drifts[candidate] += drift
             if lane + 1 == len(group):
                 break
 
@@ -151,7 +151,7 @@ def _add_rows(
 @section
 def sum_bins(sums: np.ndarray, stride: int, width: int, start: int, stop: int) -> None:
     for slot in range(width):
-        so_far = spread(0)
+        so_far = splat(0)
         for at in range(slot * stride + start, slot * stride + stop, WIDTH):
             so_far = running_sum(so_far, load(sums, at))
             store(sums, at, so_far)
@@ -159,46 +159,46 @@ def sum_bins(sums: np.ndarray, stride: int, width: int, start: int, stop: int) -
 
 @helper
 def list_by_slot(
-    members: np.ndarray, bounds: np.ndarray, node: Any, slots: np.ndarray, amounts: np.ndarray
+    members: np.ndarray, offsets: np.ndarray, node: Any, slots: np.ndarray, amounts: np.ndarray
 ) -> None:
-    """Slot s sums ``members[bounds[s] : bounds[s + 1]]``, each a row's number in the node and an amount."""
-    keep_apart()
-    bounds[: node.width + 2] = 0
+    """Slot s sums ``members[offsets[s] : offsets[s + 1]]``, each a row's number in the node and an amount."""
+    no_inline()
+    offsets[: node.width + 2] = 0
     places = range(np.uint64(node.start), np.uint64(node.start + node.size))
-    for entry in range(len(slots)):
+    for addend in range(len(slots)):
         for place in places:
-            bounds[slots[entry, place] + np.uint64(2)] += 1
+            offsets[slots[addend, place] + np.uint64(2)] += 1
     for slot in range(node.width):
-        bounds[slot + 2] += bounds[slot + 1]
-    for entry in range(len(slots)):
+        offsets[slot + 2] += offsets[slot + 1]
+    for addend in range(len(slots)):
         for place in places:
-            following = slots[entry, place] + np.uint64(1)
-            at = np.uint64(bounds[following])
-            members[at, 0], members[at, 1] = place - np.uint64(node.start), amounts[entry, place]
-            bounds[following] += 1
+            following = slots[addend, place] + np.uint64(1)
+            at = np.uint64(offsets[following])
+            members[at, 0], members[at, 1] = place - np.uint64(node.start), amounts[addend, place]
+            offsets[following] += 1
 
 
 @section
 def sum_pairs(
     sums: np.ndarray, stride: int, node: Any, keys: np.ndarray, segment: Any,
-    amounts: np.ndarray, members: np.ndarray, bounds: np.ndarray,
+    amounts: np.ndarray, members: np.ndarray, offsets: np.ndarray,
 ) -> None:  # fmt: skip
     """The segment's range of ``keys`` holds the rows' values."""
     start = segment.start
     for at in range(start, segment.stop, WIDTH):
         cuts = load(keys, at)
         if node.width == 2 and not node.classify:
-            weight = output = spread(0)
+            weight = output = splat(0)
             for cell in range(node.size):
                 on_left, place = cuts >= keys[np.uint64(start + cell)], np.uint64(node.start + cell)
-                weight += pick(on_left, spread(amounts[0, place]), 0)
-                output += pick(on_left, spread(amounts[1, place]), 0)
+                weight += pick(on_left, splat(amounts[0, place]), 0)
+                output += pick(on_left, splat(amounts[1, place]), 0)
             store(sums, at, weight)
             store(sums, stride + at, output)
             continue
         for slot in range(node.width):
-            left = spread(0)
-            for member in range(np.uint64(bounds[slot]), np.uint64(bounds[slot + 1])):
+            left = splat(0)
+            for member in range(np.uint64(offsets[slot]), np.uint64(offsets[slot + 1])):
                 on_left = cuts >= keys[np.uint64(start + members[member, 0])]
-                left += pick(on_left, spread(members[member, 1]), 0)
+                left += pick(on_left, splat(members[member, 1]), 0)
             store(sums, slot * stride + at, left)

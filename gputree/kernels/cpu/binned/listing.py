@@ -33,8 +33,8 @@ def sparse_tails(table: Any, values: np.ndarray, n_channels: int) -> Tails:
     if len(tails.feature) * n_channels > min(SUMS_PER_CELL * table.nnz + FREE_SUMS, 2**32):
         return no_tails(len(features))
     by_row = type(table)((tails.bins, table.indices, table.indptr), table.shape).tocsr()
-    bounds = by_row.indptr.astype(np.int64)
-    return tails._replace(starts=bounds[:-1], stops=bounds[1:], bins=np.pad(by_row.data, (0, WIDTH)))
+    offsets = by_row.indptr.astype(np.int64)
+    return tails._replace(starts=offsets[:-1], stops=offsets[1:], bins=np.pad(by_row.data, (0, WIDTH)))
 
 
 def dense_tails(buckets: Buckets, n_categories: np.ndarray, n_channels: int, n_threads: int) -> Tails:
@@ -51,8 +51,10 @@ def dense_tails(buckets: Buckets, n_categories: np.ndarray, n_channels: int, n_t
 
     # Bin each column's distinct values, and then look up the cells by their codes.
     distinct = buckets.low[chosen, : buckets.last_code[chosen].max() + 1]
-    bounds = np.arange(len(chosen) + 1) * distinct.shape[1]
-    tails = _make_bins(np.arange(n_features), chosen, bounds, distinct.ravel(), buckets.low[chosen, usual], 0)
+    offsets = np.arange(len(chosen) + 1) * distinct.shape[1]
+    tails = _make_bins(
+        np.arange(n_features), chosen, offsets, distinct.ravel(), buckets.low[chosen, usual], 0
+    )
     bin_of = np.zeros((n_features, distinct.shape[1]), np.uint32)
     usual_codes, masks = np.zeros((2, n_features + WIDTH), np.uint8)
     bin_of[chosen], usual_codes[chosen], masks[chosen] = tails.bins.reshape(distinct.shape), usual, 255
@@ -73,22 +75,22 @@ def dense_tails(buckets: Buckets, n_categories: np.ndarray, n_channels: int, n_t
 def _make_bins(
     features: np.ndarray,
     chosen: np.ndarray,
-    bounds: np.ndarray,
+    offsets: np.ndarray,
     values: np.ndarray,
     usual: np.ndarray,
     rare: int,
 ) -> Tails:
-    """Tails with a bin for each of ``values``, of which feature ``chosen[i]``'s start at ``bounds[i]``."""
-    n_blocks = 1 + min(2 * len(chosen), len(values))
+    """Tails with a bin for each of ``values``, of which feature ``chosen[i]``'s start at ``offsets[i]``."""
+    n_octets = 1 + min(2 * len(chosen), len(values))
     tails = no_tails(0)._replace(
         bins=np.zeros(len(values), np.uint32),
-        feature=np.empty(n_blocks * WIDTH, np.int64),
-        mixed=np.zeros(n_blocks * WIDTH),
-        is_ladder=np.zeros(n_blocks, bool),
+        feature=np.empty(n_octets * WIDTH, np.int64),
+        mixed=np.zeros(n_octets * WIDTH),
+        is_ladder=np.zeros(n_octets, bool),
     )
     is_plain = np.ones(len(features), bool)
     n_bins = _bin_tails.run(
-        tails, is_plain, chosen, bounds.astype(np.int64), values, usual, rare, np.empty(WIDTH)
+        tails, is_plain, chosen, offsets.astype(np.int64), values, usual, rare, np.empty(WIDTH)
     )
     return tails._replace(
         plain=features[is_plain],
@@ -100,13 +102,13 @@ def _make_bins(
 
 @CpuKernel
 def _bin_tails(
-    tails: Tails, is_plain: np.ndarray, chosen: np.ndarray, bounds: np.ndarray,
+    tails: Tails, is_plain: np.ndarray, chosen: np.ndarray, offsets: np.ndarray,
     values: np.ndarray, usual: np.ndarray, rare: int, seen: np.ndarray,
 ) -> int:  # fmt: skip
     """Returns the number of bins. Infinite values are padding, and features with NaN stay plain."""
     n_bins = single = WIDTH
     for index, feature in enumerate(chosen):
-        column, bins = values[bounds[index] : bounds[index + 1]], tails.bins[bounds[index] :]
+        column, bins = values[offsets[index] : offsets[index + 1]], tails.bins[offsets[index] :]
         any_missing = any_below = False
         for cell in range(len(column)):
             any_missing |= column[cell] != column[cell]

@@ -1,4 +1,4 @@
-"""Searching many features at once: fill a batch (``batch.py``), and screen it (``screen.py``)."""
+"""Searching many features at once: fill a batch (``histogram.py``), and screen it (``bounds.py``)."""
 
 from __future__ import annotations
 
@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.cpu.binned.bounds import NEVER, emphasise, estimate, try_entries
+from gputree.kernels.cpu.binned.bounds import NEVER, emphasise, estimate, try_candidates
 from gputree.kernels.cpu.binned.histogram import (
     PAIRED,
-    fill_bins,
+    fill_histograms,
     list_by_slot,
     measure_drifts,
     padded,
     sum_bins,
     sum_pairs,
 )
-from gputree.kernels.cpu.binned.refine import look_inside, open_bins
+from gputree.kernels.cpu.binned.refine import open_bins, refine
 from gputree.kernels.cpu.cells import read_dense
 from gputree.kernels.cpu.workspace import Data, Rows, Scratch
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.jit.simd import WIDTH, bits, larger, load, pick, spread, store
-from gputree.kernels.scan import BAR
+from gputree.kernels.jit.simd import WIDTH, bits, larger, load, pick, splat, store
+from gputree.kernels.scan import CUTOFF
 
 
 @section
@@ -31,7 +31,7 @@ def search_batch(
 ) -> int:  # fmt: skip
     """Search as many of the features as fit in one batch. Returns how many."""
     segments, sums, buckets = scratch.segments, scratch.sums, data.buckets
-    count, stop, needed, any_bounded = 0, WIDTH, 0, False  # bounds read the entry before a segment
+    count, stop, needed, any_bounded = 0, WIDTH, 0, False  # bounds read the candidate before a segment
     for feature in features:
         column = np.uint64(feature)
         length = padded(node.size if shift == PAIRED else ((buckets.last_code[column] - 1) >> shift) + 2)
@@ -50,21 +50,21 @@ def search_batch(
     if shift != PAIRED:
         for slot in range(node.width):
             for at in range(slot * stride, slot * stride + stop, WIDTH):
-                store(sums, at, spread(0))
+                store(sums, at, splat(0))
         row_drifts = scratch.keys[: node.size if any_bounded and not node.classify else 0]
         if len(row_drifts):
             scratch.drifts[:stop] = 0.0
             measure_drifts(row_drifts, node, totals, rows.amounts)
-        fill_bins(
+        fill_histograms(
             sums, stride, scratch.targets[:count], shift, node, buckets.codes,
             rows.order, rows.slots, rows.amounts, scratch.drifts, row_drifts,
         )  # fmt: skip
     elif node.classify or node.width > 2:
         list_by_slot(scratch.members, scratch.tally, node, rows.slots, rows.amounts)
 
-    first_slot, top, index, n_segments = emphasise(scratch.emphases, node, totals), spread(NEVER), 0, count
+    first_slot, top, index, n_segments = emphasise(scratch.emphases, node, totals), splat(NEVER), 0, count
     while index < n_segments:  # a feature with missing values in the node adds a segment
-        segment, twin = segments[index], segments[n_segments]
+        segment, copy = segments[index], segments[n_segments]
         if shift == PAIRED:
             missing = _read_pairs(data, rows, scratch.cuts, node, segment, stop)
             sum_pairs(sums, stride, node, scratch.cuts, segment, rows.amounts, scratch.members, scratch.tally)
@@ -77,52 +77,56 @@ def search_batch(
             sum_bins(sums, stride, node.width, segment.start, segment.stop)
         if missing:
             segments[n_segments] = segment
-            twin.start, twin.stop, twin.variant = stop, stop + segment.stop - segment.start, 1
-            n_segments, stop = n_segments + 1, twin.stop
+            copy.start, copy.stop, copy.variant = stop, stop + segment.stop - segment.start, 1
+            n_segments, stop = n_segments + 1, copy.stop
         segment_top, divides = estimate(scratch, stride, segment, node, totals, first_slot)
         top, index = larger(segment_top, top), index + 1
         if not (divides or segment.bounded or segment.variant):
             scratch.constant_until[segment.feature] = node.start + node.size
 
-    try_entries(data, scratch, stride, segments[:n_segments], top, node, totals, best)
+    try_candidates(data, scratch, stride, segments[:n_segments], top, node, totals, best)
     for segment in segments[:n_segments]:
-        if best[BAR] != node.bar:  # shared with the threads that search other features; any one's will do
-            best[BAR] = node.bar = max(best[BAR], node.bar)
-        n_open = open_bins(data, scratch, stride, segment, node, totals, best[BAR]) if segment.bounded else 0
+        if (
+            best[CUTOFF] != node.cutoff
+        ):  # shared with the threads that search other features; any one's will do
+            best[CUTOFF] = node.cutoff = max(best[CUTOFF], node.cutoff)
+        n_open = (
+            open_bins(data, scratch, stride, segment, node, totals, best[CUTOFF]) if segment.bounded else 0
+        )
         if n_open:
-            look_inside(data, rows, scratch, stride, segment, node, totals, best, scratch.opened[:n_open])
+            refine(data, rows, scratch, stride, segment, node, totals, best, scratch.opened[:n_open])
     return count
 
 
 @section
-def _read_pairs(data: Data, rows: Rows, cuts: np.ndarray, node: Any, segment: Any, twin_start: int) -> bool:
-    """Read a paired segment's values. If any are missing, give its twin a copy with those lowest."""
+def _read_pairs(data: Data, rows: Rows, cuts: np.ndarray, node: Any, segment: Any, copy_start: int) -> bool:
+    """Read a paired segment's values. If any are missing, copy them with those lowest."""
     if segment.variant:
         return False
-    store(cuts, segment.stop - WIDTH, spread(np.nan))
+    store(cuts, segment.stop - WIDTH, splat(np.nan))
     read_dense(data, rows.order[node.start : node.start + node.size], segment.feature, cuts[segment.start :])
     missing = 0
     for offset in range(
         0, segment.stop - segment.start if data.buckets.missing[segment.feature] else 0, WIDTH
     ):
         values = load(cuts, segment.start + offset)
-        store(cuts, twin_start + offset, pick(values == np.inf, spread(-np.inf), values))
+        store(cuts, copy_start + offset, pick(values == np.inf, splat(-np.inf), values))
         missing |= bits(values == np.inf)
     return missing != 0
 
 
 @section
 def _move_missing(
-    sums: np.ndarray, drifts: np.ndarray, stride: int, node: Any, segment: Any, twin_start: int
+    sums: np.ndarray, drifts: np.ndarray, stride: int, node: Any, segment: Any, copy_start: int
 ) -> bool:
-    """If a binned segment has missing values, copy it to its twin and empty its own bin of them."""
+    """If a binned segment has missing values, copy it and empty its own bin of them."""
     weight = 0
     for slot in range(node.counted, node.weights_end):
         weight += sums[slot * stride + segment.start]
     for plane in range(0, node.width * stride if weight else 0, stride):
         for offset in range(0, segment.stop - segment.start, WIDTH):
-            store(sums, plane + twin_start + offset, load(sums, plane + segment.start + offset))
+            store(sums, plane + copy_start + offset, load(sums, plane + segment.start + offset))
         sums[plane + segment.start] = 0
     for offset in range(0, segment.stop - segment.start if weight and not node.classify else 0, WIDTH):
-        store(drifts, twin_start + offset, load(drifts, segment.start + offset))
+        store(drifts, copy_start + offset, load(drifts, segment.start + offset))
     return weight > 0

@@ -1,11 +1,11 @@
 """Ruling out most features of a sparse or one-hot table from a node's unusual cells alone.
 
 A feature's *tail* is its values above its usual one, or those below. One side of any split is the far end
-of a tail, so sums over the tail's bins bound the feature's scores, as in ``inside.py``. The most promising
+of a tail, so sums over the tail's bins bound the feature's scores, as in ``refine.py``. The most promising
 feature is searched first, and then only those whose bound reaches it.
 
-Bins come in blocks of one per lane. A block is a *ladder*, one tail's bins from the far end inwards, or it
-holds whole tails, one to a bin. Block 0 takes the cells that belong to no tail.
+Bins come in *octets*, one bin to a lane. An octet is a *ladder*, one tail's bins from the far end inwards, or
+it holds whole tails, one to a bin. Octet 0 takes the cells that belong to no tail.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from gputree.formulas import criteria
 from gputree.kernels.cpu.binned.bounds import NEVER, emphasise
 from gputree.kernels.cpu.scatter import add_to
 from gputree.kernels.cpu.workspace import Rows, Tails, TailSums
-from gputree.kernels.jit.compile import helper, keep_apart
+from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import (
     WIDTH,
@@ -31,7 +31,7 @@ from gputree.kernels.jit.simd import (
     reals,
     running_sum,
     smaller,
-    spread,
+    splat,
     store,
 )
 
@@ -41,90 +41,90 @@ def bound_tails(
     tails: Tails, rows: Rows, space: TailSums, emphases: np.ndarray, node: Any, totals: np.ndarray
 ) -> int:
     """Bound each bin that the node has rows in. Returns the most promising feature, or -1."""
-    keep_apart()
+    no_inline()
     first_slot, leader, peak = emphasise(emphases, node, totals), -1, NEVER
-    space.blocks[0] = n_blocks = _add_rows(tails, rows, space, node)
-    for block in space.blocks[1:n_blocks]:
-        estimates = _bound_block(tails, space, block, emphases, first_slot, node, totals)
+    space.octets[0] = n_octets = _add_rows(tails, rows, space, node)
+    for octet in space.octets[1:n_octets]:
+        estimates = _bound_octet(tails, space, octet, emphases, first_slot, node, totals)
         if bits(estimates > peak):
             peak = highest(estimates)
-            leader = block * WIDTH + lowest_bit(bits(estimates == peak))
+            leader = octet * WIDTH + lowest_bit(bits(estimates == peak))
     if leader < 0:
         return -1
-    whole_block = tails.is_ladder[leader // WIDTH]
+    is_ladder = tails.is_ladder[leader // WIDTH]
     for at in range(
-        leader & -WIDTH if whole_block else leader, (leader | WIDTH - 1 if whole_block else leader) + 1
+        leader & -WIDTH if is_ladder else leader, (leader | WIDTH - 1 if is_ladder else leader) + 1
     ):
         space.bounds[at] = NEVER
     return tails.feature[leader]
 
 
 @helper
-def list_rivals(tails: Tails, space: TailSums, bar: float, features: np.ndarray) -> int:
-    """List the other features whose bound reaches the bar, once for each tail. Returns how many."""
-    keep_apart()
+def list_rivals(tails: Tails, space: TailSums, cutoff: float, features: np.ndarray) -> int:
+    """List the other features whose bound reaches the cutoff, once for each tail. Returns how many."""
+    no_inline()
     count = 0
-    for block in space.blocks[1 : space.blocks[0]]:
-        hits = bits(load(space.bounds, block * WIDTH) >= max(bar, 0.0))
+    for octet in space.octets[1 : space.octets[0]]:
+        hits = bits(load(space.bounds, octet * WIDTH) >= max(cutoff, 0.0))
         while hits:
-            features[count], count = tails.feature[block * WIDTH + lowest_bit(hits)], count + 1
-            hits = 0 if tails.is_ladder[block] else hits & (hits - 1)
+            features[count], count = tails.feature[octet * WIDTH + lowest_bit(hits)], count + 1
+            hits = 0 if tails.is_ladder[octet] else hits & (hits - 1)
     return count
 
 
 @section
 def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Any) -> Any:
-    """Also list the blocks that may have been added to, from ``space.blocks[1]``. Returns where that ends."""
+    """Also list the octets that may have been added to, from ``space.octets[1]``. Returns where that ends."""
     bins, sums, stride, n_cells = tails.bins, space.sums, np.uint64(len(tails.feature)), 0
     places = range(np.uint64(node.start), np.uint64(node.start + node.size))
-    for entry in range(len(rows.slots)):
+    for addend in range(len(rows.slots)):
         for place in places:
             row, plane, amount = (
                 rows.order[place],
-                rows.slots[entry, place] * stride,
-                rows.amounts[entry, place],
+                rows.slots[addend, place] * stride,
+                rows.amounts[addend, place],
             )
             start, stop = tails.starts[row], tails.stops[row]
             for at in range(start, stop, WIDTH):
                 add_to(sums[plane:], load(bins, at), stop - at, amount)
             n_cells += stop - start
-    n_blocks = len(tails.is_ladder)
-    if n_cells >= 2 * n_blocks:
-        for block in range(n_blocks):
-            space.blocks[block] = block
-        return n_blocks
+    n_octets = len(tails.is_ladder)
+    if n_cells >= 2 * n_octets:
+        for octet in range(n_octets):
+            space.octets[octet] = octet
+        return n_octets
     count, space.is_listed[0] = np.uint64(1), True
     for place in places:
         row = rows.order[place]
         for cell in range(np.uint64(tails.starts[row]), np.uint64(tails.stops[row])):
-            listed = space.blocks[count] = bins[cell] // np.uint32(WIDTH)
+            listed = space.octets[count] = bins[cell] // np.uint32(WIDTH)
             count += np.uint64(not space.is_listed[listed])
             space.is_listed[listed] = True
     return np.int64(count)
 
 
 @section
-def _bound_block(
+def _bound_octet(
     tails: Tails,
     space: TailSums,
-    block: int,
+    octet: int,
     emphases: np.ndarray,
     first_slot: int,
     node: Any,
     totals: np.ndarray,
 ) -> Any:
-    """Write the block's bounds and clear its sums. Returns the estimate of the split after each bin."""
-    sums, stride, at, is_ladder = space.sums, len(tails.feature), block * WIDTH, tails.is_ladder[block]
-    space.is_listed[block], held_weight = False, spread(0)
+    """Write the octet's bounds and clear its sums. Returns the estimate of the split after each bin."""
+    sums, stride, at, is_ladder = space.sums, len(tails.feature), octet * WIDTH, tails.is_ladder[octet]
+    space.is_listed[octet], held_weight = False, splat(0)
     for slot in range(node.counted, node.weights_end):
         held_weight += load(sums, slot * stride + at)
-    passed = running_sum(spread(0), held_weight) if is_ladder else held_weight
+    passed = running_sum(splat(0), held_weight) if is_ladder else held_weight
     inside, before, after = reals(held_weight), reals(passed - held_weight), reals(node.weight - passed)
     is_mixed = (load(tails.mixed, at) > 0.0) & (held_weight > 1)
-    estimates = bounds = spread(0.0)
+    estimates = bounds = splat(0.0)
     for slot in range(first_slot, node.width):
         held, total = load(sums, slot * stride + at), totals[slot]
-        left = running_sum(spread(0), held) if is_ladder else held
+        left = running_sum(splat(0), held) if is_ladder else held
         worst = term = _term(left, total, before + inside, after)
         if bits(is_mixed):
             heavy = smaller(reals(held) * (1.0 / node.largest), inside)
@@ -134,7 +134,7 @@ def _bound_block(
         estimates += term * emphases[slot]
         bounds += worst * emphases[slot]
     for slot in range(node.width):
-        store(sums, slot * stride + at, spread(0))
+        store(sums, slot * stride + at, splat(0))
     is_possible = (held_weight > 0) & (passed >= node.least_weight)
     estimates = pick(is_possible & (node.weight - passed >= node.least_weight), estimates, NEVER)
     store(space.bounds, at, pick(is_possible & is_mixed, bounds, estimates))
