@@ -184,7 +184,6 @@ class Counts:
 
     def count(self, data: Data, depth: int) -> Counter[str]:
         from gputree import engines, problem
-        from gputree.formulas import policy
         from gputree.kernels.cuda.search import tile_finder
 
         (n_rows, n_features), classes = data.X.shape, (data.n_classes,) * bool(data.n_classes)
@@ -198,7 +197,7 @@ class Counts:
             return np.random.default_rng(tree).poisson(1, n_rows) if self.n_trees > 1 else None
 
         TALLY.clear()
-        plan = policy.make_plan(table, target, rules)
+        plan = plan.make_plan(table, target, rules)
         finder = engines.array_finder(table, target, rules, plan, 1)
         if self.engine == "fused":
             finder = tile_finder(finder, plan, _launch)

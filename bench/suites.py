@@ -415,7 +415,8 @@ def counts(settings: Settings) -> Iterator[Counts]:
 def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
     """The tests and the targets on a GPU"""
     from_host = Contender("gputree from host", Gputree, from_host=True)
-    rivals = (OURS, from_host, CUML, XGBOOST_HIST)
+    on_cpu = Contender("gputree on the CPU", Gputree, {"device": "cpu"}, from_host=True)
+    rivals = (OURS, from_host, on_cpu, CUML, XGBOOST_HIST)
     deep = {"max_depth": 16}
     yield GpuTests("pytest -m gpu", seconds=220)
     yield Case(
@@ -425,6 +426,6 @@ def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
     yield Case("10M x 28, depth 16", source, (OURS, ARRAY, *rivals[1:]), deep, ("fit", "predict"), ("10M",))
     source = generated("terrain", 465_000, 54, n_classes=7, columns=tables.terrain)
     forest = {"model": "RandomForest", "n_estimators": 100, "max_depth": 30}
-    yield Case("forest, 465k x 54, depth 30", source, rivals[:3], forest, tags=("forest",))
+    yield Case("forest, 465k x 54, depth 30", source, (OURS, on_cpu, CUML), forest, tags=("forest",))
     yield Case("100M x 28, depth 16", generated("continuous", 100_000_000, 28), [OURS], deep, tags=("100M",))
-    yield from at_depths(large_files(settings), (OURS, CUML, XGBOOST_HIST), [16])
+    yield from at_depths(large_files(settings), (OURS, on_cpu, CUML, XGBOOST_HIST), [16])

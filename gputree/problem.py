@@ -1,15 +1,14 @@
-"""What the engines are given: a table, a target and the rules of growth, all validated."""
+"""What engines and walkers are given: tables, targets and the rules of growth, all validated."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 # A NumPy or CuPy array. In the formulas that the engines share it may also be one number.
 Array: TypeAlias = Any
-Criterion: TypeAlias = Literal["gini", "entropy", "squared_error", "poisson", "absolute_error"]
 
 MAX_ROWS = 2**31 - 2
 MAX_FEATURES = 2**30
@@ -44,7 +43,7 @@ class Target:
 class Rules:
     """scikit-learn's growth parameters, with fractions and names resolved to counts."""
 
-    criterion: Criterion
+    criterion: str
     max_depth: int | None = None
     min_samples_split: int = 2
     min_samples_leaf: int = 1
@@ -55,3 +54,35 @@ class Rules:
     random_splits: bool = False
     # -1, 0 or 1 per feature: how the prediction, or the share of the second class, may change with it.
     monotonic: tuple[int, ...] | None = None
+
+
+class Problem(NamedTuple):
+    table: Table
+    target: Target
+    rules: Rules
+    weights: Array | None  # (rows,), on any device
+
+
+class FoundInfinity(ValueError):
+    """Raised by code that scans chunks of rows, and so cannot tell the first column at fault."""
+
+
+class SparseRows(NamedTuple):
+    """A chunk of a CSR table, for trees that have been narrowed to the features they use."""
+
+    offsets: np.ndarray  # the chunk's part of indptr
+    indices: np.ndarray
+    data: np.ndarray
+    column_of: np.ndarray  # by feature. The unused ones share column 0.
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.offsets) - 1, self.width
+
+    def dense(self) -> np.ndarray:
+        first, last = self.offsets[0], self.offsets[-1]
+        rows = np.zeros(self.shape, dtype=self.data.dtype)
+        columns = self.column_of[self.indices[first:last]]
+        rows[np.repeat(np.arange(len(rows)), np.diff(self.offsets)), columns] = self.data[first:last]
+        return rows

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -83,3 +84,40 @@ class Tree:
     def categories(self, node: int) -> np.ndarray:
         """The codes that go the opposite way to missing values; empty unless this is a subset split."""
         return self.category_codes[self.category_offsets[node] : self.category_offsets[node + 1]]
+
+    def splits(self) -> np.ndarray:
+        """The nodes that are not leaves."""
+        return np.flatnonzero(self.children_left != LEAF)
+
+    def parents(self) -> np.ndarray:
+        """Each node's parent. The root is its own."""
+        splits, parent = self.splits(), np.zeros(self.node_count, np.int64)
+        parent[self.children_left[splits]] = parent[self.children_right[splits]] = splits
+        return parent
+
+    def depths(self) -> np.ndarray:
+        """Each node's depth, in log(depth) passes: every pass doubles the distance to the known ancestor."""
+        ancestor = self.parents()
+        distance = np.minimum(np.arange(self.node_count), 1)
+        while ancestor.any():
+            distance += distance[ancestor]
+            ancestor = ancestor[ancestor]
+        return distance
+
+    def risks(self) -> np.ndarray:
+        """Each node's impurity times its share of the weight."""
+        return self.impurity * (self.weighted_n_node_samples / self.weighted_n_node_samples[0])
+
+    def gains(self) -> np.ndarray:
+        """The risk that each node's split removes. Zero for a leaf, and where it is only rounding."""
+        risks = self.risks()
+        gains = risks - risks[self.children_left] - risks[self.children_right]
+        return np.where((self.children_left != LEAF) & (gains > 1e-14 * risks), gains, 0.0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in vars(self)}  # arrays, not the functions that make them
+
+
+def goes_right(value: Any, threshold: Any, missing_go_to_left: Any, is_listed: Any) -> Any:
+    """The routing that ``Tree`` describes, for one row or for arrays. ``is_listed`` is in ``categories``."""
+    return (value > threshold) | ((missing_go_to_left == is_listed) & ((value <= threshold) ^ True))

@@ -6,8 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from gputree import engines
-from gputree.formulas.policy import make_plan
+from gputree.formulas.plan import make_plan
+from gputree.growth.array.engine import ArrayEngine
+from gputree.growth.engine import unreported
+from gputree.growth.sample import Samples
 from gputree.problem import Rules, Table, Target
+from gputree.runtime.settings import Settings
 
 CRITERIA = ["gini", "entropy", "squared_error", "poisson", "absolute_error"]
 
@@ -68,26 +72,20 @@ def make_problem(
     )
 
 
-def grow(problem, **options):
+def grow(problem, **settings):
     """Two trees, so that they share the level loop's frontier."""
     table, target, rules, weights = problem
-    return engines.grow(table, target, rules, [0, 1], lambda _: weights, **options).trees
+    return engines.grow(table, target, rules, Samples([0, 1], lambda _: weights), Settings(**settings)).trees
 
 
 def grow_by_level(problem, move=np.asarray, launch=None):
     """The same trees as a GPU would grow them: on moved arrays, and with kernels if given a launcher."""
     table, target, rules, weights = problem
-    plan = make_plan(table, target, rules)
-    table = table if sparse.issparse(table.values) else dataclasses.replace(table, values=move(table.values))
-    target = dataclasses.replace(target, values=move(target.values))
-    finder = engines.array_finder(table, target, rules, plan, 1)
-    if launch is not None:
-        from gputree.kernels.cuda.search import tile_finder
-
-        finder = tile_finder(finder, plan, launch)
-    return engines.grow_by_level(
-        engines.Job(table, target, rules, plan, [0, 1], lambda _: weights, 1, float), finder
-    )
+    plan, kind = make_plan(table, target, rules), ArrayEngine
+    if launch and not (sparse.issparse(table.values) or plan.by_median or plan.random_splits):
+        from gputree.kernels.cuda.engine import CudaEngine as kind
+    engine = type("StandIn", (kind,), {"move": staticmethod(move), "launch": staticmethod(launch)})("cpu", 1)
+    return engine.grow(engine.encode(table), target, plan, Samples([0, 1], lambda _: weights), unreported)
 
 
 def assert_same_trees(trees, expected, note=""):

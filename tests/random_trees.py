@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gputree.prediction.predictor import Predictor
+from gputree.runtime.settings import Settings
 from gputree.tree import LEAF, UNDEFINED, Tree
 
 FLOATS = [np.float32, np.float64]
@@ -110,7 +111,7 @@ def case(n_trees=5, shape=(2, 3), subsets=True, dtype=np.float32, n_rows=600):
 def check(trees, values, expected, to_host=lambda result: result, **options):
     predictor = Predictor(trees)
     for question in QUESTIONS:
-        found = to_host(getattr(predictor, question)(values, **options))
+        found = to_host(getattr(predictor, question)(values, Settings(**options)))
         np.testing.assert_array_equal(found, expected[question], err_msg=question, strict=True)
 
 
@@ -145,5 +146,7 @@ def check_large_subsets(engine="fused"):
     subsets = [np.arange(count) * step for count in (3, 250) for step in (1, 3, 2**8, 2**12, 2**16)]
     subsets += [rng.choice(2**24, count, replace=False) for count in (1, 2, 4, 64, 4096, 30_000)]
     values = np.unique(np.concatenate([*subsets, np.arange(5000)]))
-    found = Predictor([subset_stump(codes) for codes in subsets]).apply(values[:, None] * 1.0, engine=engine)
+    found = Predictor([subset_stump(codes) for codes in subsets]).apply(
+        values[:, None] * 1.0, Settings(engine)
+    )
     np.testing.assert_array_equal(found.T == 2, [np.isin(values, codes) for codes in subsets])

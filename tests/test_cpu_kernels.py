@@ -12,11 +12,11 @@ from cuda_checks import run_python
 from problems import CRITERIA, assert_same_trees, grow, make_problem
 from scipy import sparse
 
-from gputree.formulas.policy import kernel_options, make_plan
+from gputree.formulas.plan import kernel_options, make_plan
 from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets
-from gputree.kernels.cpu.encoding import Encoded
+from gputree.kernels.cpu.encoding import CodedTable, Inputs
+from gputree.kernels.cpu.engine import CpuEngine
 from gputree.problem import Rules, Table, Target
-from gputree.runtime.memory import bytes_needed
 
 
 def mostly_usual_problem(seed, layout):
@@ -62,7 +62,7 @@ def test_mixed_problems(seed):
 def test_features_ruled_out_by_their_tails(seed, layout):
     problem = table, target, rules, _ = mostly_usual_problem(seed, layout)
     plan = make_plan(table, target, rules)
-    assert Encoded(table, target, rules, plan, 1).n_plain <= plan.n_features - 20
+    assert Inputs(CodedTable(table, 1), target, plan, 1).n_plain <= plan.n_features - 20
     compare(problem)
 
 
@@ -99,7 +99,7 @@ def test_a_wide_table_is_coded_only_for_enough_trees():
     rng = np.random.default_rng(0)
     problem = regression(rng.normal(size=(100, 900)), rng.normal(size=100), max_features=30)
     for n_trees, coded in [(2, False), (100, True)]:
-        table = Encoded(*problem[:3], make_plan(*problem[:3]), 1, n_trees)
+        table = Inputs(CodedTable(problem[0], 1), problem[1], make_plan(*problem[:3]), n_trees)
         assert bool(table.data.buckets.codes.size) == coded
     compare(problem)
 
@@ -112,16 +112,16 @@ def test_encoding_takes_about_the_memory_expected(layout):
         values = sparse.csc_array(values * (values > 1))
     table, target, rules, _ = regression(values, rng.normal(size=2000))
     plan = make_plan(table, target, rules)
-    Encoded(table, target, rules, plan, 1)  # compiles
+    Inputs(CodedTable(table, 1), target, plan, 1)  # compiles
     tracemalloc.start()
-    Encoded(table, target, rules, plan, 1)
+    Inputs(CodedTable(table, 1), target, plan, 1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.3 * bytes_needed(table, plan, "fused", "cpu", 1)
+    assert peak < 1.3 * CpuEngine("cpu", 1).bytes_needed(table, plan, 1)
 
 
 def test_a_chain_within_its_leaf_budget_ranks_no_splits(monkeypatch):
-    monkeypatch.delattr("gputree.kernels.cpu.scheduler.best_first")
+    monkeypatch.delattr("gputree.growth.leaf_budget.best_first")
     rows = np.arange(50.0)
     compare(regression(rows[:, None], rows % 2, max_leaf_nodes=50))
 

@@ -14,7 +14,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gputree import DecisionTreeClassifier
-from gputree.data import read_labels, read_numbers, read_weights, targets
+from gputree.data import read_labels, read_weights, targets
+from gputree.data.targets import read_numbers
 from gputree.runtime.backend import to_host
 
 nan = np.nan

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gputree.runtime import devices
+from gputree.runtime import devices, memory
 
 HOST = np.zeros((2, 2))
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="these caps are read on Linux only")
@@ -99,14 +99,14 @@ def test_names_resolve_to_a_numbered_gpu(cupy):
 def test_gpu_memory_counts_the_pool_and_its_limit(cupy, limit, expected):
     pool = SimpleNamespace(free_bytes=lambda: 200, used_bytes=lambda: 300, get_limit=lambda: limit)
     cupy.get_default_memory_pool = lambda: pool
-    assert devices.free_memory("cuda:0") == expected
+    assert memory.free_memory("cuda:0") == expected
 
 
 @linux_only
 def test_host_memory_respects_the_address_space_limit():
     script = """
 import psutil, resource
-from gputree.runtime.devices import free_memory
+from gputree.runtime.memory import free_memory
 cap = psutil.Process().memory_info().vms + 2**27
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 print(free_memory("cpu"))
@@ -143,9 +143,9 @@ def test_host_memory_respects_cgroups(monkeypatch, tmp_path, membership, files):
     for name, text in {"membership": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(devices, "_CGROUP_MOUNT", tmp_path)
-    monkeypatch.setattr(devices, "_CGROUP_MEMBERSHIP", tmp_path / "membership")
-    assert devices.free_memory("cpu") == 400
+    monkeypatch.setattr(memory, "_CGROUP_MOUNT", tmp_path)
+    monkeypatch.setattr(memory, "_CGROUP_MEMBERSHIP", tmp_path / "membership")
+    assert memory.free_memory("cpu") == 400
 
 
 @pytest.mark.gpu
@@ -156,5 +156,5 @@ def test_arrays_move_between_real_devices():
         moved = devices.move(moved, device)
         assert devices.location(moved) == device
         assert devices.move(moved, device) is moved
-        assert devices.free_memory(device) > 0
+        assert memory.free_memory(device) > 0
     np.testing.assert_array_equal(moved, values)

@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from samples import AWKWARD, chain, mixed_table
 from sklearn import ensemble
 from sklearn import tree as sklearn_tree
@@ -14,7 +15,6 @@ from sklearn.datasets import load_diabetes, load_iris
 
 import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, export_sql
-from gputree.export.convert import HAS_CATEGORIES
 
 
 def in_sqlite(expression, X):
@@ -129,7 +129,8 @@ def test_shap_values_add_up_to_the_prediction():
 
 
 def test_onnx_runtime_predicts_the_same():
-    excused = ImportError if HAS_CATEGORIES else ModuleNotFoundError  # 1.20 fails on scikit-learn 1.10
+    is_later = not sklearn.__version__.startswith("1.9.")  # skl2onnx 1.20 fails on scikit-learn 1.10
+    excused = ImportError if is_later else ModuleNotFoundError
     skl2onnx = pytest.importorskip("skl2onnx", exc_type=excused)
     onnxruntime = pytest.importorskip("onnxruntime")
     X, y = load_iris(return_X_y=True)

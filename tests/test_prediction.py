@@ -22,9 +22,10 @@ from random_trees import (
 )
 from scipy import sparse
 
-from gputree.data.floats import FoundInfinity
 from gputree.prediction import predictor as prediction
 from gputree.prediction.predictor import Predictor
+from gputree.problem import FoundInfinity
+from gputree.runtime.settings import Settings
 from gputree.tree import LEAF, UNDEFINED
 
 ENGINES = ["python", "array", "fused"]
@@ -55,7 +56,7 @@ def test_any_layout_in_any_chunks(monkeypatch, engine, layout, chunk_cells):
 @pytest.mark.parametrize("layout", [np.asarray, *(LAYOUTS[name] for name in LAYOUTS if name != "csr")])
 def test_the_scan_finds_an_infinity_in_any_cell(engine, dtype, layout):
     trees, rows, expected = case(1, dtype=dtype)
-    apply = partial(Predictor(trees).apply, engine=engine, scan=True)
+    apply = partial(Predictor(trees).apply, settings=Settings(engine), scan=True)
     np.testing.assert_array_equal(apply(layout(rows)), expected["apply"])
     for row, feature in product([0, 255, 256, -1], range(N_FEATURES)):
         spoiled = rows.copy()
@@ -68,7 +69,7 @@ def test_the_scan_finds_an_infinity_in_any_cell(engine, dtype, layout):
 def test_the_scan_reads_only_the_view(order):
     trees, rows, expected = case()
     framed = np.asarray(np.pad(rows, 1, constant_values=np.inf), order=order)
-    found = Predictor(trees).apply(framed[1:-1, 1:-1], engine="fused", scan=True)
+    found = Predictor(trees).apply(framed[1:-1, 1:-1], Settings("fused"), scan=True)
     np.testing.assert_array_equal(found, expected["apply"])
 
 
@@ -87,7 +88,7 @@ def test_all_layouts_share_one_kernel_per_type():
             check(trees, layout(rows), expected, engine="fused")
         repeated = np.broadcast_to(rows[0], rows.shape)
         check(trees, repeated, plain_answers(trees, repeated), engine="fused")
-    assert len(predict.walk_tile.kernel.run.signatures) == 2
+    assert len(predict.walk_tile.on_cpu.run.signatures) == 2
 
 
 @pytest.mark.parametrize("engine", ["array", "fused"])
@@ -98,7 +99,7 @@ def test_threads_and_concurrent_callers_change_nothing(engine, layout):
     predictor, values = Predictor(trees), layout(rows[order])
     with ThreadPoolExecutor(3) as pool:
         for found in pool.map(
-            lambda count: predictor.mean_value(values, engine=engine, n_threads=count), [1, 2, 7]
+            lambda count: predictor.mean_value(values, Settings(engine, n_threads=count)), [1, 2, 7]
         ):
             np.testing.assert_array_equal(found, expected["mean_value"][order])
 
@@ -123,9 +124,9 @@ def test_a_lone_leaf_and_a_chain_of_thousands(engine):
     trees = [make_tree([leaf], 1), make_tree([*chain, leaf], 1)]
     rows = np.array([[0], [1500], [2999], [3000], [np.nan]])
     for values in rows, sparse.csr_array(rows):
-        found = Predictor(trees).apply(values, engine=engine)
+        found = Predictor(trees).apply(values, Settings(engine))
         assert found.T.tolist() == [[0] * 5, [1, 3001, 5999, 6000, 6000]]
-        assert Predictor(trees[:1]).mean_value(values, engine=engine).ravel().tolist() == [1] * 5
+        assert Predictor(trees[:1]).mean_value(values, Settings(engine)).ravel().tolist() == [1] * 5
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -144,9 +145,9 @@ def test_a_wide_sparse_table_is_not_expanded(engine):
     tree = make_tree([(2, n_features - 1, 0.5, 0, [], [[0.0]]), *leaves], n_features)
     columns = n_features - 1 - np.arange(n_rows) % 2
     values = sparse.csr_array((np.ones(n_rows), columns, np.arange(n_rows + 1)), shape=(n_rows, n_features))
-    Predictor([tree]).apply(values[:1], engine=engine)  # compiling allocates too
+    Predictor([tree]).apply(values[:1], Settings(engine))  # compiling allocates too
     tracemalloc.start()
-    found = Predictor([tree]).mean_value(values, engine=engine)
+    found = Predictor([tree]).mean_value(values, Settings(engine))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert found.ravel().tolist() == [5, 3] * (n_rows // 2)
@@ -165,7 +166,7 @@ def test_a_wide_sparse_table_is_not_expanded(engine):
 )
 def test_bad_arguments_are_refused(values, options, message):
     with pytest.raises(ValueError, match=message):
-        Predictor(case()[0]).apply(values, **{"engine": "fused"} | options)
+        Predictor(case()[0]).apply(values, Settings(**{"engine": "fused"} | options))
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -173,7 +174,7 @@ def test_a_sparse_entry_outside_the_table_is_refused(engine):
     values = sparse.csr_array(np.ones((2, N_FEATURES)))
     values.indices[-1] = 2**30
     with pytest.raises(IndexError):
-        Predictor(case()[0]).apply(values, engine=engine)
+        Predictor(case()[0]).apply(values, Settings(engine))
 
 
 def test_a_model_from_a_gpu_that_is_not_here_still_predicts():
@@ -184,13 +185,13 @@ def test_auto_imports_numba_only_once_it_pays():
     run_python("""
 import sys
 import numpy as np
-from random_trees import Predictor, case
+from random_trees import Predictor, Settings, case
 trees, rows, _ = case()
 for n_rows in 1, len(rows):
-    Predictor(trees).mean_value(rows[:n_rows])
+    Predictor(trees).mean_value(rows[:n_rows], Settings())
 assert not {"numba", "cupy"} & set(sys.modules)
-Predictor(trees * 20).best_class(np.tile(rows, (500, 1)))
-assert sys.modules["gputree.kernels.predict.walk"].walk_tile.kernel.run.signatures
+Predictor(trees * 20).best_class(np.tile(rows, (500, 1)), Settings())
+assert sys.modules["gputree.kernels.predict.walk"].walk_tile.on_cpu.run.signatures
 """)
 
 
@@ -223,4 +224,4 @@ def test_a_malformed_tree_never_reaches_the_kernel(name, wrong):
     array = getattr(tree, name).copy()
     array[0] = wrong
     with pytest.raises(ValueError, match="malformed"):
-        Predictor([replace(tree, **{name: array})]).apply(rows, engine="fused")
+        Predictor([replace(tree, **{name: array})]).apply(rows, Settings("fused"))

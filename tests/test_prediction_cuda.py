@@ -68,7 +68,7 @@ def _walk_in_shuffled_order():
 
     def launch(n_tiles, *args):
         for tile in np.random.default_rng(0).permutation(n_tiles).tolist():
-            walk_tile.kernel.run(tile, tile + 1, args)
+            walk_tile.on_cpu.run(tile, tile + 1, args)
 
     for dtype in FLOATS:
         _check_walker(600, dtype, launch)
@@ -105,7 +105,7 @@ def test_the_kernel_compiles_for_sm_90(dtype):
     def compile_and_run(n_tiles, forest, rows, *args):
         on_device = forest, rows._replace(cells=rows.cells.copy()), *args  # a GPU's arrays are writable
         listings.append(compile_ptx(predict.walk_tile, numba.typeof(on_device)))
-        predict.walk_tile.kernel.run(0, n_tiles, (forest, rows, *args))
+        predict.walk_tile.on_cpu.run(0, n_tiles, (forest, rows, *args))
 
     listings = []
     _check_walker(30, dtype, compile_and_run)

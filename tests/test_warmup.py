@@ -19,5 +19,7 @@ from gputree.runtime import warmup
 )
 def test_calls_until_the_kernel_starts(monkeypatch, folder, stored, seconds, calls):
     monkeypatch.setattr(warmup, "NUMBA_STARTED", threading.Event())
-    tracker = warmup.Warmup(12.0, lambda: SimpleNamespace(folder=folder, is_stored=lambda: stored))
-    assert [tracker.pays(seconds) for _ in range(calls)] == [False] * (calls - 1) + [True]
+    tracker, kernel = warmup.Warmup(), SimpleNamespace(folder=folder, is_stored=lambda: stored)
+    assert [tracker.pays(seconds, 12.0, lambda: kernel) for _ in range(calls)] == [False] * (calls - 1) + [
+        True
+    ]

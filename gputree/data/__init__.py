@@ -1,12 +1,12 @@
 """Users' tables, targets and weights, validated and turned into numbers. Input is never modified.
 
-``containers`` and ``frames`` unwrap what the user passed into arrays and ``fields``. ``columns`` decides
+``containers`` and ``frames`` unwrap what the user passed into arrays and ``fields``. ``encoding`` decides
 what a field means and encodes it, with ``floats`` keeping the numbers exact. ``tables`` and ``targets``
 put these steps together.
 """
 
 from gputree.data.schema import Column, Schema
 from gputree.data.tables import read_rows, read_table
-from gputree.data.targets import read_labels, read_numbers, read_weights
+from gputree.data.targets import read_labels, read_target, read_weights
 
-__all__ = ["Column", "Schema", "read_labels", "read_numbers", "read_rows", "read_table", "read_weights"]
+__all__ = ["Column", "Schema", "read_labels", "read_rows", "read_table", "read_target", "read_weights"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import array_api_compat
@@ -36,13 +35,6 @@ def as_array(values: Any, name: str) -> Array:
     if hasattr(values, "__cuda_array_interface__"):
         return _cupy(name).asarray(values)
     return np.asarray(values)
-
-
-def on_device(array: Array) -> AbstractContextManager[Any]:
-    """Make an array's GPU the current one, as CuPy computes there."""
-    return (
-        nullcontext() if isinstance(array, np.ndarray) or not hasattr(array.device, "use") else array.device
-    )
 
 
 def as_field(name: str, values: Array) -> Field:

@@ -17,10 +17,6 @@ _CHUNK = 2**18  # values whose flags stay in the CPU's cache
 _DEVICE_CHUNK = 2**28  # each chunk costs a wait for the device
 
 
-class FoundInfinity(ValueError):
-    """Raised by code that scans chunks of rows, and so cannot tell the first column at fault."""
-
-
 def as_floats(values: Array) -> Array:
     """Real numbers as float32 or float64. Floats that kernels can read are returned as they are."""
     xp = namespace(values)

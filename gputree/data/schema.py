@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 Kind: TypeAlias = Literal["number", "boolean", "date", "datetime", "duration", "ordered", "category"]
 
 
@@ -34,6 +36,12 @@ class Schema:
     names: tuple[str, ...] | None = None  # None unless the table named every column with a string
     # The column labels, as text, of a frame that has others than strings. They reveal a change of order.
     keys: tuple[str, ...] | None = None
+
+    def n_categories(self) -> np.ndarray:
+        """As ``Table`` has it."""
+        return np.array(
+            [len(each.categories) if each.kind == "category" else 0 for each in self.columns], np.int64
+        )
 
     @cached_property
     def encoded(self) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gputree.data.containers import as_array, as_field, canonical_sparse, on_device
+from gputree.data.containers import as_array, as_field, canonical_sparse
 from gputree.data.encoding import encode, learn
 from gputree.data.fields import Field, dtype_kind, from_array
 from gputree.data.floats import as_floats, check_distinct, fits_float32, has_infinity, infinite, may_merge
@@ -17,6 +17,7 @@ from gputree.data.names import Labels, check_columns, chosen_features, names_and
 from gputree.data.schema import Column, Schema
 from gputree.problem import MAX_FEATURES, MAX_ROWS, Array, Table
 from gputree.runtime.backend import namespace
+from gputree.runtime.devices import using_device_of
 from gputree.runtime.threads import run_items
 
 _ROWS_FOR_THREADS = 20_000  # in a shorter column, most of the work is Python's and holds the GIL
@@ -80,7 +81,7 @@ def open_rows(X: Any, schema: Schema, model: str, n_threads: int) -> OpenRows:
         if schema.encoded:
             raise _needs_dense(labels, schema.encoded[0])
         return OpenRows(_sparse_floats(matrix, "csr", labels), labels)
-    with on_device(matrix):
+    with using_device_of(matrix):
         if not schema.encoded:
             return OpenRows(as_floats(matrix), labels, needs_scan=dtype_kind(matrix) == "f")
         values = _dense_floats(matrix, labels, n_threads, writable=True)
@@ -106,7 +107,7 @@ def _learn_matrix(
         if chosen:
             raise _needs_dense(labels, min(chosen))
         return _sparse_floats(matrix, "csc", labels), columns
-    with on_device(matrix):
+    with using_device_of(matrix):
         values = _dense_floats(matrix, labels, n_threads, writable=bool(chosen))
         exact = dtype_kind(matrix) != "f" and values.dtype == namespace(values).float32
         suspects = range(len(columns)) if not exact and may_merge(matrix) else ()
@@ -173,7 +174,7 @@ def _needs_dense(labels: Labels, feature: int) -> ValueError:
 
 def refuse_infinity(values: Array, labels: Labels, n_threads: int = 1) -> None:
     xp = namespace(values)
-    with on_device(values):
+    with using_device_of(values):
         if has_infinity(values, n_threads):
             feature = int(xp.nonzero(xp.any(xp.isinf(values), axis=0))[0][0])
             raise infinite(subject(labels, feature)) from None

@@ -11,19 +11,33 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gputree.data.containers import as_array, as_field, on_device
+from gputree.data.containers import as_array, as_field
 from gputree.data.fields import Field, coded, missing_rows, used_labels
 from gputree.data.floats import to_numbers
 from gputree.data.frames import as_frame, is_series, read_series
 from gputree.data.scalars import exact_number
+from gputree.formulas.criteria import Criterion
 from gputree.problem import MAX_CLASSES, MAX_TARGET, Array, Target
 from gputree.runtime.backend import namespace, widen
+from gputree.runtime.devices import using_device_of
+
+
+def read_target(y: Any, n_rows: int, criterion: Criterion) -> tuple[Target, list[np.ndarray]]:
+    """Read what this criterion takes. Also returns each output's classes, of which a regression has none."""
+    if criterion.classifies:
+        return read_labels(y, n_rows)
+    target = read_numbers(y, n_rows)
+    with using_device_of(target.values):
+        if criterion.is_rate and target.values.min() < 0:
+            name = criterion.names[0].title()
+            raise ValueError(f"Some value(s) of y are negative, which {name} regression does not allow.")
+    return target, []
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[Target, list[np.ndarray]]:
     """Read class labels. Also returns each output's classes, sorted and in the labels' own dtype."""
     fields, text_dtype = _open(y, "y", n_rows)
-    with on_device(fields[0].values):
+    with using_device_of(fields[0].values):
         codes, classes = zip(*map(_classes, fields), strict=True)
         values = _side_by_side(codes, "int32")
     typed = [each if text_dtype is None else each.astype(text_dtype) for each in classes]
@@ -33,7 +47,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[Target, list[np.ndarray]]:
 def read_numbers(y: Any, n_rows: int) -> Target:
     """Read regression targets."""
     fields, _ = _open(y, "y", n_rows)
-    with on_device(fields[0].values):
+    with using_device_of(fields[0].values):
         values = _side_by_side([_numbers(field) for field in fields], "float64")
         xp = namespace(values)
         if max(-float(xp.min(values)), float(xp.max(values))) > MAX_TARGET:
@@ -50,7 +64,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
     fields, _ = _open(sample_weight, "sample_weight", n_rows)
     if len(fields) > 1:
         raise ValueError(f"sample_weight must have one number per row, not {len(fields)}.")
-    with on_device(fields[0].values), np.errstate(over="ignore"):
+    with using_device_of(fields[0].values), np.errstate(over="ignore"):
         weights = _side_by_side([_numbers(fields[0])], "float64")[:, 0]
         xp = namespace(weights)
         lowest, total = float(xp.min(weights)), float(xp.sum(weights))

@@ -1,11 +1,11 @@
-"""What trees and forests share: parameters, fitted attributes, prediction, and the ways out to export."""
+"""What trees and forests share: reading a problem, fitted attributes, prediction, and the ways out."""
 
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, ClassVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,17 +14,23 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gputree.data import read_labels, read_numbers, read_weights
-from gputree.data.floats import FoundInfinity
+from gputree.data import read_labels, read_target, read_weights
 from gputree.data.schema import Schema
 from gputree.data.tables import open_rows, refuse_infinity
 from gputree.estimators.inspection import feature_importances
-from gputree.estimators.parameters import check_parameters
+from gputree.estimators.parameters import Parameters, resolve_rules
+from gputree.estimators.warm_start import recode_target
+from gputree.estimators.weights import with_class_weights
+from gputree.export.pictures.html import tree_html
+from gputree.fitted import classes_by_output, is_fitted
+from gputree.formulas.criteria import criterion_named
 from gputree.prediction.predictor import Predictor
-from gputree.problem import Array, Target
+from gputree.problem import Array, FoundInfinity, Problem, Table
 from gputree.runtime import devices
-from gputree.runtime.backend import namespace, to_host
+from gputree.runtime.backend import namespace
+from gputree.runtime.settings import Settings
 from gputree.runtime.threads import thread_count
+from gputree.storage.pickles import get_state, set_state
 from gputree.tree import Tree
 
 # Kept outside the estimators, so that predicting changes nothing in them and copies carry no cache.
@@ -32,44 +38,43 @@ _predictors: WeakKeyDictionary[Model, tuple[list[Tree], Predictor]] = WeakKeyDic
 _OPTIONAL = {"oob_score_", "oob_decision_function_", "oob_prediction_"}  # a refit may not set these again
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Model(MultiOutputMixin, BaseEstimator):
-    """One tree or many. A fit stores ``schema_``, ``device_``, ``engine_`` and a classifier's ``classes_``.
-
-    Estimators are dataclasses only for the constructor, which scikit-learn wants spelled out in full.
-    """
-
-    criterion: Any
-    max_depth: int | None = None
-    min_samples_split: float = 2
-    min_samples_leaf: float = 1
-    min_weight_fraction_leaf: float = 0.0
-    max_features: float | str | None = None
-    max_leaf_nodes: int | None = None
-    min_impurity_decrease: float = 0.0
-    ccp_alpha: float = 0.0
-    monotonic_cst: Any = None
-    random_state: int | np.random.RandomState | None = None
-    categorical_features: Any = "auto"
-    device: str = "auto"
-    engine: str = "auto"
-    n_jobs: int | None = None
-    verbose: int = 0
-
-    _parameter_constraints: ClassVar[dict[str, list[Any]]]
-    _validate_params = check_parameters
+class Model(MultiOutputMixin, Parameters):
+    """One tree or many."""
 
     @property
     def _trees(self) -> list[Tree]:
         raise NotImplementedError
 
-    @property
-    def _random_splits(self) -> bool:
-        raise NotImplementedError
+    def _read_problem(
+        self, table: Table, schema: Schema, y: Any, sample_weight: Any, resume: bool
+    ) -> tuple[Problem, list[np.ndarray]]:
+        n_rows, criterion = table.values.shape[0], criterion_named(self.criterion)
+        target, classes = read_target(y, n_rows, criterion)
+        if n_rows > 20 and (most := max(target.n_classes, default=0)) > round(n_rows / 2):
+            warnings.warn(
+                "The number of unique classes is greater than 50% of the number of samples "
+                f"({most} of {n_rows}). If y is a quantity, use a regressor.",
+                stacklevel=3,
+            )
+        with devices.using_device_of(target.values):
+            if criterion.is_rate and target.values.max() == 0:
+                raise ValueError(
+                    f"Sum of y is not positive, which {self.criterion.title()} regression needs."
+                )
+        if resume:
+            known = classes_by_output(self)
+            target, classes = recode_target(target, classes, known, self.n_outputs_), known
+        weights = read_weights(sample_weight, n_rows)
+        if classes and not self._balances_draws:
+            weights = with_class_weights(
+                self.class_weight, classes, target, weights, by_weight=self._is_forest
+            )
+        return Problem(table, target, resolve_rules(self, schema, target), weights), classes
 
-    def _read_target(self, y: Any, n_rows: int) -> tuple[Target, list[np.ndarray]]:
-        """The target, and the classes of each output."""
-        raise NotImplementedError
+    @property
+    def _balances_draws(self) -> bool:
+        """Whether class weights wait for each tree's bootstrap."""
+        return False
 
     def _set_fitted(
         self, schema: Schema, classes: list[np.ndarray], device: str, engine: str, **more: Any
@@ -82,7 +87,7 @@ class Model(MultiOutputMixin, BaseEstimator):
         _predictors.pop(self, None)
 
     def _check_fitted(self) -> None:
-        if "schema_" not in vars(self):  # scikit-learn's own check takes longer than predicting a row
+        if not is_fitted(self):  # scikit-learn's own check takes longer than predicting a row
             check_is_fitted(self, "schema_")
 
     def _check_members(self) -> None:
@@ -105,7 +110,7 @@ class Model(MultiOutputMixin, BaseEstimator):
     def is_categorical_(self) -> np.ndarray | None:
         """Which features split by subset; None if none does."""
         self._check_fitted()
-        mask = np.array([each.kind == "category" and bool(each.categories) for each in self.schema_.columns])
+        mask = self.schema_.n_categories() > 0
         return mask if mask.any() else None
 
     @property
@@ -126,14 +131,13 @@ class Model(MultiOutputMixin, BaseEstimator):
             cached = _predictors[self] = trees, Predictor(trees)
         values, labels, scan = open_rows(X, self.schema_, type(self).__name__, thread_count(self.n_jobs))
         try:
-            return getattr(cached[1], question)(values, scan=scan, **self._prediction_options(values))
+            return getattr(cached[1], question)(values, self._settings(values.shape[0]), scan)
         except FoundInfinity:
             refuse_infinity(values, labels)  # names the column
             raise
 
-    def _prediction_options(self, values: Array) -> dict[str, Any]:
-        n_threads = thread_count(self.n_jobs) if values.shape[0] > 1 else 1
-        return {"engine": self.engine, "device": self.device, "n_threads": n_threads}
+    def _settings(self, n_rows: int) -> Settings:
+        return Settings(self.engine, self.device, thread_count(self.n_jobs) if n_rows > 1 else 1)
 
     def to_sklearn(self) -> BaseEstimator:
         """The same model as scikit-learn's own estimator, for SHAP, ONNX and Treelite."""
@@ -143,25 +147,21 @@ class Model(MultiOutputMixin, BaseEstimator):
         return to_sklearn(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        from gputree.storage.pickles import get_state
-
         return get_state(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from gputree.storage.pickles import set_state
-
         set_state(self, state)
 
-    def _html_repr(self) -> str:
-        """What scikit-learn's display hooks show in a notebook."""
-        from gputree.export.pictures.html import tree_html
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        """What a notebook shows. As in scikit-learn, it is absent unless the display is set to "diagram"."""
+        diagram = super()._repr_html_
+        return partial(tree_html, self) if is_fitted(self) else diagram
 
-        return tree_html(self) if "schema_" in vars(self) else super()._html_repr()
-
-    @classmethod
-    @cache  # reading the signature is most of the cost of clone() and get_params()
-    def _get_param_names(cls) -> list[str]:
-        return super()._get_param_names()
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self)} | (
+            {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -170,20 +170,6 @@ class Model(MultiOutputMixin, BaseEstimator):
 
 
 class Classifier(ClassifierMixin, Model):
-    def _read_target(self, y: Any, n_rows: int) -> tuple[Target, list[np.ndarray]]:
-        target, classes = read_labels(y, n_rows)
-        if n_rows > 20 and (most := max(target.n_classes)) > round(n_rows / 2):
-            warnings.warn(
-                "The number of unique classes is greater than 50% of the number of samples "
-                f"({most} of {n_rows}). If y is a quantity, use a regressor.",
-                stacklevel=3,
-            )
-        return target, classes
-
-    @property
-    def _classes(self) -> list[np.ndarray]:
-        return self.classes_ if isinstance(self.classes_, list) else [self.classes_]
-
     @property
     def n_classes_(self) -> int | np.ndarray:
         n_classes = self._trees[0].n_classes
@@ -192,7 +178,7 @@ class Classifier(ClassifierMixin, Model):
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row: (rows,), or (rows, outputs)."""
         codes = self._ask("best_class", X)
-        classes = self._classes
+        classes = classes_by_output(self)
         # A GPU holds only numbers.
         device = devices.location(codes) if all(each.dtype.kind in "biuf" for each in classes) else "cpu"
         codes = devices.move(codes, device)
@@ -220,16 +206,16 @@ class Classifier(ClassifierMixin, Model):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that ``predict`` gets right in every output."""
-        predicted = _hosted(self.predict(X))
-        target, classes = read_labels(_hosted(y), n_rows := len(predicted))
+        predicted = devices.move(self.predict(X), "cpu")
+        target, classes = read_labels(devices.move(y, "cpu"), n_rows := len(predicted))
         if len(classes) != self.n_outputs_:
             raise ValueError(f"y has {len(classes)} outputs, but the model predicts {self.n_outputs_}.")
         is_right = np.ones(n_rows, bool)
-        for output, (labels, fitted) in enumerate(zip(classes, self._classes, strict=True)):
+        for output, (labels, fitted) in enumerate(zip(classes, classes_by_output(self), strict=True)):
             if isinstance(labels[0], str) != isinstance(fitted[0], str):
                 raise ValueError(f"y has labels such as {labels[0]!r}, but fit had such as {fitted[0]!r}.")
             is_right &= labels.take(target.values[:, output]) == predicted.reshape(n_rows, -1)[:, output]
-        return float(np.average(is_right, weights=read_weights(_hosted(sample_weight), n_rows)))
+        return float(np.average(is_right, weights=read_weights(devices.move(sample_weight, "cpu"), n_rows)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -238,18 +224,6 @@ class Classifier(ClassifierMixin, Model):
 
 
 class Regressor(RegressorMixin, Model):
-    def _read_target(self, y: Any, n_rows: int) -> tuple[Target, list[np.ndarray]]:
-        target = read_numbers(y, n_rows)
-        if self.criterion == "poisson":
-            with devices.using(devices.location(target.values)):
-                if target.values.min() < 0:
-                    raise ValueError(
-                        "Some value(s) of y are negative, which Poisson regression does not allow."
-                    )
-                if target.values.max() == 0:
-                    raise ValueError("Sum of y is not positive, which Poisson regression needs.")
-        return target, []
-
     def predict(self, X: Any) -> Array:
         """The predicted value of each row: (rows,), or (rows, outputs)."""
         values = self._ask("mean_value", X)
@@ -257,14 +231,13 @@ class Regressor(RegressorMixin, Model):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The R² of ``predict``."""
-        return r2_score(_hosted(y), _hosted(self.predict(X)), sample_weight=_hosted(sample_weight))
+        return r2_score(
+            devices.move(y, "cpu"),
+            devices.move(self.predict(X), "cpu"),
+            sample_weight=devices.move(sample_weight, "cpu"),
+        )
 
 
 def _log(shares: Array) -> Array:
-    with devices.using(devices.location(shares)), np.errstate(divide="ignore"):
+    with devices.using_device_of(shares), np.errstate(divide="ignore"):
         return namespace(shares).log(shares)
-
-
-def _hosted(values: Any) -> Any:
-    """What scikit-learn's metrics can read."""
-    return to_host(values) if devices.location(values) != "cpu" else values

@@ -12,18 +12,19 @@ from typing import Any
 import joblib
 
 from gputree.engines import Grown
-from gputree.estimators.job import Job, Progress
+from gputree.estimators.job import Job
+from gputree.growth.engine import Progress
 from gputree.runtime import devices
+from gputree.runtime.joblib_internals import DaskBackend, active_dask_backend
 
 # Every batch ranks the table anew, so batches are few: enough for quick workers to relieve slow ones.
 _BATCHES_PER_WORKER = 3
 _SENDS = 3  # the table is sent again only when every worker that held it has died
 
 
-def dask_backend() -> Any | None:
+def dask_backend() -> DaskBackend | None:
     """joblib's Dask backend if it is active, unless this already is one of the cluster's tasks."""
-    backend = joblib.parallel.get_active_backend()[0]
-    if type(backend).__name__ != "DaskDistributedBackend":  # importing the class would import Dask
+    if not (backend := active_dask_backend()):
         return None
     from distributed import get_worker
 
@@ -33,7 +34,7 @@ def dask_backend() -> Any | None:
     return backend
 
 
-def grow_on_cluster(backend: Any, job: Job, seeds: Sequence[int], progress: Progress) -> Grown:
+def grow_on_cluster(backend: DaskBackend, job: Job, seeds: Sequence[int], progress: Progress) -> Grown:
     """This uses the backend's client, since ``joblib.Parallel`` cannot resend data that a worker loses."""
     job = replace(
         job,
@@ -42,7 +43,7 @@ def grow_on_cluster(backend: Any, job: Job, seeds: Sequence[int], progress: Prog
         weights=devices.move(job.weights, "cpu"),
     )
     done: dict[int, Grown] = {}  # by the position of the batch's first tree
-    n_threads = backend.effective_n_jobs(-1)  # waits for a first worker
+    n_threads = joblib.effective_n_jobs(-1)  # waits for a first worker
     n_workers = max(1, len(backend.client.nthreads()))
     size = math.ceil(max(len(seeds) / _BATCHES_PER_WORKER, n_threads) / n_workers)
     batches = {start: seeds[start : start + size] for start in range(0, len(seeds), size)}
@@ -51,17 +52,18 @@ def grow_on_cluster(backend: Any, job: Job, seeds: Sequence[int], progress: Prog
         try:
             for start, grown in _run_batches(backend, job, waiting):
                 done[start] = grown
-                if progress:
-                    progress(len(done) / len(batches))
+                progress(len(done) / len(batches))
             break
         except CancelledError:
             if not sends_left:
                 raise
-            backend.effective_n_jobs(-1)
+            joblib.effective_n_jobs(-1)
     return done[0]._replace(trees=[tree for start in batches for tree in done[start].trees])
 
 
-def _run_batches(backend: Any, job: Job, waiting: dict[int, Sequence[int]]) -> Iterator[tuple[int, Grown]]:
+def _run_batches(
+    backend: DaskBackend, job: Job, waiting: dict[int, Sequence[int]]
+) -> Iterator[tuple[int, Grown]]:
     """Hand each worker one batch at a time, which it grows with all its threads."""
     from distributed import as_completed
 
@@ -75,7 +77,7 @@ def _run_batches(backend: Any, job: Job, waiting: dict[int, Sequence[int]]) -> I
                 # If the worker dies, Dask moves the batch to another.
                 options = {"workers": worker, "allow_other_workers": True, "pure": False}
                 future = client.submit(
-                    _grow_batch, shared, waiting.pop(start), **options | backend.submit_kwargs
+                    _grow_batch, shared, waiting.pop(start), **options | backend.submit_options
                 )
                 running[future] = start, worker
                 finishing.add(future)

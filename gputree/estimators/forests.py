@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, RealNotInt
 
-from gputree.data import read_table, read_weights
+from gputree.data import read_table
 from gputree.data.schema import Schema
 from gputree.engines import Grown
 from gputree.estimators import parameters
@@ -27,15 +26,17 @@ from gputree.estimators.trees import (
     ExtraTreeRegressor,
     TreeModel,
 )
-from gputree.estimators.warm_start import recode_table, recode_target
-from gputree.estimators.weights import Bootstrap, with_class_weights
-from gputree.export.labels import classes_by_output
+from gputree.estimators.warm_start import recode_table
+from gputree.estimators.weights import Bootstrap
+from gputree.fitted import Fitted, classes_by_output
 from gputree.problem import MAX_ROWS, Array
+from gputree.runtime import devices
 from gputree.runtime.backend import to_host
 from gputree.runtime.threads import thread_count
+from gputree.sklearn_internals import Interval, RealNotInt, constraints
 from gputree.tree import Tree
 
-_FOREST = parameters.GROWTH | parameters.constraints(
+_FOREST = parameters.GROWTH | constraints(
     n_estimators=[parameters.at_least(1)],
     bootstrap=["boolean"],
     oob_score=["boolean", callable],
@@ -59,6 +60,7 @@ class ForestModel(Model):
     warm_start: bool = False
 
     _tree_type: ClassVar[type[TreeModel]]
+    _is_forest = True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees on an array, sparse matrix or DataFrame."""
@@ -94,15 +96,18 @@ class ForestModel(Model):
             )
             seeds = sequence.generate_state(self.n_estimators)[len(members) :].tolist()
             members += self._as_members(self._grow(job, seeds), seeds, schema, classes)
-            drawn = job.weights if isinstance(job.weights, Bootstrap) else None
-            samplings.append((len(seeds), n_rows, drawn and drawn.n_draws, drawn and drawn.weights))
+            drawn = (
+                (job.weights.n_draws, job.weights.weights)
+                if isinstance(job.weights, Bootstrap)
+                else (None, None)
+            )
+            samplings.append((len(seeds), n_rows, *drawn))
 
         scores = {}
         if self.oob_score:
             trees, counts = [member.tree_ for member in members], _counts(members, samplings)
             metric = self.oob_score if callable(self.oob_score) else None
-            options = self._prediction_options(job.table.values)
-            scores = out_of_bag(trees, counts, job.table, job.target, metric, options)
+            scores = out_of_bag(trees, counts, job.table, job.target, metric, self._settings(n_rows))
         device, engine = members[-1].device_, members[-1].engine_
         self._set_fitted(schema, classes, device, engine, estimators_=members, _samplings=samplings, **scores)
         return self
@@ -111,28 +116,21 @@ class ForestModel(Model):
         self, X: Any, y: Any, sample_weight: Any, resume: bool
     ) -> tuple[Job, Schema, list[np.ndarray]]:
         table, schema = read_table(X, self.categorical_features, thread_count(self.n_jobs))
-        n_rows = table.values.shape[0]
-        target, classes = self._read_target(y, n_rows)
-        weights = read_weights(sample_weight, n_rows)
-        class_weight = self.class_weight if classes else None
-        balance_draws = bool(self.bootstrap) and class_weight == "balanced_subsample"
-        if not balance_draws:
-            weights = with_class_weights(class_weight, classes, target, weights, by_weight=True)
         if resume:
-            known = self._classes if classes else []
             table, schema = recode_table(X, table, schema, self.schema_), self.schema_
-            target, classes = recode_target(target, classes, known, self.n_outputs_), known
+        (_, target, rules, weights), classes = self._read_problem(table, schema, y, sample_weight, resume)
         if self.oob_score and len(classes) > 1 and max(target.n_classes) > 2:
             raise ValueError(
                 "The type of target cannot be used to compute OOB estimates: multiclass-multioutput."
             )
-        rules = parameters.resolve_rules(self, schema, target)
         if self.bootstrap:
-            weights = self._bootstrap(n_rows, None if weights is None else to_host(weights))
-        job = Job(
-            table, target, rules, weights, float(self.ccp_alpha), self.engine, self.device, balance_draws
-        )
-        return job, schema, classes
+            weights = self._bootstrap(table.values.shape[0], devices.move(weights, "cpu"))
+        options = float(self.ccp_alpha), self.engine, self.device, self._balances_draws
+        return Job(table, target, rules, weights, *options), schema, classes
+
+    @property
+    def _balances_draws(self) -> bool:
+        return bool(self.bootstrap) and getattr(self, "class_weight", None) == "balanced_subsample"
 
     def _bootstrap(self, n_rows: int, weights: np.ndarray | None) -> Bootstrap:
         n_draws = self.max_samples or n_rows
@@ -175,7 +173,7 @@ class ForestModel(Model):
 
     def _new_tree(self) -> TreeModel:
         own = ("splitter", "class_weight", "random_state", "verbose")
-        names = [name for name in self._tree_type._get_param_names() if name not in own]
+        names = [each.name for each in fields(self._tree_type) if each.name not in own]
         return self._tree_type(**{name: getattr(self, name) for name in names})
 
     @property
@@ -220,14 +218,14 @@ class ForestModel(Model):
         return iter(self.estimators_)
 
 
-def _coding(model: Any) -> tuple[Any, ...]:
+def _coding(model: Fitted) -> tuple[Any, ...]:
     """What the numbers in a model's trees refer to."""
     categories = [column.categories for column in model.schema_.columns]
     classes = [labels.tolist() for labels in classes_by_output(model)]
     return model.schema_.names, categories, classes, model.n_outputs_
 
 
-def _counts(members: list[Any], samplings: list[tuple]) -> Iterator[np.ndarray]:
+def _counts(members: list[Fitted], samplings: list[tuple]) -> Iterator[np.ndarray]:
     """How often each tree drew each row, one tree at a time."""
     bootstraps = [each for n_trees, *sampling in samplings for each in [Bootstrap(*sampling)] * n_trees]
     for position, member in enumerate(members):
@@ -248,7 +246,7 @@ class ForestClassifier(ForestModel, Classifier):
     _parameter_constraints: ClassVar = (
         _FOREST
         | parameters.CLASSIFICATION
-        | parameters.constraints(class_weight=[None, dict, list, {"balanced", "balanced_subsample"}])
+        | constraints(class_weight=[None, dict, list, {"balanced", "balanced_subsample"}])
     )
 
 

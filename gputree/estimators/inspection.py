@@ -9,15 +9,14 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
-from gputree.growth.pruning import node_gains
-from gputree.tree import LEAF, Tree
+from gputree.tree import Tree
 
 
 def feature_importances(trees: Sequence[Tree]) -> np.ndarray:
     """Each feature's share of a tree's gain, averaged over the trees that gain anything."""
     shares = np.zeros(trees[0].n_features)
     for tree in trees:
-        gains = node_gains(tree)
+        gains = tree.gains()
         useful = gains > 0
         np.add.at(shares, tree.feature[useful], gains[useful] / gains.sum())
     return shares / (shares.sum() or 1)
@@ -25,16 +24,12 @@ def feature_importances(trees: Sequence[Tree]) -> np.ndarray:
 
 def decision_paths(trees: Sequence[Tree], leaves: np.ndarray) -> tuple[Any, np.ndarray]:
     """From (rows, trees) leaves: the CSR indicator of the nodes passed, and each tree's range of columns."""
-    offsets = np.cumsum([0, *(tree.node_count for tree in trees)])
-    parent = np.full(offsets[-1], -1)
-    for tree, offset in zip(trees, offsets, strict=False):
-        splits = offset + np.flatnonzero(is_split := tree.children_left != LEAF)
-        parent[offset + tree.children_left[is_split]] = parent[offset + tree.children_right[is_split]] = (
-            splits
-        )
+    roots = np.cumsum([0, *(tree.node_count for tree in trees)])
+    parent = np.concatenate([tree.parents() + root for tree, root in zip(trees, roots, strict=False)])
+    parent[roots[:-1]] = -1
 
     # The path of each leaf that is reached is found once, by climbing, and then copied to its rows.
-    ends = (leaves + offsets[:-1]).ravel()
+    ends = (leaves + roots[:-1]).ravel()
     is_reached = np.bincount(ends) > 0
     nodes = np.flatnonzero(is_reached)
     paths, lengths, steps = np.arange(len(nodes)), np.zeros(len(nodes), np.int64), []
@@ -53,4 +48,4 @@ def decision_paths(trees: Sequence[Tree], leaves: np.ndarray) -> tuple[Any, np.n
 
     csr = sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
     parts = by_pair.data.astype(np.int64), by_pair.indices, by_pair.indptr[:: len(trees)].copy()
-    return csr(parts, shape=(len(leaves), len(parent))), offsets
+    return csr(parts, shape=(len(leaves), len(parent))), roots

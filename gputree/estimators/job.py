@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from gputree import engines
 from gputree.estimators.weights import Bootstrap, balancing_factors
+from gputree.growth.engine import Progress, unreported
 from gputree.growth.pruning import prune
+from gputree.growth.sample import Samples
 from gputree.problem import Array, Rules, Table, Target
 from gputree.runtime.backend import to_host
-
-Progress: TypeAlias = Callable[[float], None] | None  # is told the finished fraction
+from gputree.runtime.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Job:
     device: str
     balance_draws: bool = False  # even out the classes within each bootstrap
 
-    def grow(self, seeds: Sequence[int], n_threads: int, progress: Progress = None) -> engines.Grown:
+    def grow(self, seeds: Sequence[int], n_threads: int, progress: Progress = unreported) -> engines.Grown:
         """One pruned tree per seed."""
         codes = to_host(self.target.values) if self.balance_draws else None
 
@@ -37,24 +37,15 @@ class Job:
             counts = self.weights.counts(seeds[tree])
             return counts if codes is None else counts * balancing_factors(codes, counts)
 
-        grown = engines.grow(
-            self.table,
-            self.target,
-            self.rules,
-            seeds,
-            weights,
-            engine=self.engine,
-            device=self.device,
-            n_threads=n_threads,
-            progress=progress,
-        )
+        settings = Settings(self.engine, self.device, n_threads)
+        grown = engines.grow(self.table, self.target, self.rules, Samples(seeds, weights), settings, progress)
         return grown._replace(trees=[prune(tree, self.ccp_alpha) for tree in grown.trees])
 
 
 @contextmanager
 def progress_bar(title: str, verbose: int) -> Iterator[Progress]:
     if not verbose:
-        yield None
+        yield unreported
         return
     from tqdm.auto import tqdm
 

@@ -13,6 +13,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from gputree.prediction.predictor import Predictor
 from gputree.problem import Table, Target
 from gputree.runtime.backend import to_host
+from gputree.runtime.settings import Settings
 from gputree.tree import Tree
 
 _LEAVES_AT_ONCE = 2**22
@@ -24,7 +25,7 @@ def out_of_bag(
     table: Table,
     target: Target,
     metric: Callable[[np.ndarray, np.ndarray], float] | None,
-    options: dict[str, Any],
+    settings: Settings,
 ) -> dict[str, Any]:
     """The forest's ``oob_*`` attributes. ``counts`` yields how often each tree drew each row."""
     values = table.values.tocsr() if sparse.issparse(table.values) else table.values
@@ -34,7 +35,7 @@ def out_of_bag(
     counts, step = iter(counts), max(1, _LEAVES_AT_ONCE // n_rows)
     for start in range(0, len(trees), step):
         batch = trees[start : start + step]
-        for tree, leaves in zip(batch, to_host(Predictor(batch).apply(values, **options)).T, strict=True):
+        for tree, leaves in zip(batch, to_host(Predictor(batch).apply(values, settings)).T, strict=True):
             rows = np.flatnonzero(next(counts) == 0)
             totals[rows] += tree.value[leaves[rows]]
             votes[rows] += 1

@@ -3,35 +3,57 @@
 from __future__ import annotations
 
 import math
-import re
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import (
-    Interval,
-    InvalidParameterError,
-    RealNotInt,
-    StrOptions,
-    make_constraint,
-)
 
 from gputree.data.names import subject
 from gputree.data.schema import Schema
-from gputree.problem import MAX_ROWS, Criterion, Rules, Target
-
-if TYPE_CHECKING:
-    from gputree.estimators.base import Model
-
-
-def constraints(**allowed: list[Any]) -> dict[str, list[Any]]:
-    """scikit-learn's constraints, built once rather than in every fit."""
-    return {name: [_built(option) for option in options] for name, options in allowed.items()}
+from gputree.fitted import Fitted
+from gputree.formulas.criteria import CRITERIA
+from gputree.problem import MAX_ROWS, Rules, Target
+from gputree.runtime import devices
+from gputree.runtime.settings import ENGINES
+from gputree.sklearn_internals import Interval, RealNotInt, constraints
 
 
-def _built(option: Any) -> Any:
-    return StrOptions(option) if isinstance(option, set) else make_constraint(option)
+@dataclass(eq=False, repr=False, kw_only=True)
+class Parameters(Fitted):
+    """Estimators are dataclasses only for the constructor, which scikit-learn wants spelled out in full."""
+
+    criterion: Any
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: float | str | None = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+    monotonic_cst: Any = None
+    random_state: int | np.random.RandomState | None = None
+    categorical_features: Any = "auto"
+    device: str = "auto"
+    engine: str = "auto"
+    n_jobs: int | None = None
+    verbose: int = 0
+
+    @property
+    def _random_splits(self) -> bool:
+        raise NotImplementedError
+
+    def _validate_params(self) -> None:
+        """Raise for any parameter that is wrong whatever the data."""
+        super()._validate_params()
+        if not devices.is_name(self.device):
+            raise self._invalid("device", "'auto', 'cpu', 'cuda' or 'cuda:N'")
+
+
+def _criteria(classify: bool) -> set[str]:
+    return {name for criterion in CRITERIA if criterion.classifies == classify for name in criterion.names}
 
 
 def at_least(low: int) -> Interval:
@@ -50,39 +72,15 @@ GROWTH = constraints(
     monotonic_cst=[None, "array-like"],
     random_state=[None, Interval(Integral, 0, 2**32 - 1, closed="both"), np.random.RandomState],
     device=[str],
-    engine=[{"auto", "array", "fused"}],
+    engine=[set(ENGINES)],
     n_jobs=[None, at_least(1), Interval(Integral, None, -1, closed="right")],
     verbose=[at_least(0), "boolean"],
 )
-CLASSIFICATION = constraints(
-    criterion=[{"gini", "entropy", "log_loss"}], class_weight=[None, dict, list, {"balanced"}]
-)
-REGRESSION = constraints(criterion=[{"squared_error", "friedman_mse", "absolute_error", "poisson"}])
-
-_SYNONYMS: dict[str, Criterion] = {"log_loss": "entropy", "friedman_mse": "squared_error"}
+CLASSIFICATION = constraints(criterion=[_criteria(True)], class_weight=[None, dict, list, {"balanced"}])
+REGRESSION = constraints(criterion=[_criteria(False)])
 
 
-def check_parameters(model: Model) -> None:
-    """Raise for any parameter that is wrong whatever the data."""
-    for name, options in model._parameter_constraints.items():
-        value = getattr(model, name)
-        for option in options:
-            if option.is_satisfied_by(value):
-                break
-        else:
-            raise _invalid(model, name, " or ".join(map(str, options)))
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", model.device):
-        raise _invalid(model, "device", "'auto', 'cpu', 'cuda' or 'cuda:N'")
-
-
-def _invalid(model: Model, name: str, allowed: str) -> Exception:
-    return InvalidParameterError(
-        f"The {name!r} parameter of {type(model).__name__} must be {allowed}. "
-        f"Got {getattr(model, name)!r} instead."
-    )
-
-
-def resolve_rules(model: Model, schema: Schema, target: Target) -> Rules:
+def resolve_rules(model: Parameters, schema: Schema, target: Target) -> Rules:
     n_rows, n_features = target.values.shape[0], len(schema.columns)
 
     def rows(size: float) -> int:
@@ -91,7 +89,7 @@ def resolve_rules(model: Model, schema: Schema, target: Target) -> Rules:
 
     n_drawn = count_features(model.max_features, n_features)
     return Rules(
-        criterion=_SYNONYMS.get(model.criterion, model.criterion),
+        criterion=model.criterion,
         max_depth=None if model.max_depth is None else rows(model.max_depth),
         min_samples_split=max(2, rows(model.min_samples_split)),
         min_samples_leaf=rows(model.min_samples_leaf),

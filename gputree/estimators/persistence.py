@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from sklearn.utils.validation import check_is_fitted
 
+from gputree.fitted import Fitted
 from gputree.storage.container import pack, unpack
 from gputree.storage.model_record import Record, read_fitted, refusing, write_fitted
 from gputree.storage.tree_record import require
@@ -17,7 +18,7 @@ from gputree.storage.tree_record import require
 RUN_SETTINGS = ("device", "engine", "n_jobs", "verbose")  # they belong to a machine, and change no model
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: Fitted, path: str | os.PathLike[str]) -> None:
     """Write a fitted tree or forest to a file that ``load`` opens without running code from it.
 
     The file appears whole or not at all, and equal models give equal bytes. It leaves out ``device``,
@@ -59,7 +60,7 @@ def _estimator(name: str) -> Any:
     return getattr(estimators, name) if name in estimators.__all__ else None
 
 
-def _identify(model: Any) -> Record:
+def _identify(model: Fitted) -> Record:
     name = type(model).__name__
     if type(model) is not _estimator(name):
         raise TypeError(
@@ -76,9 +77,9 @@ def _identify(model: Any) -> Record:
     return {"estimator": name, "parameters": parameters}
 
 
-def _create(entry: Record) -> Any:
-    estimator = _estimator(entry["estimator"])
-    require(estimator, f"{entry['estimator']!r} is not one of gputree's estimators")
-    model = estimator(**entry["parameters"])
+def _create(record: Record) -> Any:
+    estimator = _estimator(record["estimator"])
+    require(estimator, f"{record['estimator']!r} is not one of gputree's estimators")
+    model = estimator(**record["parameters"])
     model.device_, model.engine_ = "cpu", None
     return model

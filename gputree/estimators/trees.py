@@ -13,19 +13,20 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import UNUSED
 
-from gputree.data import read_table, read_weights
+from gputree.data import read_table
 from gputree.estimators import parameters
 from gputree.estimators.base import Classifier, Model, Regressor
 from gputree.estimators.inspection import decision_paths
 from gputree.estimators.job import Job, progress_bar
-from gputree.estimators.weights import with_class_weights
+from gputree.export.explain import Explanation, explain
 from gputree.growth.pruning import pruning_path
 from gputree.problem import Array
 from gputree.runtime.backend import to_host
 from gputree.runtime.threads import thread_count
+from gputree.sklearn_internals import constraints
 from gputree.tree import Tree
 
-_TREE = parameters.GROWTH | parameters.constraints(splitter=[{"best", "random"}])
+_TREE = parameters.GROWTH | constraints(splitter=[{"best", "random"}])
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -43,17 +44,12 @@ class TreeModel(Model):
         self._validate_params()
         n_threads = thread_count(self.n_jobs)
         table, schema = read_table(X, self.categorical_features, n_threads)
-        n_rows, n_features = table.values.shape
-        target, classes = self._read_target(y, n_rows)
-        rules = parameters.resolve_rules(self, schema, target)
-        weights = read_weights(sample_weight, n_rows)
-        if classes:
-            weights = with_class_weights(self.class_weight, classes, target, weights, by_weight=False)
-        job = Job(table, target, rules, weights, float(self.ccp_alpha), self.engine, self.device)
-        seed = parameters.resolve_seed(self.random_state, rules)
+        problem, classes = self._read_problem(table, schema, y, sample_weight, resume=False)
+        job = Job(*problem, float(self.ccp_alpha), self.engine, self.device)
+        seed = parameters.resolve_seed(self.random_state, job.rules)
         with progress_bar(type(self).__name__, self.verbose) as progress:
             grown = job.grow([seed], n_threads, progress)
-        n_drawn = parameters.count_features(self.max_features, n_features)
+        n_drawn = parameters.count_features(self.max_features, len(schema.columns))
         self._set_fitted(
             schema, classes, grown.device, grown.engine, tree_=grown.trees[0], max_features_=n_drawn
         )
@@ -91,10 +87,8 @@ class TreeModel(Model):
         )
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
-    def explain(self, row: Any) -> Any:
+    def explain(self, row: Any) -> Explanation:
         """The conditions that one row meets, merged per feature, and the counts of its leaf."""
-        from gputree.export.explain import explain
-
         self._check_fitted()
         return explain(self, row)
 

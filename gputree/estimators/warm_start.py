@@ -27,8 +27,7 @@ def recode_table(X: Any, table: Table, schema: Schema, fitted: Schema) -> Table:
                 f"{subject(fitted.names, feature)} has categories that the earlier trees have not seen, "
                 f"such as {min(new, key=str)!r}. {_ADVICE}"
             )
-    n_categories = [len(column.categories) * (column.kind == "category") for column in fitted.columns]
-    return Table(values.tocsc() if sparse.issparse(values) else values, np.array(n_categories, np.int64))
+    return Table(values.tocsc() if sparse.issparse(values) else values, fitted.n_categories())
 
 
 def recode_target(

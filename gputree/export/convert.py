@@ -6,27 +6,26 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from sklearn import ensemble
-from sklearn import tree as sklearn_tree
-from sklearn.tree import _tree
+import sklearn.ensemble
+import sklearn.tree
 
-from gputree.export.labels import classes_by_output, raw_feature_names
+from gputree.export.labels import raw_feature_names
+from gputree.fitted import Fitted, classes_by_output
+from gputree.sklearn_internals import sklearn_tree
 from gputree.storage.model_record import OUT_OF_BAG
-from gputree.tree import LEAF, Tree
+from gputree.tree import Tree
 
 COPIED = ("feature_names_in_", "classes_", "n_classes_", "max_features_", "n_features_in_", "n_outputs_")
-# From 1.10 on, scikit-learn's trees can hold categories, and must be told that these have none.
-HAS_CATEGORIES = "split_kind" in _tree.NODE_DTYPE.names
 
 
-def to_sklearn(model: Any) -> Any:
+def to_sklearn(model: Fitted) -> Any:
     """Convert a fitted tree or forest, or raise ``ValueError`` naming a feature that stands in the way."""
     is_encoded = np.array([column.kind not in ("number", "boolean") for column in model.schema_.columns])
     converted = _treeless(model)
     for name in (*COPIED, *OUT_OF_BAG.values()):
         if hasattr(model, name):
             setattr(converted, name, deepcopy(getattr(model, name)))
-    if not hasattr(model, "estimators_"):
+    if not model._is_forest:
         converted.tree_ = _convert_tree(model, is_encoded)
         return converted
     converted.estimator_, converted.estimators_ = converted.estimator, []
@@ -41,20 +40,21 @@ def to_sklearn(model: Any) -> Any:
     return converted
 
 
-def _treeless(model: Any) -> Any:
-    module = ensemble if hasattr(model, "estimators_") else sklearn_tree
+def _treeless(model: Fitted) -> Any:
+    module = sklearn.ensemble if model._is_forest else sklearn.tree
     name = next(base.__name__ for base in type(model).__mro__ if base.__name__ in module.__all__)
-    estimator = getattr(module, name)
-    shared = set(estimator._get_param_names()) - {"categorical_features"}
-    converted = estimator(**{key: deepcopy(getattr(model, key)) for key in shared})
-    if HAS_CATEGORIES:
-        converted.is_categorical_ = None
+    converted = getattr(module, name)()
+    for key in converted.get_params(deep=False):
+        if key == "categorical_features":  # from 1.10 on, it must be told that it has none
+            converted.is_categorical_ = None
+        else:
+            setattr(converted, key, deepcopy(getattr(model, key)))
     return converted
 
 
-def _convert_tree(model: Any, is_encoded: np.ndarray) -> Any:
+def _convert_tree(model: Fitted, is_encoded: np.ndarray) -> Any:
     tree: Tree = model.tree_
-    splits = np.flatnonzero(tree.children_left != LEAF)
+    splits = tree.splits()
 
     def refuse(faulty: np.ndarray, reason: str) -> None:
         if faulty.any():
@@ -80,21 +80,7 @@ def _convert_tree(model: Any, is_encoded: np.ndarray) -> Any:
     inexact = np.flatnonzero(((low != below) | (high != above)) & np.isfinite(exact))
     threshold[splits[inexact]] = _for_float32(exact[inexact], low[inexact], high[inexact])
 
-    nodes = np.zeros(tree.node_count, _tree.NODE_DTYPE)
-    nodes["left_child"], nodes["right_child"] = tree.children_left, tree.children_right
-    nodes["threshold"] = threshold
-    for name in ("feature", "impurity", "n_node_samples", "weighted_n_node_samples", "missing_go_to_left"):
-        nodes[name] = getattr(tree, name)
-    sizes = [tree.n_features, tree.n_classes.astype(np.intp), tree.n_outputs]
-    if HAS_CATEGORIES:
-        nodes["split_kind"][tree.children_left == LEAF] = -1  # and 0 for a threshold
-        sizes.append(np.full(tree.n_features, -1, np.intp))  # each feature's number of categories
-    converted = _tree.Tree(*sizes)
-    values = np.ascontiguousarray(tree.value)
-    converted.__setstate__(
-        {"max_depth": tree.max_depth, "node_count": len(nodes), "nodes": nodes, "values": values}
-    )
-    return converted
+    return sklearn_tree(tree, threshold)
 
 
 def _for_float32(exact: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -16,14 +16,15 @@ from gputree.data.frames import is_series
 from gputree.data.schema import Schema
 from gputree.export.conditions import Condition, Wording, printable, short_thresholds, sides
 from gputree.export.labels import (
-    classes_by_output,
     figure,
     raw_feature_names,
     shown_feature_names,
     single_tree,
 )
+from gputree.fitted import Fitted, classes_by_output
 from gputree.prediction.predictor import Predictor
 from gputree.runtime.backend import to_host
+from gputree.runtime.settings import Settings
 from gputree.tree import Tree
 
 MAX_LABELS = 12  # a longer subset would bury the row's own category
@@ -54,11 +55,11 @@ class Explanation:
     __repr__ = __str__
 
 
-def explain(model: Any, row: Any) -> Explanation:
+def explain(model: Fitted, row: Any) -> Explanation:
     """Explain one row: a sequence, a dict, a pandas Series, or a table of one row."""
     tree, schema = single_tree(model), model.schema_
     values = _read_row(row, schema)
-    leaf = int(Predictor([tree]).apply(values, engine="array", device="cpu", n_threads=1)[0, 0])
+    leaf = int(Predictor([tree]).apply(values, Settings("array", "cpu"))[0, 0])
     names, wording = raw_feature_names(model, None), Wording(schema.columns, shown_feature_names(model, None))
     conditions = {
         names[condition.feature]: _worded(wording, condition, values[0, condition.feature])

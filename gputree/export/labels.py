@@ -10,10 +10,11 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gputree.export.conditions import printable
+from gputree.fitted import Fitted, classes_by_output
 from gputree.tree import Tree
 
 
-def single_tree(model: Any) -> Tree:
+def single_tree(model: Fitted) -> Tree:
     """The tree of a fitted single-tree estimator."""
     check_is_fitted(model)
     tree = getattr(model, "tree_", None)
@@ -40,7 +41,7 @@ def _given(name: str, names: Iterable[Any], count: int) -> list[str]:
     return texts
 
 
-def raw_feature_names(model: Any, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:
+def raw_feature_names(model: Fitted, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:
     count = len(model.schema_.columns)
     if given is not None:
         return _given("feature_names", given, count)
@@ -50,17 +51,11 @@ def raw_feature_names(model: Any, given: Iterable[Any] | None, unnamed: str = "f
     return list(labels or map(unnamed.format, range(count)))
 
 
-def shown_feature_names(model: Any, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:
+def shown_feature_names(model: Fitted, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:
     return [printable(name) for name in raw_feature_names(model, given, unnamed)]
 
 
-def classes_by_output(model: Any) -> list[np.ndarray]:
-    """Each output's labels; empty for a regressor."""
-    classes = getattr(model, "classes_", [])
-    return classes if isinstance(classes, list) else [classes]
-
-
-def shown_class_names(model: Any, given: Iterable[Any] | bool | None) -> list[list[str]]:
+def shown_class_names(model: Fitted, given: Iterable[Any] | bool | None) -> list[list[str]]:
     """Each output's class names. As in scikit-learn, given names apply to a single output only."""
     classes: list[Any] = classes_by_output(model)
     if given is True:

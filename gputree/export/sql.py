@@ -12,13 +12,15 @@ import numpy as np
 
 from gputree.data.schema import Column
 from gputree.export.conditions import Condition, sides
-from gputree.export.labels import check_count, classes_by_output, raw_feature_names, single_tree
-from gputree.tree import LEAF
+from gputree.export.labels import check_count, raw_feature_names, single_tree
+from gputree.fitted import Fitted, classes_by_output
 
 MAX_NESTING = 10  # SQL Server's limit; SQLite's parser gives up at about 16
 
 
-def export_sql(model: Any, *, feature_names: Iterable[Any] | None = None, output: int | None = None) -> str:
+def export_sql(
+    model: Fitted, *, feature_names: Iterable[Any] | None = None, output: int | None = None
+) -> str:
     """Return a ``CASE`` expression in standard SQL that equals a fitted tree's ``predict``.
 
     NULL and unseen categories go where missing values go. A multi-output tree needs ``output``, the
@@ -35,7 +37,7 @@ def export_sql(model: Any, *, feature_names: Iterable[Any] | None = None, output
         results = [labels[code] for code in tree.value[:, output].argmax(axis=1).tolist()]
     else:
         results = [repr(number) for number in tree.value[:, output, 0].tolist()]
-    splits = np.flatnonzero(tree.children_left != LEAF)
+    splits = tree.splits()
     conditions = dict(zip(splits.tolist(), sides(tree, splits, tree.threshold[splits]), strict=True))
     right_child = tree.children_right.tolist()
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from gputree.export.conditions import Wording, short_thresholds, sides
 from gputree.export.labels import check_count, figure, shown_class_names, shown_feature_names, single_tree
-from gputree.export.shape import depths
+from gputree.fitted import Fitted
 from gputree.tree import LEAF, Tree
 
 
 def export_text(
-    decision_tree: Any,
+    decision_tree: Fitted,
     *,
     feature_names: Iterable[Any] | None = None,
     class_names: Iterable[Any] | None = None,
@@ -37,7 +37,7 @@ def export_text(
     wording = Wording(schema.columns, shown_feature_names(decision_tree, feature_names), decimals, above="> ")
     classes = shown_class_names(decision_tree, class_names)
 
-    depth = depths(tree.children_left, tree.children_right)
+    depth = tree.depths()
     shown = np.flatnonzero(depth <= max_depth + 1)
     is_leaf = tree.children_left[shown] == LEAF
     is_cut = ~is_leaf & (depth[shown] > max_depth)

@@ -1,1 +1,4 @@
 """Every formula and rule of growth, written once for arrays, CPU kernels and CUDA kernels."""
+
+# So that ``elementwise.FORMULAS`` is complete whichever one is imported.
+from gputree.formulas import criteria, fixed_point, randomness, splitting, stopping  # noqa: F401

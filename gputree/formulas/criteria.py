@@ -1,101 +1,52 @@
-"""The criteria, each written once for both engines.
+"""The criteria. Each is one record of traits, from which every engine takes all that it knows of it.
 
-A node's targets become whole numbers, in one *channel* per class or output, so that sums are exact in any
-order. A class's channel holds the weight of its rows; an output's holds weight x (y - origin) in fixed
-point. A split's *score* is a float64 function of each side's sums, and its gain is a multiple of that.
-Only correctly rounded operations are used, so the score has the same bits on every device.
+A split's *score* is a float64 function of each side's sums, and its gain is a multiple of that. Only
+correctly rounded operations are used, so the score has the same bits on every device.
 """
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from gputree.formulas.elementwise import formula, frexp, in_units, times, to_float, to_int, ulp, where
+import numpy as np
+
+from gputree.formulas.elementwise import LN2, formula, log, times, to_float, where
+from gputree.formulas.fixed_point import FINER
 from gputree.problem import Array
 
-GINI, SQUARED_ERROR, ENTROPY, POISSON, ABSOLUTE_ERROR = range(5)
-CODES = {
-    "gini": GINI,
-    "squared_error": SQUARED_ERROR,
-    "entropy": ENTROPY,
-    "poisson": POISSON,
-    "absolute_error": ABSOLUTE_ERROR,
-}
-LN2 = math.log(2)
-FINER = 512.0  # fixed point has this many steps per ulp, so that its sums reach 2**62
-
-
-# Fixed point
+# What a score cannot exceed: see ``kernels/bounds.py``. Without a bound, every candidate is scored.
+NO_BOUND, SQUARES, CHI_SQUARED = range(3)
 
 
 @formula
-def fixed_weight(steps: Array) -> Array:
-    """Round a fractional weight that has been divided by its unit, but never to zero."""
-    return to_int(where(steps > 1.0, steps, 1.0))
+def _unchanged(value: Array, _first: Array, _second: Array) -> Array:
+    return value
 
 
-@formula
-def weight_unit(heaviest: Array, n_rows: Array) -> Array:
-    """The step that keeps a node's total weight below 2**53."""
-    return 2.0 * ulp(heaviest * to_float(n_rows))
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Criterion:
+    """Its functions are formulas, except ``impurity``, which runs only in NumPy."""
+
+    names: tuple[str, ...]
+    # (left sum, right sum, left weight, right weight), all float64: one channel's part of the score. It is
+    # never negative, and zero if both sums are. None for absolute error, which is found from medians.
+    term: Callable[..., Array] | None
+    score: Callable[..., Array] = _unchanged  # (sum of the terms, left weight, right weight)
+    gain: Callable[..., Array] = _unchanged  # (score, weight, unit): the fall in impurity, over the channels
+    impurity: Callable[..., Array] | None = None  # of class shares: (nodes, outputs, classes) lose that axis
+    loss: Callable[..., Array] | None = None  # of a regression's row: (value, prediction)
+    bound: int = NO_BOUND
+    is_mirrored: bool = False  # two classes have equal terms, so the first goes unscored
+    is_rate: bool = False  # targets are measured from zero, and no side may predict a rate of zero
+    orders_by_mean: bool = False  # a regression's best subset is a cut in the order of the categories' means
+
+    @property
+    def classifies(self) -> bool:
+        return self.impurity is not None
 
 
-@formula
-def value_unit(largest: Array, weight: Array) -> Array:
-    """FINER steps of the fixed point for values up to ``largest`` in a node of this total weight."""
-    return ulp(largest * to_float(weight))
-
-
-@formula
-def weighted_steps(value: Array, unit: Array, weight: Array, integer_weights: bool) -> Array:
-    """weight x value in fixed point. An integer weight gives just what that many rows would."""
-    steps = in_units(value, unit) * FINER
-    return weight * to_int(steps) if integer_weights else to_int(to_float(weight) * steps)
-
-
-@formula
-def target_amount(criterion: int, value: Array, unit: Array, weight: Array, integer_weights: bool) -> Array:
-    """What a row adds to an output's channel; ``value`` is its distance from the origin."""
-    amount = weighted_steps(value, unit, weight, integer_weights)
-    if criterion == POISSON:  # a side may not sum to zero, so a positive value must count
-        return where((amount == 0) & (value > 0.0), weight if integer_weights else amount + 1, amount)
-    return amount
-
-
-@formula
-def from_steps(steps: Array, unit: Array) -> Array:
-    return times(times(steps, 1.0 / FINER), unit)
-
-
-@formula
-def mean_value(total: Array, weight: Array, origin: Array, unit: Array) -> Array:
-    """The prediction for a channel's sum."""
-    return origin + from_steps(to_float(total) / to_float(weight), unit)
-
-
-# Scores
-
-
-@formula
-def log(value: Array) -> Array:
-    """The natural logarithm, to a few ulps. The libraries' own differ from each other in the last bit."""
-    fraction, exponent = frexp(value)
-    low = fraction < 0.7071067811865476
-    fraction = where(low, fraction + fraction, fraction)
-    ratio = (fraction - 1.0) / (fraction + 1.0)
-    square = ratio * ratio
-    series = times(square, 2.0 / 19.0)  # log(fraction) = 2 atanh(ratio)
-    for power in range(17, 1, -2):
-        series = times(square, series + 2.0 / power)
-    return times(where(low, exponent - 1.0, exponent), LN2) + times(ratio, series + 2.0)
-
-
-@formula
-def divergence(seen: Array, expected: Array) -> Array:
-    """seen x log(seen / expected) - seen + expected: never negative, and precise when they are close."""
-    ratio = seen / where(expected > 0.0, expected, 1.0)
-    excess = times(ratio, log(where(ratio > 1e-300, ratio, 1.0))) - (ratio - 1.0)
-    return times(expected, where(excess > 0.0, excess, 0.0))
+# Gini is the squared error of the classes' indicators.
 
 
 @formula
@@ -105,43 +56,87 @@ def imbalance(left: Array, right: Array, left_weight: Array, right_weight: Array
 
 
 @formula
-def channel_term(criterion: int, left: Array, right: Array, left_weight: Array, right_weight: Array) -> Array:
-    """One channel's part of a split's score, from its float64 sums on each side.
+def _squared_term(left: Array, right: Array, left_weight: Array, right_weight: Array) -> Array:
+    difference = imbalance(left, right, left_weight, right_weight)
+    return times(difference, difference)
 
-    Gini is the squared error of the classes' indicators, and entropy is their Poisson deviance.
-    """
-    if criterion <= SQUARED_ERROR:
-        difference = imbalance(left, right, left_weight, right_weight)
-        return times(difference, difference)
+
+@formula
+def _squared_score(terms: Array, left_weight: Array, right_weight: Array) -> Array:
+    return terms / (left_weight * right_weight)  # one division keeps exact ties exact
+
+
+def _minor_shares(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares without any near 1, and that one's distance from 1, which only the others still know."""
+    minor = np.where(shares > 0.99, 0.0, shares)
+    return minor, np.where(np.einsum("nok->no", shares - minor) > 0.0, np.einsum("nok->no", minor), 0.0)
+
+
+def _gini(shares: np.ndarray) -> np.ndarray:
+    minor, rest = _minor_shares(shares)
+    return np.einsum("nok,nok->no", minor, 1.0 - minor) + (1.0 - rest) * rest
+
+
+GINI = Criterion(
+    names=("gini",),
+    term=_squared_term,
+    score=_squared_score,
+    gain=formula(lambda score, weight, unit: score / weight / weight),
+    impurity=_gini,
+    bound=SQUARES,
+    is_mirrored=True,
+)
+SQUARED_ERROR = Criterion(
+    names=("squared_error", "friedman_mse"),
+    term=_squared_term,
+    score=_squared_score,
+    gain=formula(lambda score, weight, unit: score / weight / weight / (FINER * FINER) * unit * unit),
+    loss=formula(lambda value, prediction: (value - prediction) * (value - prediction)),
+    bound=SQUARES,
+    orders_by_mean=True,
+)
+
+
+# Entropy is the Poisson deviance of the classes' indicators.
+
+
+@formula
+def _divergence(seen: Array, expected: Array) -> Array:
+    """seen x log(seen / expected) - seen + expected: never negative, and precise when they are close."""
+    ratio = seen / where(expected > 0.0, expected, 1.0)
+    excess = times(ratio, log(where(ratio > 1e-300, ratio, 1.0))) - (ratio - 1.0)
+    return times(expected, where(excess > 0.0, excess, 0.0))
+
+
+@formula
+def _divergence_term(left: Array, right: Array, left_weight: Array, right_weight: Array) -> Array:
     weight, total = left_weight + right_weight, left + right
     square = weight * weight
-    return divergence(left / weight, left_weight * total / square) + divergence(
-        right / weight, right_weight * total / square
-    )
+    on_left = _divergence(left / weight, left_weight * total / square)
+    return on_left + _divergence(right / weight, right_weight * total / square)
 
 
-@formula
-def split_score(criterion: int, terms: Array, left_weight: Array, right_weight: Array) -> Array:
-    """The score from the sum of the channels' terms. One division keeps exact ties exact."""
-    return terms / (left_weight * right_weight) if criterion <= SQUARED_ERROR else terms
+def _entropy(shares: np.ndarray) -> np.ndarray:
+    minor, rest = _minor_shares(shares)
+    logs = np.log2(minor, out=np.zeros_like(minor), where=minor > 0.0)
+    return 0.0 - np.einsum("nok,nok->no", minor, logs) - (1.0 - rest) * np.log1p(-rest) / LN2
 
 
-@formula
-def starves(left: Array, right: Array) -> Array:
-    """Whether just one side sums to zero. Poisson forbids that, as it would predict a rate of zero."""
-    return (left == 0) != (right == 0)
-
-
-@formula
-def absolute_deviation(
-    excess: Array, excess_weight: Array, median: Array, unit: Array, integer_weights: bool
-) -> Array:
-    """The sum of weight x |value - median| in fixed point.
-
-    ``excess`` is the amount of the rows from the median upwards less that of the rows below it, and
-    ``excess_weight`` is the same for their weight.
-    """
-    return excess - weighted_steps(median, unit, excess_weight, integer_weights)
+ENTROPY = Criterion(
+    names=("entropy", "log_loss"),
+    term=_divergence_term,
+    gain=formula(lambda score, weight, unit: score / LN2),
+    impurity=_entropy,
+    bound=CHI_SQUARED,
+)
+POISSON = Criterion(
+    names=("poisson",),
+    term=_divergence_term,
+    gain=formula(lambda score, weight, unit: score / FINER * unit),
+    loss=_divergence,
+    bound=CHI_SQUARED,
+    is_rate=True,
+)
 
 
 @formula
@@ -154,34 +149,20 @@ def median_score(fall: Array, left_weight: Array, right_weight: Array) -> Array:
     return where(fall > 0.0, fall, 0.5 * to_float(lighter) / to_float(left_weight + right_weight))
 
 
-@formula
-def summary_origin(criterion: int, low: Array, high: Array) -> Array:
-    """What to measure values from for their mean and impurity: the point of their range nearest zero."""
-    nearest = where(low > 0.0, low, where(high < 0.0, high, 0.0))
-    return nearest * 0.0 if criterion == POISSON else nearest
+ABSOLUTE_ERROR = Criterion(
+    names=("absolute_error",),
+    term=None,
+    gain=formula(lambda score, weight, unit: where(score < 1.0, 0.0, score) / weight / FINER * unit),
+    loss=formula(lambda value, prediction: abs(value - prediction)),
+)
+
+# Kernels, and pickles of a Tree, know a criterion by its position here. Add new ones at the end.
+CRITERIA = [GINI, SQUARED_ERROR, ENTROPY, POISSON, ABSOLUTE_ERROR]
 
 
-@formula
-def row_loss(criterion: int, value: Array, prediction: Array) -> Array:
-    """What a row adds to the impurity of a regression."""
-    if criterion == POISSON:
-        return divergence(value, prediction)
-    return (
-        abs(value - prediction)
-        if criterion == ABSOLUTE_ERROR
-        else (value - prediction) * (value - prediction)
-    )
-
-
-@formula
-def score_to_gain(criterion: int, score: Array, weight: Array, unit: Array) -> Array:
-    """The fall in impurity, summed over the channels scored."""
-    if criterion == GINI:
-        return score / weight / weight
-    if criterion == ENTROPY:
-        return score / LN2
-    if criterion == POISSON:
-        return score / FINER * unit
-    if criterion == ABSOLUTE_ERROR:
-        return where(score < 1.0, 0.0, score) / weight / FINER * unit
-    return score / weight / weight / (FINER * FINER) * unit * unit
+def criterion_named(name: str) -> Criterion:
+    for criterion in CRITERIA:
+        if name in criterion.names:
+            return criterion
+    names = [name for criterion in CRITERIA for name in criterion.names]
+    raise ValueError(f"criterion must be one of {names}, not {name!r}.")

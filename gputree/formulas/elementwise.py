@@ -1,11 +1,12 @@
 """The primitives that shared formulas are built from.
 
-Each takes arrays here, and has a twin for single numbers in ``kernels/jit/compile.py``. So a formula written
+Each takes arrays here, and has a scalar form in ``kernels/jit/compile.py``. So a formula written
 with these and plain operators is one piece of code for NumPy, CuPy and compiled kernels.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from gputree.runtime.backend import namespace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+LN2 = math.log(2)
 FORMULAS: list[Callable[..., Any]] = []
 
 
@@ -61,3 +63,17 @@ def frexp(values: Array) -> tuple[Array, Array]:
     """Positive normal floats as fraction * 2**exponent: both float64, the fraction in [0.5, 1)."""
     fraction, exponent = backend.frexp(values)
     return fraction, to_float(exponent)
+
+
+@formula
+def log(value: Array) -> Array:
+    """The natural logarithm, to a few ulps. The libraries' own differ from each other in the last bit."""
+    fraction, exponent = frexp(value)
+    low = fraction < 0.7071067811865476
+    fraction = where(low, fraction + fraction, fraction)
+    ratio = (fraction - 1.0) / (fraction + 1.0)
+    square = ratio * ratio
+    series = times(square, 2.0 / 19.0)  # log(fraction) = 2 atanh(ratio)
+    for power in range(17, 1, -2):
+        series = times(square, series + 2.0 / power)
+    return times(where(low, exponent - 1.0, exponent), LN2) + times(ratio, series + 2.0)

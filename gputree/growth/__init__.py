@@ -1,1 +1,1 @@
-"""Growth in array-API code, and what every engine shares."""
+"""Growing trees: what every engine shares, and the array engine."""

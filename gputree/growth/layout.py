@@ -6,38 +6,31 @@ from functools import partial
 
 import numpy as np
 
-from gputree.formulas import criteria
-from gputree.formulas.policy import Plan
-from gputree.growth.records import AT_LEAVES, best_first
+from gputree.formulas.criteria import CRITERIA
+from gputree.formulas.plan import Plan
+from gputree.growth.leaf_budget import RANKED_BY, best_first
+from gputree.growth.records import AT_LEAVES, NODE, Records
 from gputree.growth.sample import Sample
 from gputree.problem import MAX_CATEGORIES
 from gputree.tree import LEAF, Tree
 
 
 def build_tree(
-    nodes: np.ndarray,
+    nodes: Records,
     values: np.ndarray,
     subsets: np.ndarray,
     plan: Plan,
     n_classes: tuple[int, ...],
     sample: Sample,
-    max_leaf_nodes: int | None,
 ) -> Tree:
     """Lay out nodes as a ``Tree``. They come depth first: in order of start, then of depth.
 
     ``values`` is (nodes, channels): each class's weight, in any unit, or each output's prediction.
     ``subsets`` holds boundary x MAX_CATEGORIES + code for the codes that oppose the missing values.
     """
-    if max_leaf_nodes is not None:
-        chosen = best_first(nodes, max_leaf_nodes)
-        for name, default in AT_LEAVES.items():
-            nodes[name][~chosen] = default
-        made = np.append(nodes["boundary"][chosen], 0)
-        kept = np.flatnonzero(np.isin(nodes["parent"], made))
-        nodes, values = nodes.take(kept), values[kept]
-        subsets = subsets[np.isin(subsets // MAX_CATEGORIES, made)]
-
-    count, feature = len(nodes), nodes["feature"].copy()
+    if plan.max_leaves:
+        nodes, values, subsets = _within_budget(nodes, values, subsets, plan.max_leaves)
+    count, feature = len(values), nodes["feature"].copy()
     # Each node after a leaf is a right child, which starts at its parent's boundary.
     right_children = np.flatnonzero(feature[:-1] < 0) + 1
     child_at = np.empty(nodes["size"][0], np.int32)
@@ -55,11 +48,9 @@ def build_tree(
     if plan.classify:
         weights = values.astype(weight.dtype)
         value = partial(_class_shares, weights, n_classes, limits)
-        impurity = partial(_class_impurity, weights, n_classes, plan.criterion)
+        impurity = partial(_class_impurity, weights, n_classes, plan.code)
     else:
-        value = ((values if limits is None else np.clip(values, *np.array(limits)[..., None])) + 0.0)[
-            ..., None
-        ]
+        value = (values if limits is None else np.clip(values, *np.array(limits)[..., None]))[..., None] + 0.0
         impurity = nodes["impurity"] + 0.0  # which makes a negative zero positive
     return Tree(
         n_features=plan.n_features,
@@ -78,6 +69,26 @@ def build_tree(
         category_offsets=partial(_offsets, (subsets // MAX_CATEGORIES).astype(np.uint32), count),
         category_codes=(subsets % MAX_CATEGORIES).astype(np.int32),
     )
+
+
+def _within_budget(
+    nodes: Records, values: np.ndarray, subsets: np.ndarray, max_leaves: int
+) -> tuple[Records, np.ndarray, np.ndarray]:
+    """Undo the splits that deeper ones have pushed out of the leaf budget."""
+    splits = np.flatnonzero(nodes["feature"] >= 0)
+    chosen = best_first({name: nodes[name][splits] for name in RANKED_BY}, max_leaves)
+    made = np.append(nodes["boundary"][splits[chosen]], 0)
+    for name, default in AT_LEAVES.items():
+        nodes[name][splits[~chosen]] = default
+    kept, names = (
+        np.flatnonzero(np.isin(nodes["parent"], made)),
+        nodes if isinstance(nodes, dict) else NODE.names,
+    )
+    subsets = subsets[np.isin(subsets // MAX_CATEGORIES, made)]
+    return {name: nodes[name][kept] for name in names or ()}, values[kept], subsets
+
+
+# Pickles of a Tree may name the five functions below, so their names and arguments are fixed.
 
 
 def _left_children(feature: np.ndarray) -> np.ndarray:
@@ -111,14 +122,7 @@ def _class_shares(
     return value
 
 
-def _class_impurity(weights: np.ndarray, n_classes: tuple[int, ...], criterion: int) -> np.ndarray:
-    """A share near 1 has lost its distance from 1, so such a class's term comes from the other shares."""
-    shares = _class_shares(weights, n_classes)
-    minor = np.where(shares > 0.99, 0.0, shares)
-    rest = np.where(np.einsum("nok->no", shares - minor) > 0.0, np.einsum("nok->no", minor), 0.0)
-    if criterion == criteria.GINI:
-        terms = np.einsum("nok,nok->no", minor, 1.0 - minor) + (1.0 - rest) * rest
-    else:
-        logs = np.log2(minor, out=np.zeros_like(minor), where=minor > 0.0)
-        terms = 0.0 - np.einsum("nok,nok->no", minor, logs) - (1.0 - rest) * np.log1p(-rest) / criteria.LN2
-    return np.einsum("no->n", terms) / len(n_classes)
+def _class_impurity(weights: np.ndarray, n_classes: tuple[int, ...], code: int) -> np.ndarray:
+    impurity = CRITERIA[code].impurity
+    assert impurity is not None
+    return np.einsum("no->n", impurity(_class_shares(weights, n_classes))) / len(n_classes)

@@ -1,6 +1,5 @@
 """Minimal cost-complexity pruning: the smallest subtree that minimises risk + alpha * leaves.
 
-A node's risk is its impurity times its share of the weight, and a split's gain is the risk that it removes.
 Everything here sums gains, never differences of whole subtrees, so a large risk in one part of the tree does
 not erase a small one in another.
 """
@@ -19,17 +18,6 @@ from gputree.tree import LEAF, UNDEFINED, Tree
 _TIE = 1 + 1e-12
 
 
-def _risks(tree: Tree) -> np.ndarray:
-    return tree.impurity * (tree.weighted_n_node_samples / tree.weighted_n_node_samples[0])
-
-
-def node_gains(tree: Tree) -> np.ndarray:
-    """(nodes,): the risk that each node's split removes. Zero for a leaf, and where it is only rounding."""
-    risks = _risks(tree)
-    gains = risks - risks[tree.children_left] - risks[tree.children_right]
-    return np.where((tree.children_left != LEAF) & (gains > 1e-14 * risks), gains, 0.0)
-
-
 def prune(tree: Tree, alpha: float) -> Tree:
     """Collapse, from the leaves up, every branch whose mean gain per split is at most ``alpha``."""
     if alpha == 0:
@@ -42,7 +30,7 @@ def prune(tree: Tree, alpha: float) -> Tree:
         nodes = np.concatenate([left[nodes], right[nodes]])
 
     # The total gain and the number of the splits that survive in each node's branch.
-    gain, count = node_gains(tree), np.zeros(tree.node_count, np.int64)
+    gain, count = tree.gains(), np.zeros(tree.node_count, np.int64)
     for nodes in reversed(levels):
         branch_gain = gain[nodes] + gain[left[nodes]] + gain[right[nodes]]
         branch_count = 1 + count[left[nodes]] + count[right[nodes]]
@@ -92,8 +80,8 @@ def pruning_path(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     parent, so a node absorbs the strongest groups below it until none is stronger than its own. With gains
     1 at the root and 5 and 2 in its children, the root absorbs 5 for a mean of 3, and 2 collapses earlier.
     """
-    splits = np.flatnonzero(tree.children_left != LEAF)[::-1]  # children before parents
-    columns = splits, tree.children_left[splits], tree.children_right[splits], node_gains(tree)[splits]
+    splits = tree.splits()[::-1]  # children before parents
+    columns = splits, tree.children_left[splits], tree.children_right[splits], tree.gains()[splits]
     groups: dict[int, list[tuple[float, float, int]]] = {}  # per branch, a heap of (-alpha, gain, count)
     for node, left, right, gain in zip(*(column.tolist() for column in columns), strict=True):
         heap, smaller = groups.pop(left, []), groups.pop(right, [])
@@ -108,6 +96,6 @@ def pruning_path(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
         heappush(heap, (-gain / count, gain, count))
         groups[node] = heap
 
-    leaf_risk = _risks(tree)[tree.children_left == LEAF].sum()
+    leaf_risk = tree.risks()[tree.children_left == LEAF].sum()
     steps = np.array([(0.0, leaf_risk, 0), *sorted(groups.get(0, []), reverse=True)])
     return np.abs(steps[:, 0]), np.cumsum(steps[:, 1])

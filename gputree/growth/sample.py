@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gputree.formulas.criteria import fixed_weight, weight_unit
+from gputree.formulas.fixed_point import fixed_weight, weight_unit
 from gputree.problem import Array
 from gputree.runtime.backend import arange, namespace, to_device_of, where_true
 
@@ -22,8 +23,19 @@ class Sample(NamedTuple):
     scale: float  # the caller's weight for a weight of 1 here
 
 
-def make_sample(seed: int, weights: Array | None, n_rows: int, like: Array) -> Sample:
-    """``weights`` has one entry per row. The sample lives on the device of ``like``."""
+class Samples(NamedTuple):
+    """One for each tree. They are made when needed, since a forest's would outweigh its table."""
+
+    seeds: Sequence[int]
+    weights: Callable[[int], Array | None]  # a tree's weight for each row of the table
+
+    def make(self, tree: int, targets: Array) -> Sample:
+        return make_sample(self.seeds[tree], self.weights(tree), targets)
+
+
+def make_sample(seed: int, weights: Array | None, like: Array) -> Sample:
+    """``weights`` and ``like`` are per row of the table. The sample lives on the device of ``like``."""
+    n_rows = like.shape[0]
     if weights is None:
         return Sample(seed, arange(n_rows, like), None, True, float(n_rows), 1.0)
     xp = namespace(like)

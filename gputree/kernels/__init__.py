@@ -1,1 +1,4 @@
-"""The fused engine: Python compiled by Numba. Importing a module of this package loads Numba."""
+"""The fused engine: Python compiled by Numba, which nothing outside this folder imports.
+
+The files at this level serve both devices.
+"""

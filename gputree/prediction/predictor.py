@@ -11,20 +11,21 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from gputree.data.floats import FoundInfinity, has_infinity
-from gputree.prediction.walkers import ArrayWalker, PythonWalker, SparseRows, Walker, most_steps
-from gputree.problem import Array
+from gputree.data.floats import has_infinity
+from gputree.prediction.walkers import ArrayWalker, PythonWalker, Walker, most_steps
+from gputree.problem import Array, FoundInfinity, SparseRows
 from gputree.runtime import devices
 from gputree.runtime.backend import namespace, to_device_of
+from gputree.runtime.settings import Settings, resolve_engine
 from gputree.runtime.threads import run_items
-from gputree.runtime.warmup import NUMBA_STARTED, Warmup
+from gputree.runtime.warmup import NUMBA_STARTED, warmup_of
 from gputree.tree import Tree
 
 # Rough costs in seconds, for engine="auto". A step is one row passing one node.
 PYTHON_STEP = 1.5e-7
 ARRAY_LEVEL, ARRAY_STEP, ARRAY_NODE = 2e-5, 1e-8, 4e-8
 GPU_ARRAY_LEVEL, GPU_ARRAY_STEP = 3e-4, 2e-10
-KERNEL_CALL = 2e-5
+KERNEL_CALL, COMPILE_SECONDS = 2e-5, 2.0
 CELLS_PER_STEP = 8  # scanning this many values takes as long as a compiled step
 
 # The most features, or class shares, that all the rows of a chunk may have.
@@ -47,41 +48,17 @@ class Predictor:
         self._n_nodes = sum(tree.node_count for tree in self.trees)
         self._prepared: dict[tuple[str, str], Any] = {}  # by name and device
 
-    def apply(
-        self,
-        values: Array,
-        *,
-        engine: str = "auto",
-        device: str = "auto",
-        n_threads: int = 1,
-        scan: bool = False,
-    ) -> Array:
+    def apply(self, values: Array, settings: Settings, scan: bool = False) -> Array:
         """(rows, trees) int64: the leaf that each row reaches."""
-        return self._run(Predictor._apply, values, engine, device, n_threads, scan)
+        return self._run(Predictor._apply, values, settings, scan)
 
-    def mean_value(
-        self,
-        values: Array,
-        *,
-        engine: str = "auto",
-        device: str = "auto",
-        n_threads: int = 1,
-        scan: bool = False,
-    ) -> Array:
+    def mean_value(self, values: Array, settings: Settings, scan: bool = False) -> Array:
         """(rows, outputs, max classes) float64: the mean of those leaves' values."""
-        return self._run(Predictor._mean_value, values, engine, device, n_threads, scan)
+        return self._run(Predictor._mean_value, values, settings, scan)
 
-    def best_class(
-        self,
-        values: Array,
-        *,
-        engine: str = "auto",
-        device: str = "auto",
-        n_threads: int = 1,
-        scan: bool = False,
-    ) -> Array:
+    def best_class(self, values: Array, settings: Settings, scan: bool = False) -> Array:
         """(rows, outputs) int64: the first class with the largest mean share."""
-        return self._run(Predictor._best_class, values, engine, device, n_threads, scan)
+        return self._run(Predictor._best_class, values, settings, scan)
 
     def _apply(self, walker: Walker, rows: Array) -> Array:
         return walker.leaves(rows)
@@ -108,16 +85,8 @@ class Predictor:
             self._prepared[key] = make()
         return self._prepared[key]
 
-    def _run(
-        self,
-        answer: Callable[..., Array],
-        values: Array,
-        engine: str,
-        device: str,
-        n_threads: int,
-        scan: bool,
-    ) -> Array:
-        n_rows, n_features = values.shape
+    def _run(self, answer: Callable[..., Array], values: Array, settings: Settings, scan: bool) -> Array:
+        (n_rows, n_features), (engine, device, n_threads) = values.shape, settings
         if n_features != self.trees[0].n_features:  # kernels do not check their indices
             raise ValueError(f"X has {n_features} features, but the model has {self.trees[0].n_features}.")
         if not n_rows:
@@ -131,7 +100,7 @@ class Predictor:
         read_chunk: Callable[[int, int], Array]
         if issparse(values):
             (model, column_of), device = self._narrowed, "cpu"
-            walker, width = model._walker(engine, values.data, n_rows), model.trees[0].n_features
+            walker, width = model._walker(engine, values.data, n_rows, device), model.trees[0].n_features
             size = model._chunk_rows(walker, device, 1 if walker.takes_sparse else width)
 
             def read_chunk(start: int, stop: int) -> Array:
@@ -142,7 +111,7 @@ class Predictor:
         else:
             model, like = self, values if device == home else devices.move(values[:0, :], device)
             with devices.using(device):
-                walker = self._walker(engine, like, n_rows)
+                walker = self._walker(engine, like, n_rows, device)
             if scan and walker.scanning:
                 walker, scan = walker.scanning, False
             read_chunk = lambda start, stop: values[start:stop, ...]  # noqa: E731
@@ -164,29 +133,20 @@ class Predictor:
         width = max(n_cells, self.trees[0].value[0].size)
         return max(1, min(walker.chunk_rows, (CHUNK_CELLS if device == "cpu" else GPU_CHUNK_CELLS) // width))
 
-    def _walker(self, engine: str, like: Array, n_rows: int) -> Walker:
-        if engine == "auto":
-            engine = self._quickest(like, n_rows)
+    def _walker(self, engine: str, like: Array, n_rows: int, device: str) -> Walker:
+        if engine != "python" and (engine := resolve_engine(engine, device)) == "auto":
+            engine = self._quickest(like, n_rows, device != "cpu")
         if engine == "python":
             return PythonWalker(self.trees)
         if engine == "array":
             return self._once(engine, like, lambda: ArrayWalker(self.trees, like))
-        if engine != "fused":
-            raise ValueError(f'engine must be "auto", "array" or "fused", not {engine!r}.')
-        on_gpu = devices.location(like) != "cpu"
-        if on_gpu and (problem := devices.cuda_compiler_problem()):
-            raise RuntimeError(f'engine="fused" cannot be used on a GPU: {problem}')
-        from gputree.kernels.predict.walk import FusedWalker
+        warmup_of(device != "cpu", like.dtype).ready = True  # each type of row has a kernel of its own
+        return self._once(engine, like, lambda: _compiled().FusedWalker(self.trees, device))
 
-        _warmup(on_gpu, like.dtype).ready = True
-        return self._once(engine, like, lambda: FusedWalker(self.trees, devices.location(like)))
-
-    def _quickest(self, like: Array, n_rows: int) -> str:
+    def _quickest(self, like: Array, n_rows: int, on_gpu: bool) -> str:
         """Name the walker that would finish first, counting what each has yet to prepare."""
-        steps, on_gpu = n_rows * self._steps, devices.location(like) != "cpu"
+        steps = n_rows * self._steps
         if on_gpu:
-            if devices.cuda_compiler_problem():
-                return "array"
             seconds, engine = self._depth * GPU_ARRAY_LEVEL + steps * GPU_ARRAY_STEP, "array"
         else:
             seconds = self._depth * ARRAY_LEVEL + steps * ARRAY_STEP
@@ -198,7 +158,10 @@ class Predictor:
         # Once a compiled fit has started Numba, one more kernel loads in a few milliseconds.
         if seconds > 10 * KERNEL_CALL and NUMBA_STARTED.is_set():
             return "fused"
-        return "fused" if _warmup(on_gpu, like.dtype).pays(seconds - KERNEL_CALL) else engine
+        warmup, saved = warmup_of(on_gpu, like.dtype), seconds - KERNEL_CALL
+        return (
+            "fused" if warmup.pays(saved, COMPILE_SECONDS, lambda: _compiled().kernel_on(on_gpu)) else engine
+        )
 
     @cached_property
     def _narrowed(self) -> tuple[Predictor, np.ndarray]:
@@ -217,15 +180,11 @@ class Predictor:
 
 
 @cache
-def _warmup(on_gpu: bool, dtype: Any) -> Warmup:
-    """Each type of row has a kernel of its own. Those for a GPU are compiled in every process."""
+def _compiled() -> Any:
+    """Imports Numba."""
+    from gputree.kernels.predict import walker
 
-    def kernel() -> Any:
-        from gputree.kernels.predict.walk import walk_tile
-
-        return walk_tile.kernel
-
-    return Warmup(compile_seconds=2.0, kernel=None if on_gpu else kernel)
+    return walker
 
 
 def _in_chunks(answer_chunk: Callable[[int, int], Array], n_rows: int, size: int, n_threads: int) -> Array:

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from gputree.problem import Array
 from gputree.runtime import devices
-from gputree.runtime.backend import arange, namespace, scatter, segment_ids, to_device_of, where_true, widen
-from gputree.tree import LEAF, Tree
+from gputree.runtime.backend import arange, namespace, scatter, to_device_of, where_true, widen
+from gputree.tree import LEAF, Tree, goes_right
 
 
 class Walker(Protocol):
@@ -31,7 +31,7 @@ class Walker(Protocol):
 
     @property
     def scanning(self) -> Walker | None:
-        """A twin that also raises ``FoundInfinity``, if that is quicker than a separate scan."""
+        """A copy that also raises ``FoundInfinity``, if that is quicker than a separate scan."""
         return None
 
 
@@ -55,19 +55,17 @@ class PythonWalker(Walker):
 
 
 def _find_leaf(tree: Tree, row: np.ndarray) -> int:
-    node = 0
-    while (right := tree.children_right.item(node)) != LEAF:
-        value, threshold = row.item(tree.feature.item(node)), tree.threshold.item(node)
-        if value <= threshold:
-            node += 1
-        elif value > threshold:
-            node = right
-        else:  # a missing value or a subset split
-            codes = tree.categories(node)
-            place = bisect_left(codes, value)
-            listed = place < len(codes) and codes.item(place) == value
-            node = node + 1 if tree.missing_go_to_left.item(node) != listed else right
+    node, rights, features, missing_left = 0, tree.children_right, tree.feature, tree.missing_go_to_left
+    while (right := rights.item(node)) != LEAF:
+        value, threshold = row.item(features.item(node)), tree.threshold.item(node)
+        is_listed = threshold != threshold and _contains(tree.categories(node), value)
+        node = right if goes_right(value, threshold, missing_left.item(node), is_listed) else node + 1
     return node
+
+
+def _contains(codes: np.ndarray, value: float) -> bool:
+    place = bisect_left(codes, value)
+    return place < len(codes) and codes.item(place) == value
 
 
 class ArrayWalker(Walker):
@@ -92,7 +90,7 @@ class ArrayWalker(Walker):
         self.is_leaf = to_device_of(right == LEAF, like)
         self.feature = to_device_of(joined("feature").clip(min=0), like)
         self.threshold = to_device_of(joined("threshold"), like)
-        self.missing_right = to_device_of(joined("missing_go_to_left") == 0, like)
+        self.missing_left = to_device_of(joined("missing_go_to_left") != 0, like)
         self.values = [to_device_of(tree.value, like) for tree in trees]
         pairs = 2**16 if devices.location(like) == "cpu" else 2**23
         self.chunk_rows = max(1, min(pairs // len(trees), 2**8 * pairs // most_steps(trees)))
@@ -117,16 +115,13 @@ class ArrayWalker(Walker):
         return xp.reshape(in_order, (-1, n_trees)) - self.roots
 
     def _goes_right(self, node: Array, value: Array) -> Array:
-        xp = namespace(value)
-        threshold = self.threshold[node]
-        above = value > threshold
-        with_missing = self.missing_right[node]
+        xp, is_listed = namespace(value), False
         if n_listed := self.listed.shape[0]:
             is_code = (value >= 0) & (value < 2.0**31) & (value == xp.floor(value))
             key = node << 32 | xp.astype(xp.where(is_code, value, 2.0**31), xp.int64)
             nearest = xp.astype(xp.searchsorted(self.listed, key), xp.int64, copy=False) % n_listed
-            with_missing ^= self.listed[nearest] == key
-        return above | (with_missing & ~(value <= threshold))
+            is_listed = self.listed[nearest] == key
+        return goes_right(value, self.threshold[node], self.missing_left[node], is_listed)
 
     def totals(self, rows: Array) -> Array:
         xp = namespace(rows)
@@ -140,24 +135,3 @@ class ArrayWalker(Walker):
 def most_steps(trees: Sequence[Tree]) -> int:
     """The most nodes that one row can visit."""
     return sum(tree.max_depth + 1 for tree in trees)
-
-
-class SparseRows(NamedTuple):
-    """A chunk of a CSR table, for trees that have been narrowed to the features they use."""
-
-    offsets: np.ndarray  # the chunk's part of indptr
-    indices: np.ndarray
-    data: np.ndarray
-    column_of: np.ndarray  # by feature. The unused ones share column 0.
-    width: int
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.offsets) - 1, self.width
-
-    def dense(self) -> np.ndarray:
-        first, last = self.offsets[0], self.offsets[-1]
-        rows = np.zeros(self.shape, dtype=self.data.dtype)
-        columns = self.column_of[self.indices[first:last]]
-        rows[segment_ids(self.offsets, last - first), columns] = self.data[first:last]
-        return rows

@@ -35,15 +35,14 @@ def keep_freed_memory() -> None:
 
 def to_host(array: Array) -> np.ndarray:
     if array_api_compat.is_cupy_array(array):
-        return array.get()
+        return array.get(order="A")
     return np.asarray(array) if namespace(array) is np else np.from_dlpack(array)
 
 
 def to_device_of(values: Any, other: Array) -> Array:
     """``values`` as an array on the device of ``other``."""
-    if array_api_compat.is_cupy_array(values) and namespace(other) is np:
-        return to_host(values)
-    return namespace(other).asarray(values, device=other.device)
+    xp = namespace(other)
+    return to_host(values) if xp is np else xp.asarray(values, device=other.device)
 
 
 def arange(count: int, other: Array) -> Array:

@@ -1,34 +1,18 @@
-"""Devices by name, "cpu" or "cuda:N": which ones work, what they hold, and how much room they have."""
+"""Devices by name, "cpu" or "cuda:N": which ones work, and what they hold."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
-
-import psutil
 
 from gputree.problem import Array
+from gputree.runtime.backend import to_host
 
 INSTALL = 'pip install ".[cuda13]" in a checkout of gputree, or ".[cuda12]" if nvidia-smi shows CUDA 12'
-
-# Per cgroup version: the folder under the mount point, then the names of the cap, the usage, and the
-# entries of memory.stat for file cache, which counts as usage but is given back on demand.
-_CGROUP_MOUNT = Path("/sys/fs/cgroup")
-_CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
-_CGROUP_FILES = {
-    "": ("memory.max", "memory.current", ("active_file", "inactive_file")),
-    "memory": (
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        ("total_active_file", "total_inactive_file"),
-    ),
-}
 
 
 def location(array: Array) -> str:
@@ -36,6 +20,10 @@ def location(array: Array) -> str:
     cupy = sys.modules.get("cupy")  # nobody can have a CuPy array before CuPy is imported
     on_gpu = isinstance(array, getattr(cupy, "ndarray", ()))
     return f"cuda:{array.device.id}" if on_gpu else "cpu"
+
+
+def is_name(device: object) -> bool:
+    return isinstance(device, str) and bool(re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device))
 
 
 def resolve(device: str, values: Array) -> str:
@@ -47,7 +35,7 @@ def resolve(device: str, values: Array) -> str:
         return location(values)
     if device == "cpu":
         return device
-    if not (isinstance(device, str) and re.fullmatch(r"cuda(:[0-9]+)?", device)):
+    if not is_name(device):
         raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')
     if problem := cuda_problem():
         raise RuntimeError(f'device="{device}" cannot be used: {problem} Or pass device="cpu".')
@@ -108,58 +96,21 @@ def using(device: str) -> AbstractContextManager[object]:
     return cupy.cuda.Device(_number(device))
 
 
+def using_device_of(array: Array) -> AbstractContextManager[object]:
+    return using(location(array))
+
+
 def move(array: Array, device: str) -> Array:
-    """``array`` itself if it is on ``device`` already, and otherwise a copy there."""
-    home = location(array)
-    if home == device:
+    """``array`` itself if it is on ``device`` already, as is anything but a CuPy array on "cpu"."""
+    if location(array) == device:
         return array
+    if device == "cpu":
+        return to_host(array)
     import cupy
 
-    if device == "cpu":
-        with using(home):
-            return cupy.asnumpy(array, order="A")
     with using(device):
         return cupy.asarray(array)
 
 
-def free_memory(device: str) -> int:
-    """The bytes that this process can still allocate on ``device``."""
-    if device == "cpu":
-        return max(0, min(_host_headroom()))
-    import cupy
-
-    with using(device):
-        pool = cupy.get_default_memory_pool()
-        free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()  # CuPy keeps freed blocks for reuse
-        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
-
-
 def _number(device: str) -> int:
     return int(device.removeprefix("cuda:"))
-
-
-def _host_headroom() -> Iterator[int]:
-    """What is left under each cap on host memory."""
-    yield psutil.virtual_memory().available
-    if sys.platform != "linux":
-        return
-    process = psutil.Process()
-    address_space, _ = process.rlimit(psutil.RLIMIT_AS)
-    if address_space != psutil.RLIM_INFINITY:
-        yield address_space - process.memory_info().vms
-    for folder, (cap, usage, file_cache) in _cgroups():
-        with suppress(OSError, ValueError):  # a group without a cap lacks the file, or it says "max"
-            left = int((folder / cap).read_text()) - int((folder / usage).read_text())
-            statistics = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-            yield left + sum(int(statistics.get(name, 0)) for name in file_cache)
-
-
-def _cgroups() -> Iterator[tuple[Path, tuple[str, str, tuple[str, str]]]]:
-    """This process's memory cgroup and its ancestors, any of which may carry a cap."""
-    with suppress(OSError):
-        for line in _CGROUP_MEMBERSHIP.read_text().splitlines():
-            _, controller, path = line.split(":", 2)
-            if controller in _CGROUP_FILES:
-                group = Path(path.lstrip("/"))
-                for folder in (group, *group.parents):
-                    yield _CGROUP_MOUNT / controller / folder, _CGROUP_FILES[controller]

@@ -1,60 +1,76 @@
-"""How much memory a fit needs beyond its input, so that one that cannot fit is refused at once."""
+"""How much room a device has, so that a fit that cannot fit is refused at once."""
 
 from __future__ import annotations
 
-from scipy import sparse
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
-from gputree.formulas import criteria
-from gputree.formulas.policy import Plan
-from gputree.problem import Table
-from gputree.runtime import devices
+import psutil
+
+from gputree.runtime.devices import using
 
 UNCHECKED_BYTES = 1 << 25  # asking the system takes as long as a small fit
 
-# The array engine searches this many cells at a time. A CPU wants them in cache; a GPU wants few launches.
-HOST_BLOCK_CELLS, DEVICE_BLOCK_CELLS = 1 << 17, 1 << 25
-CELLS_IN_FLIGHT = 1 << 22  # over all threads
-# The fused engine on a GPU sorts, and partitions, this many at a time. Each budget yields to one feature.
-SORTED_CELLS, SHEET_CELLS = 1 << 27, 1 << 29
-
-
-def bytes_needed(table: Table, plan: Plan, engine: str, device: str, n_trees_at_once: int) -> int:
-    """The working memory. The trees themselves are extra, since their size is not known beforehand."""
-    values, n_rows = table.values, table.values.shape[0]
-    if engine == "fused" and device == "cpu":
-        per_tree = n_rows * (56 + _output_bytes(plan))
-        if not sparse.issparse(values):
-            return plan.n_features * (n_rows + 32 * min(n_rows, 256)) + n_trees_at_once * per_tree
-        if plan.n_drawn < plan.n_features or plan.criterion == criteria.ABSOLUTE_ERROR:
-            return 12 * values.nnz + 48 * plan.n_features + n_trees_at_once * per_tree
-        n_bins = min(8 * plan.n_features, values.nnz // 2)  # of the tails, roughly
-        per_tree += 8 * n_bins * min(1 + plan.n_channels, 16)
-        return 24 * values.nnz + 48 * plan.n_features + 16 * n_bins + n_trees_at_once * per_tree
-    if sparse.issparse(values):
-        return n_rows * level_bytes_per_row(plan, "array") + 200 * values.nnz
-    copy = 0 if devices.location(values) == device else values.nbytes
-    if engine == "array":
-        ranks, cell_bytes, block = 4, 130, CELLS_IN_FLIGHT if device == "cpu" else DEVICE_BLOCK_CELLS
-    else:
-        ranks, cell_bytes, block = 4 * (values.itemsize > 4 or bool(table.n_categories.any())), 8, SHEET_CELLS
-    block = min(max(block, n_rows), n_rows * plan.n_drawn)
-    return copy + ranks * values.size + n_rows * level_bytes_per_row(plan, engine) + cell_bytes * block
-
-
-def level_bytes_per_row(plan: Plan, engine: str) -> int:
-    """What the level loop holds for each row of each tree that it grows."""
-    return 200 + 4 * _output_bytes(plan) + (8 * plan.n_drawn if engine == "fused" else 0)
-
-
-def _output_bytes(plan: Plan) -> int:
-    return plan.n_outputs * (64 if plan.criterion == criteria.ABSOLUTE_ERROR else 16)
+# Per cgroup version: the folder under the mount point, then the names of the cap, the usage, and the
+# entries of memory.stat for file cache, which counts as usage but is given back on demand.
+_CGROUP_MOUNT = Path("/sys/fs/cgroup")
+_CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", ("active_file", "inactive_file")),
+    "memory": (
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_active_file", "total_inactive_file"),
+    ),
+}
 
 
 def require_memory(n_bytes: int, device: str) -> None:
-    if n_bytes > UNCHECKED_BYTES and n_bytes > (free := devices.free_memory(device)):
+    if n_bytes > UNCHECKED_BYTES and n_bytes > (free := free_memory(device)):
         where = "host memory" if device == "cpu" else f"memory on {device}"
         raise MemoryError(
             f"This fit needs about {n_bytes / 2**20:,.0f} MiB of {where}, "
             f"but only {free / 2**20:,.0f} MiB is free. "
             "Use fewer rows or features, or a device with more memory."
         )
+
+
+def free_memory(device: str) -> int:
+    """The bytes that this process can still allocate on ``device``."""
+    if device == "cpu":
+        return max(0, min(_host_headroom()))
+    import cupy
+
+    with using(device):
+        pool = cupy.get_default_memory_pool()
+        free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()  # CuPy keeps freed blocks for reuse
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+
+def _host_headroom() -> Iterator[int]:
+    """What is left under each cap on host memory."""
+    yield psutil.virtual_memory().available
+    if sys.platform != "linux":
+        return
+    process = psutil.Process()
+    address_space, _ = process.rlimit(psutil.RLIMIT_AS)
+    if address_space != psutil.RLIM_INFINITY:
+        yield address_space - process.memory_info().vms
+    for folder, (cap, usage, file_cache) in _cgroups():
+        with suppress(OSError, ValueError):  # a group without a cap lacks the file, or it says "max"
+            left = int((folder / cap).read_text()) - int((folder / usage).read_text())
+            statistics = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            yield left + sum(int(statistics.get(name, 0)) for name in file_cache)
+
+
+def _cgroups() -> Iterator[tuple[Path, tuple[str, str, tuple[str, str]]]]:
+    """This process's memory cgroup and its ancestors, any of which may carry a cap."""
+    with suppress(OSError):
+        for line in _CGROUP_MEMBERSHIP.read_text().splitlines():
+            _, controller, path = line.split(":", 2)
+            if controller in _CGROUP_FILES:
+                group = Path(path.lstrip("/"))
+                for folder in (group, *group.parents):
+                    yield _CGROUP_MOUNT / controller / folder, _CGROUP_FILES[controller]

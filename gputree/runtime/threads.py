@@ -14,6 +14,8 @@ from typing import TypeVar
 import joblib
 import numpy as np
 
+from gputree.runtime.joblib_internals import is_in_worker
+
 Result = TypeVar("Result")
 Task = TypeVar("Task")
 
@@ -42,7 +44,7 @@ def thread_count(n_jobs: int | None) -> int:
     share = os.environ.get("OMP_NUM_THREADS", "")  # how joblib tells a worker process its share
     if share.isdigit():
         return max(1, min(int(share), _cores()))
-    return 1 if joblib.parallel.get_active_backend()[0].nesting_level else _cores()
+    return 1 if is_in_worker() else _cores()
 
 
 def halt_flag() -> np.ndarray:

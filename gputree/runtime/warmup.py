@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import cache
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from gputree.kernels.jit.compile import CpuKernel
-
-FIRST_LOAD_SECONDS, LATER_LOAD_SECONDS = 0.3, 0.02  # the first includes starting Numba
 NUMBA_STARTED = Event()  # set by the import of any kernel
+FIRST_LOAD_SECONDS, LATER_LOAD_SECONDS = 0.3, 0.02  # the first includes starting Numba
 REUSES = 10  # processes that are expected to share a kernel compiled to disk
 LARGE_SECONDS = 0.5  # a job that would save this much does not wait for others to add to it
+
+
+class Storable(Protocol):
+    folder: str | None  # None if the kernel cannot be stored
+
+    def is_stored(self) -> bool: ...
 
 
 @dataclass
@@ -24,19 +28,23 @@ class Warmup:
     starts at once, and a grid search loses at most the start-up time a second time.
     """
 
-    compile_seconds: float
-    kernel: Callable[[], CpuKernel] | None  # imports Numba; None on a GPU, which has no disk cache
     ready: bool = False  # set once the kernel has run
     lost_seconds: float = 0.0
 
-    def pays(self, saved_seconds: float) -> bool:
-        """Whether to use the kernel for a job that it would shorten by ``saved_seconds``."""
+    def pays(self, saved_seconds: float, compile_seconds: float, kernel: Callable[[], Storable]) -> bool:
+        """Whether to use the kernel for a job that it would shorten so. ``kernel()`` imports Numba."""
         if self.ready:
             return True
         self.lost_seconds += saved_seconds
         if self.lost_seconds < (LATER_LOAD_SECONDS if NUMBA_STARTED.is_set() else FIRST_LOAD_SECONDS):
             return False
-        if self.kernel is None or self.kernel().folder is None:
-            return self.lost_seconds >= self.compile_seconds
-        worth_storing = saved_seconds >= LARGE_SECONDS or self.lost_seconds * REUSES >= self.compile_seconds
-        return worth_storing or self.kernel().is_stored()
+        if kernel().folder is None:
+            return self.lost_seconds >= compile_seconds
+        worth_storing = saved_seconds >= LARGE_SECONDS or self.lost_seconds * REUSES >= compile_seconds
+        return worth_storing or kernel().is_stored()
+
+
+@cache
+def warmup_of(*kernel: Hashable) -> Warmup:
+    """The one tracker of the kernel with this description."""
+    return Warmup()

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.base import ClassifierMixin
 
-from gputree.data.schema import Column, Kind, Schema
-from gputree.export.labels import classes_by_output
-from gputree.problem import MAX_CATEGORIES, MAX_CLASSES, MAX_ROWS
+from gputree.data.schema import Schema
+from gputree.fitted import Fitted, classes_by_output
+from gputree.problem import MAX_CLASSES, MAX_ROWS
+from gputree.storage.schema_record import read_schema, schema_record
 from gputree.storage.tree_record import field, read_tree, require, tree_record
 
 Record: TypeAlias = dict[str, Any]
@@ -41,22 +43,12 @@ def refusing(source: str) -> Iterator[None]:
         raise ValueError(f"Cannot load {source}: {cause}.") from error
 
 
-def is_fitted(model: Any) -> bool:
-    return "schema_" in vars(model)
-
-
-def write_fitted(model: Any, identify: Callable[[Any], Record], forest: Any = None) -> Record:
-    """A fitted model's record. ``identify`` gives the entries that say which estimator a member is."""
+def write_fitted(model: Fitted, identify: Callable[[Fitted], Record], forest: Fitted | None = None) -> Record:
+    """A fitted model's record. ``identify`` gives the fields that say which estimator a member is."""
     record: Record = {}
     schema, classes = model.schema_, classes_by_output(model)
     if forest is None or (schema is not forest.schema_ and schema != forest.schema_):
-        record["features"] = {
-            "names": schema.names and list(schema.names),
-            "keys": schema.keys and list(schema.keys),
-            "kinds": [column.kind for column in schema.columns],
-            "categories": [list(column.categories) for column in schema.columns],
-            "time_zones": [column.time_zone for column in schema.columns],
-        }
+        record["features"] = schema_record(schema)
     if forest is None or not _same_classes(classes, classes_by_output(forest)):
         record["classes"] = [np.asarray(labels) for labels in classes]
     if "tree_" in vars(model):
@@ -75,21 +67,18 @@ def _same_classes(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
     return all(a is b or (a.dtype == b.dtype and np.array_equal(a, b)) for a, b in pairs)
 
 
-def read_fitted(model: Any, record: Record, create: Callable[[Record], Any]) -> None:
+def read_fitted(model: Fitted, record: Record, create: Callable[[Record], Fitted]) -> None:
     """Check a record and give ``model`` its attributes. ``create`` is the inverse of ``identify``."""
-    from gputree.estimators.base import Classifier
-    from gputree.estimators.forests import ForestModel
-
-    schema = _read_schema(record["features"])
+    schema = read_schema(record["features"])
     n_labels = _count_labels(schema)
 
-    def fill(target: Any, entries: Record) -> None:
-        is_own = target is not model and "features" in entries
-        own_schema = _read_schema(entries["features"]) if is_own else schema
-        classes: Any = entries.get("classes", record["classes"])
+    def fill(target: Fitted, own: Record) -> None:
+        is_own = target is not model and "features" in own
+        own_schema = read_schema(own["features"]) if is_own else schema
+        classes: Any = own.get("classes", record["classes"])
         require(
             isinstance(classes, list)
-            and bool(classes) == isinstance(target, Classifier) == isinstance(model, Classifier)
+            and bool(classes) == isinstance(target, ClassifierMixin) == isinstance(model, ClassifierMixin)
             and all(isinstance(labels, np.ndarray) and labels.ndim == 1 for labels in classes)
             and all(0 < len(labels) <= MAX_CLASSES for labels in classes),
             "the classes do not suit the estimator",
@@ -97,61 +86,41 @@ def read_fitted(model: Any, record: Record, create: Callable[[Record], Any]) -> 
         fitted: Record = {"schema_": own_schema}
         if classes:
             fitted["classes_"] = classes[0] if len(classes) == 1 else list(classes)
-        if target is not model or not isinstance(model, ForestModel):
-            require(not isinstance(target, ForestModel), "a forest's member is a forest")
-            n_classes = [len(labels) for labels in classes] or [1] * entries["tree"]["value"].shape[1]
+        if target is not model or not model._is_forest:
+            require(not target._is_forest, "a forest's member is a forest")
+            n_classes = [len(labels) for labels in classes] or [1] * own["tree"]["value"].shape[1]
             labels = _count_labels(own_schema) if is_own else n_labels
-            fitted["tree_"] = read_tree(entries["tree"], np.array(n_classes, np.int64), *labels)
-            fitted["max_features_"] = _count(entries["max_features"], "max_features", np.inf)
-        vars(target).update(fitted)
+            fitted["tree_"] = read_tree(own["tree"], np.array(n_classes, np.int64), *labels)
+            fitted["max_features_"] = _count(own["max_features"], "max_features", np.inf)
+        target.__dict__.update(fitted)
 
     fill(model, record)
-    if isinstance(model, ForestModel):
-        members = [create(entry) for entry in record["members"]]
-        for member, entry in zip(members, record["members"], strict=True):
-            fill(member, entry["fitted"])
+    if model._is_forest:
+        members = [create(part) for part in record["members"]]
+        for member, part in zip(members, record["members"], strict=True):
+            fill(member, part["fitted"])
         _read_forest(model, members, record)
 
 
-def _read_forest(forest: Any, members: list[Any], record: Record) -> None:
+def _read_forest(forest: Fitted, members: list[Fitted], record: Record) -> None:
     require(members and record["samplings"], "the forest has no trees")
     n_classes = [len(labels) for labels in record["classes"]] or members[0].tree_.n_classes.tolist()
     for tree in (member.tree_ for member in members):
         agrees = tree.n_features == len(forest.schema_.columns) and tree.n_classes.tolist() == n_classes
         require(agrees, "the forest's trees differ in their features, classes or outputs")
     forest.estimators_, forest._samplings = members, []
-    for entry in record["samplings"]:
-        n_trees, n_rows = _count(entry["trees"], "trees", len(members)), _count(entry["rows"], "rows")
-        n_draws = None if entry["draws"] is None else _count(entry["draws"], "draws")
-        weights = None if entry["weights"] is None else field(entry, "weights", "f", n_rows)
+    for part in record["samplings"]:
+        n_trees, n_rows = _count(part["trees"], "trees", len(members)), _count(part["rows"], "rows")
+        n_draws = None if part["draws"] is None else _count(part["draws"], "draws")
+        weights = None if part["weights"] is None else field(part, "weights", "f", n_rows)
         require(weights is None or (weights.min() >= 0 and 0 < weights.sum() < np.inf), "a weight is invalid")
         forest._samplings.append((n_trees, n_rows, n_draws, weights))
-    vars(forest).update({name: record[key] for key, name in OUT_OF_BAG.items() if key in record})
+    forest.__dict__.update({name: record[key] for key, name in OUT_OF_BAG.items() if key in record})
 
 
 def _count(value: Any, name: str, most: float = MAX_ROWS) -> int:
     require(isinstance(value, int | np.integer) and 0 < value <= most, f"the count of {name} is out of range")
     return int(value)
-
-
-def _read_schema(features: Record) -> Schema:
-    columns, kinds = [], get_args(Kind)
-    for kind, labels, zone in zip(
-        features["kinds"], features["categories"], features["time_zones"], strict=True
-    ):
-        require(kind in kinds and isinstance(zone, str | None), "a feature is of an unknown kind")
-        most = MAX_CATEGORIES if kind in ("ordered", "category") else 0
-        require(
-            isinstance(labels, list) and (kind == "ordered") <= len(set(labels)) == len(labels) <= most,
-            "a feature's categories are repeated, or do not suit its kind",
-        )
-        columns.append(Column(kind, tuple(labels), zone))
-    require(columns, "there are no features")
-    names, keys = (None if features[name] is None else tuple(features[name]) for name in ("names", "keys"))
-    for texts in names, keys:
-        is_valid = texts is None or (len(texts) == len(columns) and all(isinstance(t, str) for t in texts))
-        require(is_valid, "the names do not match the features")
-    return Schema(tuple(columns), names, keys)
 
 
 def _count_labels(schema: Schema) -> tuple[np.ndarray, np.ndarray]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gputree.export.shape import depths
 from gputree.tree import LEAF, UNDEFINED, Tree
 
 
@@ -93,10 +93,10 @@ def read_tree(
         filled[splits] = values
         return filled
 
-    return Tree(
+    tree = Tree(
         n_features=len(n_labels),
         n_classes=n_classes,
-        max_depth=int(depths(left, right).max()),
+        max_depth=0,
         children_left=left,
         children_right=right,
         feature=per_node(feature, UNDEFINED, np.int64),
@@ -110,6 +110,7 @@ def read_tree(
         category_offsets=np.concatenate([[0], np.cumsum(per_node(counts, 0, np.int64))]),
         category_codes=codes.astype(np.int32),
     )
+    return replace(tree, max_depth=int(tree.depths().max()))
 
 
 def _check_links(left: np.ndarray, right: np.ndarray) -> np.ndarray:

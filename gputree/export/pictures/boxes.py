@@ -11,7 +11,7 @@ import numpy as np
 
 from gputree.export.conditions import Wording, printable, short_thresholds, sides
 from gputree.export.labels import check_count, figure, shown_class_names, shown_feature_names, single_tree
-from gputree.export.shape import depths
+from gputree.fitted import Fitted
 from gputree.tree import LEAF
 
 LINE_LENGTH = 32
@@ -34,7 +34,7 @@ class Boxes:
 
     def __init__(
         self,
-        model: Any,
+        model: Fitted,
         *,
         feature_names: Iterable[Any] | None = None,
         class_names: Iterable[Any] | bool | None = None,
@@ -54,7 +54,7 @@ class Boxes:
         self.classes, self.show_class = shown_class_names(model, class_names), class_names is not False
         self.criterion = printable(model.criterion) if impurity else None
         self.label, self.node_ids, self.proportion, self.precision = label, node_ids, proportion, precision
-        self.depth = depths(self.tree.children_left, self.tree.children_right)
+        self.depth = self.tree.depths()
         self.value_range = self.tree.value[:, 0, 0].min(), self.tree.value[:, 0, 0].max()
 
     def depth_within(self, n_boxes: int) -> int:

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from gputree.export.pictures.boxes import ANSWERS, Boxes
+from gputree.fitted import Fitted
 
 MAX_BOXES = 100
 
 
 def export_graphviz(
-    decision_tree: Any,
+    decision_tree: Fitted,
     out_file: str | os.PathLike[str] | IO[str] | None = None,
     *,
     max_depth: int | None = None,

@@ -12,17 +12,17 @@ import matplotlib.pyplot as plt
 import numpy as np
 from scipy import sparse
 
-from gputree.data import read_rows, read_weights
-from gputree.estimators.parameters import resolve_rules
-from gputree.estimators.warm_start import recode_target
-from gputree.estimators.weights import with_class_weights
+from gputree.data import read_rows
 from gputree.export.conditions import TIME_KINDS, TIME_STEPS, Wording, printable, short_thresholds, sides
-from gputree.export.labels import check_count, classes_by_output, raw_feature_names, single_tree
+from gputree.export.labels import check_count, raw_feature_names, single_tree
 from gputree.export.pictures.boxes import MAX_LABELS
+from gputree.fitted import Fitted
+from gputree.growth.array.gains import root_gains
 from gputree.prediction.predictor import Predictor
-from gputree.problem import Table, Target
+from gputree.problem import Problem, Table
 from gputree.runtime.backend import to_host
-from gputree.splits import table_gains
+from gputree.runtime.settings import Settings
+from gputree.runtime.threads import thread_count
 from gputree.tree import LEAF
 
 MAX_PANELS, PANELS_PER_ROW = 12, 4
@@ -30,42 +30,34 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def gains_at(
-    model: Any, X: Any, y: Any, node: int, sample_weight: Any
+    model: Fitted, X: Any, y: Any, node: int, sample_weight: Any
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each feature's thresholds and gains among the rows that reach a node, weighted as in a fit."""
     tree, schema = single_tree(model), model.schema_
     check_count("node", node, below=tree.node_count)
     values: Any = read_rows(X, schema)
     values = values if sparse.issparse(values) else to_host(values)
-    n_rows, known = values.shape[0], classes_by_output(model)
-    target, classes = model._read_target(y, n_rows)
-    target = recode_target(target, classes, known, tree.n_outputs)
-    weights = read_weights(sample_weight, n_rows)
-    if known:
-        weights = with_class_weights(model.class_weight, known, target, weights, by_weight=False)
-    weights = np.ones(n_rows) if weights is None else to_host(weights)
+    table = Table(values, schema.n_categories())
+    (_, target, rules, weights), _ = model._read_problem(table, schema, y, sample_weight, resume=True)
+    weights = np.ones(values.shape[0]) if weights is None else to_host(weights)
 
     last = node  # a subtree is a range of numbers
     while tree.children_right[last] != LEAF:
         last = tree.children_right[last]
-    leaves = Predictor([tree]).apply(values, engine=model.engine, device="cpu", n_threads=1)[:, 0]
+    leaves = Predictor([tree]).apply(values, Settings(model.engine, "cpu"))[:, 0]
     rows = np.flatnonzero((leaves >= node) & (leaves <= last) & (weights > 0))
     if not len(rows):
         raise ValueError(f"No row of X reaches node {node}. Pass the data that the tree was fitted on.")
 
-    rules = resolve_rules(model, schema, target)
     fraction = rules.min_weight_fraction_leaf * weights.sum() / weights[rows].sum()
     rules = replace(rules, min_weight_fraction_leaf=fraction, max_features=None, random_splits=False)
-    n_categories = np.array(
-        [len(column.categories) * (column.kind == "category") for column in schema.columns]
-    )
-    table = Table(values[rows].tocsc() if sparse.issparse(values) else values[rows], n_categories)
-    found = table_gains(table, Target(to_host(target.values)[rows], target.n_classes), rules, weights[rows])
-    return [(to_host(each.thresholds), to_host(each.gains)) for each in found]
+    table = replace(table, values=values[rows].tocsc() if sparse.issparse(values) else values[rows])
+    target = replace(target, values=to_host(target.values)[rows])
+    return root_gains(Problem(table, target, rules, weights[rows]), thread_count(None))
 
 
 def draw_gains(
-    model: Any,
+    model: Fitted,
     X: Any,
     y: Any,
     node: int,

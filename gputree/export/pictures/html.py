@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from html import escape
-from typing import Any
 
 from gputree.export.pictures.boxes import ANSWERS, Boxes
+from gputree.fitted import Fitted
 
 MAX_BOXES = 15
 # Inline, because notebooks drop style sheets from untrusted output and give tables styles of their own.
@@ -20,7 +20,7 @@ ELBOWS = (
 )
 
 
-def tree_html(model: Any) -> str:
+def tree_html(model: Fitted) -> str:
     """Return the top levels of a fitted tree, or of a forest's first tree."""
     members = getattr(model, "estimators_", None)
     content = Boxes(members[0] if members else model, impurity=False, at_most="≤")

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from gputree.export.pictures.boxes import Boxes
+from gputree.fitted import Fitted
 
 
 def _require_matplotlib() -> None:
@@ -15,7 +16,7 @@ def _require_matplotlib() -> None:
 
 
 def plot_tree(
-    decision_tree: Any,
+    decision_tree: Fitted,
     *,
     max_depth: int | None = None,
     feature_names: Iterable[Any] | None = None,
@@ -55,7 +56,7 @@ def plot_tree(
 
 
 def plot_split_gains(
-    model: Any,
+    model: Fitted,
     X: Any,
     y: Any,
     *,

@@ -5,12 +5,16 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple
 
-from gputree.formulas import policy
+from gputree.formulas import randomness
 from gputree.formulas.elementwise import where
 from gputree.growth.array.segments import Segments
 from gputree.growth.array.summary import Amounts, Level
 from gputree.problem import Array
 from gputree.runtime.backend import arange, flat, namespace, where_true
+
+# A search takes this many cells at a time. A CPU wants them in cache; a GPU wants few launches.
+HOST_BLOCK_CELLS, DEVICE_BLOCK_CELLS = 1 << 17, 1 << 25
+CELLS_IN_FLIGHT = 1 << 22  # over all threads
 
 
 class Pairs(NamedTuple):
@@ -101,5 +105,5 @@ def drawn_block(band: Band, draws: Array) -> Block:
     plan, draw = band.level.plan, draws[:, None]
     if plan.n_drawn == plan.n_features:
         return Block(band, draw, namespace(draw).zeros_like(draw))
-    features = policy.shuffled(band.level.nodes.key[band.nodes], draw, plan.n_features)
+    features = randomness.shuffled(band.level.nodes.key[band.nodes], draw, plan.n_features)
     return Block(band, features, where(draw < plan.n_drawn, 0, draw))

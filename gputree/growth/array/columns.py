@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from gputree.formulas.elementwise import where
 from gputree.growth.array.ranks import NAN_BITS, Ranked, ordered_bits, rank_columns
@@ -81,7 +80,7 @@ class SparseColumns(Columns):
     """The stored entries, row by row. Ranks are shared by all columns."""
 
     def __init__(self, table: Table, like: Array, n_threads: int = 1) -> None:
-        super().__init__(table, like)
+        super().__init__(table, like, n_threads)
         by_row: Any = table.values.tocsr()
         self.n_features, self.rank_limit = by_row.shape[1], by_row.nnz + 2
         self.row_offsets = to_device_of(by_row.indptr.astype(np.int64), like)
@@ -114,7 +113,3 @@ class SparseColumns(Columns):
 
     def values(self, rows: Array, features: Array) -> Array:
         return gather(self.entry_values, self._entries(rows, features))
-
-
-def make_columns(table: Table, like: Array, n_threads: int = 1) -> Columns:
-    return (SparseColumns if sparse.issparse(table.values) else Columns)(table, like, n_threads)

@@ -2,40 +2,38 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from gputree.formulas import criteria, policy
 from gputree.formulas.elementwise import where
-from gputree.growth.array.blocks import Band, Block, Pairs, drawn_block
-from gputree.growth.array.columns import Columns
-from gputree.growth.array.runs import Runs, counted_runs, sorted_runs
-from gputree.growth.array.subsets import runs_on_left, subset_splits
-from gputree.growth.array.summary import Level, without_absent_classes
-from gputree.growth.array.thresholds import (
-    MISSING_LEFT,
-    MISSING_RIGHT,
-    Scored,
-    Splits,
-    best_per_node,
-    contenders,
-    joined,
-    score_splits,
+from gputree.formulas.splitting import MISSING_LEFT
+from gputree.growth.array.blocks import (
+    CELLS_IN_FLIGHT,
+    DEVICE_BLOCK_CELLS,
+    HOST_BLOCK_CELLS,
+    Band,
+    Block,
+    drawn_block,
 )
+from gputree.growth.array.columns import Columns
+from gputree.growth.array.random_splits import random_sides
+from gputree.growth.array.runs import Runs, counted_runs, sorted_runs
+from gputree.growth.array.subsets import search_subsets, subset_sides
+from gputree.growth.array.summary import Level, without_absent_classes
+from gputree.growth.array.thresholds import best_thresholds
+from gputree.growth.array.ties import Splits, joined, keep_best
 from gputree.problem import Array
 from gputree.runtime.backend import flat, namespace, prefix_sum, scatter, to_device_of
-from gputree.runtime.memory import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS
 from gputree.runtime.threads import run_items
 
 BINS_PER_CELL = 4  # up to this many sums, counting the cells is quicker on a CPU than sorting them
 
 
 class Finder:
-    def __init__(self, columns: Columns, directions: Array | None, n_threads: int = 1) -> None:
-        self.columns, self.directions, self.n_threads = columns, directions, n_threads
-        self.xp = namespace(columns.like)
+    def __init__(self, columns: Columns) -> None:
+        self.columns, self.xp = columns, namespace(columns.like)
         self.block_cells = HOST_BLOCK_CELLS if self.xp is np else DEVICE_BLOCK_CELLS
 
     def find(self, level: Level, nodes: Array) -> Splits:
@@ -52,7 +50,7 @@ class Finder:
 
     def search_draws(self, level: Level, nodes: Array, draws: range) -> Splits:
         """The best split of each node within a range of its draws."""
-        return best_per_node(level, self.search_blocks(level, nodes, draws))
+        return keep_best(level, self.search_blocks(level, nodes, draws))
 
     def search_blocks(self, level: Level, nodes: Array, draws: range) -> list[Splits]:
         """Contenders for that, from blocks of draws that each fit the memory budget."""
@@ -65,10 +63,10 @@ class Finder:
             with np.errstate(all="ignore"):  # a split with an empty side divides by zero, and is forbidden
                 own += self.search(drawn_block(band, to_device_of(blocks[index], nodes)))
             if sum(splits.node.shape[0] for splits in own) > self.block_cells + nodes.shape[0]:
-                own[:] = [best_per_node(level, own)]
+                own[:] = [keep_best(level, own)]
 
         largest = max(self.block_cells, band.by_node.length)
-        run_items(search_block, len(blocks), min(self.n_threads, max(1, CELLS_IN_FLIGHT // largest)))
+        run_items(search_block, len(blocks), min(self.columns.n_threads, max(1, CELLS_IN_FLIGHT // largest)))
         return [splits for own in found.values() for splits in own]
 
     def group_draws(self, band: Band, draws: range) -> Iterator[np.ndarray]:
@@ -83,41 +81,35 @@ class Finder:
             yield from np.array_split(group, -(-len(group) // step))
 
     def search(self, block: Block) -> Iterator[Splits]:
-        """Gather the cells into runs, score the split after each run, and keep those that could win."""
+        """The block's splits that could win."""
         level = block.level
         if level.plan.random_splits:
-            goes_right = self.xp.astype(~self.random_sides(block)[0], self.xp.int64)
-            runs = self.runs(block, goes_right, self.xp.full_like(block.pairs.node, 2))
-            scored = score_splits(level, block.pairs, runs, self.directions)
-            yield contenders(level, block.pairs, scored, MISSING_RIGHT, runs.rank)
+            goes_right = self.xp.astype(~random_sides(self.columns, block)[0], self.xp.int64)
+            yield best_thresholds(level, self.runs(block, goes_right, self.xp.full_like(block.pairs.node, 2)))
         elif not self.columns.any_categorical:
             yield from self.search_ordered(block)
         else:
             categorical = self.columns.categorical[block.pairs.feature]
             if part := block.where(categorical):
-                yield from subset_splits(level, part.pairs, self.ranked_runs(part))
+                yield from search_subsets(level, self.ranked_runs(part))
             if part := block.where(~categorical):
                 yield from self.search_ordered(part)
 
     def search_ordered(self, block: Block) -> Iterator[Splits]:
-        return self.threshold_splits(block.level, block.pairs, self.ranked_runs(block))
+        for runs in self.with_missing_on_each_side(self.ranked_runs(block)):
+            yield best_thresholds(block.level, runs)
 
-    def threshold_splits(self, level: Level, pairs: Pairs, runs: Runs) -> Iterator[Splits]:
-        for variant, ordered, scored in self.scored_thresholds(level, pairs, runs):
-            yield contenders(level, pairs, scored, variant, ordered.rank)
-
-    def scored_thresholds(self, level: Level, pairs: Pairs, runs: Runs) -> Iterator[tuple[int, Runs, Scored]]:
-        """Score the split after each run with the missing values last, and again with them first."""
-        yield MISSING_RIGHT, runs, score_splits(level, pairs, runs, self.directions)
+    def with_missing_on_each_side(self, runs: Runs) -> Iterator[Runs]:
+        """The runs as they are, with the missing values last; and if there are any, with those first."""
+        yield runs
         if not self.columns.any_missing:
             return
         by_pair, last = runs.by_pair, runs.by_pair.offsets[1:] - 1
-        missing = runs.rank(last) == self.columns.missing_rank[pairs.feature]
+        missing = runs.cut(last) == self.columns.missing_rank[runs.pairs.feature]
         if self.xp.any(missing):
             first = runs.position() == 0
             rotated = runs.reordered(where(first, by_pair.spread(last), runs.numbers() - 1))
-            scored = score_splits(level, pairs, rotated, self.directions)
-            yield MISSING_LEFT, rotated, scored.only(by_pair.spread(missing) & ~first)
+            yield replace(rotated, variant=MISSING_LEFT, eligible=by_pair.spread(missing) & ~first)
 
     def ranked_runs(self, block: Block) -> Runs:
         rank = self.columns.ranks(block.band.rows, block.cell_features)
@@ -127,38 +119,20 @@ class Finder:
         """From each cell's rank, and the number of ranks of each pair."""
         band, first_bin = block.band, prefix_sum(n_ranks)
         bins, n_bins = block.spread(first_bin[:-1]) + rank, int(first_bin[-1])
-        if block.level.plan.criterion == criteria.ABSOLUTE_ERROR:
-            return sorted_runs(band.amounts, bins, first_bin, n_bins, band.places)
+        if block.level.plan.by_median:
+            return sorted_runs(block.pairs, band.amounts, bins, first_bin, n_bins, band.places)
         method = counted_runs if self.should_count(band, n_bins, block.shape[0]) else sorted_runs
-        return method(band.amounts, bins, first_bin, n_bins)
+        return method(block.pairs, band.amounts, bins, first_bin, n_bins)
 
     def should_count(self, band: Band, n_bins: Array, n_draws: int) -> Array:
         most = BINS_PER_CELL * n_draws * band.by_node.length if self.xp is np else 0
         return n_bins * band.amounts.n_channels <= most
 
-    def random_sides(self, block: Block) -> tuple[Array, Array]:
-        """Whether each cell goes left at its pair's random threshold, and the thresholds."""
-        key, feature = block.level.nodes.key[block.pairs.node], block.pairs.feature
-        values = self.columns.values(block.band.rows, block.cell_features)
-        if self.columns.any_categorical:
-            hashed = policy.random_category_value(block.spread(key), block.cell_features, values)
-            values = where(block.spread(self.columns.categorical[feature]), hashed, values)
-        missing = self.xp.isnan(values)
-        low = block.by_pair.min(flat(where(missing, math.inf, values)))
-        high = block.by_pair.max(flat(where(missing, -math.inf, values)))
-        threshold = policy.random_threshold(key, feature, low, high)
-        goes_left = values <= block.spread(threshold)
-        if self.columns.any_missing:
-            goes_left = where(
-                missing, block.spread(policy.random_missing_left(key, feature, low, high)), goes_left
-            )
-        return goes_left, threshold
-
     def sides(self, block: Block, splits: Splits) -> tuple[Array, Array | None]:
         """Whether each cell of these splits goes left, and the thresholds if they are random."""
         columns = self.columns
         if block.level.plan.random_splits:
-            return self.random_sides(block)
+            return random_sides(columns, block)
         rank = columns.ranks(block.band.rows, block.cell_features)
         left = rank <= block.spread(splits.cut)
         if columns.any_missing:
@@ -171,9 +145,9 @@ class Finder:
             n_ranks = where(categorical, columns.rank_counts[splits.feature], 1)
             rank = where(block.spread(categorical), rank, 0)
             runs, first_bin = self.runs(block, rank, n_ranks), prefix_sum(n_ranks)[:-1]
-            run_bin = runs.by_pair.spread(first_bin) + runs.rank(runs.numbers())
+            run_bin = runs.by_pair.spread(first_bin) + runs.cut(runs.numbers())
             run = self.xp.searchsorted(run_bin, flat(block.spread(first_bin) + rank))
-            on_left = runs_on_left(block.level, block.pairs, runs, splits.variant, splits.cut)
+            on_left = subset_sides(block.level, runs, splits.variant, splits.cut)
             left = where(block.spread(categorical), on_left[run], left)
         return left, None
 

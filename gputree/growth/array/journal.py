@@ -1,105 +1,109 @@
-"""The level loop's records, gathered on the host."""
+"""The level loop's records. They stay on the device until the trees are finished."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from functools import partial
+
 import numpy as np
 
-from gputree.formulas import policy
-from gputree.growth.array.partition import Division
+from gputree.formulas.plan import Plan
+from gputree.formulas.splitting import threshold_and_gap
+from gputree.growth.array.columns import Columns
+from gputree.growth.array.partition import Partition
 from gputree.growth.array.summary import Level
-from gputree.growth.records import AT_LEAVES, NODE, best_first
+from gputree.growth.leaf_budget import RANKED_BY, LeafBudget
+from gputree.growth.records import AT_LEAVES, NODE, Records
 from gputree.problem import MAX_CATEGORIES, Array
-from gputree.runtime.backend import namespace, to_device_of, to_host
+from gputree.runtime.backend import arange, namespace, scatter, to_device_of, to_host
 
 
 class Journal:
-    """The records of every level so far. They stay on the device until read, and then cross together."""
-
-    def __init__(self, is_categorical: np.ndarray) -> None:
-        self.is_categorical = is_categorical
-        self.levels: list[dict[str, Array]] = []  # these two wait: the fields of nodes, and of their splits
-        self.splits: list[dict[str, Array]] = []
-        self.trees: list[np.ndarray] = []
-        self.nodes: list[np.ndarray] = []
-        self.values: list[np.ndarray] = []
+    def __init__(self, columns: Columns, plan: Plan) -> None:
+        self.columns, self.plan, self.xp = columns, plan, namespace(columns.like)
+        self.levels: list[Records] = []
+        self.splits: list[Records] = []
         self.subsets = [np.empty((2, 0), np.int64)]  # tree; boundary and code
-        self.depth = 0  # of the first level that waits
+        self.n_nodes = 0
+        self.budgets: dict[int, LeafBudget] = defaultdict(partial(LeafBudget, plan.max_leaves))  # by tree
 
     def add_nodes(self, level: Level) -> None:
-        nodes, self.like = level.nodes, level.nodes.size
+        nodes, weight = level.nodes, level.precise_weight
         fields = {"tree": nodes.tree, "start": nodes.start, "size": nodes.size, "parent": nodes.parent}
-        fields |= {"weight": level.precise_weight, "values": level.values}
-        if not level.integer_weights:
-            fields["weight"] = level.precise_weight * level.weight_unit
-        if not level.plan.classify:
+        fields |= {"depth": self.xp.full_like(nodes.tree, len(self.levels)), "values": level.values}
+        fields["weight"] = weight if level.integer_weights else weight * level.weight_unit
+        if not self.plan.classify:
             fields["impurity"] = level.impurity
-        if level.plan.monotonic:
+        if self.plan.monotonic:
             fields |= {"lower": nodes.lower, "upper": nodes.upper}
         self.levels.append(fields)
+        self.first_of_level, self.n_nodes = self.n_nodes, self.n_nodes + level.by_node.count
 
-    def add_splits(self, division: Division) -> None:
-        self.splits.append(division.record)
-        if division.subsets is not None:
-            split, code = division.subsets
-            keys = division.record["boundary"][split] * MAX_CATEGORIES + code
-            self.subsets.append(to_host(namespace(keys).stack([division.children.tree[split], keys])))
+    def add_splits(self, partition: Partition) -> None:
+        self.splits.append(partition.record | {"node": partition.record["node"] + self.first_of_level})
+        if partition.subsets is not None:
+            split, code = partition.subsets
+            keys = partition.record["boundary"][split] * MAX_CATEGORIES + code
+            self.subsets.append(to_host(self.xp.stack([partition.children.tree[split], keys])))
 
-    def _fetch(self) -> None:
-        if not self.levels:
-            return
-        counts = [fields["size"].shape[0] for fields in self.levels]
-        records = np.zeros(sum(counts), NODE)
-        records["depth"] = np.repeat(self.depth + np.arange(len(counts)), counts)
-        fields = _joined(self.levels)
-        self.trees.append(fields.pop("tree"))
-        self.values.append(fields.pop("values").T)
-        for name, field in (AT_LEAVES | fields).items():
-            records[name] = field
-        if self.splits:
-            firsts = np.cumsum([0, *counts])[: len(self.splits)]
-            fields = _joined(self.splits)
-            split = fields.pop("node") + np.repeat(firsts, [each["node"].shape[0] for each in self.splits])
-            for name, field in (fields | self._thresholds(fields)).items():
-                records[name][split] = field
-        self.nodes.append(records)
-        self.depth, self.levels, self.splits = self.depth + len(counts), [], []
+    def within_budget(self, level: Level, partition: Partition) -> Array:
+        """Whether each of a level's splits is still among its tree's best."""
+        node = partition.record["node"]
+        splits = partition.record | {"parent": level.nodes.parent[node]}
+        fields, trees = {name: to_host(splits[name]) for name in RANKED_BY}, to_host(level.nodes.tree[node])
+        wanted, order = np.empty(len(trees), bool), np.argsort(trees, kind="stable")
+        for own in np.split(order, 1 + np.flatnonzero(np.diff(trees[order]))):
+            wanted[own] = self.budgets[trees[own[0]]].admit({name: fields[name][own] for name in fields})
+        return to_device_of(wanted, node)
 
-    def _thresholds(self, splits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The middle of the gap, unless one was drawn at random. A subset split has no threshold or gap."""
-        low, high = splits["gap_low"], splits["gap_high"]
+    def finish(self, n_trees: int) -> None:
+        """Put the records in order, tree by tree and depth first. Afterwards any thread may read them."""
+        xp, nodes = self.xp, self._joined(self.levels)
+        order = xp.argsort(nodes["tree"] << 32 | nodes["start"], stable=True)
+        self.values = xp.take(nodes.pop("values").T, order, axis=0)
+        ends = xp.searchsorted(nodes.pop("tree")[order], arange(n_trees + 1, order))
+        self.fields = {name: self._narrowed(name, field)[order] for name, field in nodes.items()}
+        splits = self._joined_splits(order)
+        places = scatter(order, arange(self.n_nodes, order), self.n_nodes)[splits.pop("node")]
+        for name, field in splits.items():
+            self.fields[name] = scatter(
+                places, self._narrowed(name, field), self.n_nodes, AT_LEAVES.get(name, 0)
+            )
+        self.all_subsets, self.ends = (
+            np.concatenate(self.subsets, axis=1),
+            to_host(ends),
+        )  # waits for the rest
+
+    def of_tree(self, tree: int) -> tuple[Records, np.ndarray, np.ndarray]:
+        """The first arguments of ``build_tree``, on the host."""
+        own, (trees, subsets) = slice(*self.ends[tree : tree + 2].tolist()), self.all_subsets
+        nodes = {name: to_host(field[own]) for name, field in self.fields.items()}
+        return nodes, to_host(self.values[own, :]), subsets[trees == tree]
+
+    def _joined_splits(self, like: Array) -> Records:
+        if not self.splits:
+            return dict.fromkeys(("node", *AT_LEAVES, "bottleneck", "decrease"), like[:0])
+        splits = self._joined(self.splits)
+        low, high, is_subset = (
+            splits["gap_low"],
+            splits["gap_high"],
+            self.columns.categorical[splits["feature"]],
+        )
         with np.errstate(all="ignore"):
-            threshold = policy.threshold_between(low, high)
-        if "threshold" in splits:
-            threshold = np.where(high == np.inf, high, splits["threshold"])
-        fields = {"threshold": threshold, "gap_low": low, "gap_high": high}
-        categorical = self.is_categorical[splits["feature"]]
-        return {name: np.where(categorical, np.nan, field) for name, field in fields.items()}
+            ends = threshold_and_gap(
+                is_subset, self.plan.random_splits, splits.get("threshold", low), low, high
+            )
+        return splits | dict(zip(("threshold", "gap_low", "gap_high"), ends, strict=True))
 
-    def _members(self) -> list[np.ndarray]:
-        """Each tree's records, depth first."""
-        trees, starts = np.concatenate(self.trees), np.concatenate([nodes["start"] for nodes in self.nodes])
-        return np.split(np.argsort(trees << 32 | starts, kind="stable"), np.cumsum(np.bincount(trees))[:-1])
+    def _joined(self, levels: list[Records]) -> Records:
+        """Each field over all the levels, which give it up."""
+        return {
+            name: self.xp.concat([each.pop(name) for each in levels], axis=-1) for name in list(levels[0])
+        }
 
-    def best_first(self, max_leaf_nodes: int) -> Array:
-        """For each node of the last level, whether its split is still among its tree's best."""
-        self._fetch()
-        nodes = np.concatenate(self.nodes)
-        chosen = np.zeros(len(nodes), bool)
-        for members in self._members():
-            chosen[members] = best_first(nodes[members], max_leaf_nodes)
-        return to_device_of(chosen[-len(self.nodes[-1]) :], self.like)
-
-    def by_tree(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        self._fetch()
-        nodes, values = np.concatenate(self.nodes), np.concatenate(self.values)
-        trees, subsets = np.concatenate(self.subsets, axis=1)
-        return [
-            (nodes.take(members), values[members], subsets[trees == tree])
-            for tree, members in enumerate(self._members())
-        ]
-
-
-def _joined(levels: list[dict[str, Array]]) -> dict[str, np.ndarray]:
-    """Each field over all the levels, on the host."""
-    xp = namespace(next(iter(levels[0].values())))
-    return {name: to_host(xp.concat([fields[name] for fields in levels], axis=-1)) for name in levels[0]}
+    def _narrowed(self, name: str, field: Array) -> Array:
+        return self.xp.astype(
+            field,
+            self.xp.int32 if NODE[name] == np.int32 or name == "missing_left" else self.xp.float64,
+            copy=False,
+        )

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from gputree.formulas import criteria, policy
+from gputree.formulas import criteria, fixed_point, splitting
 from gputree.formulas.elementwise import to_float, where
+from gputree.growth.array.candidates import Sides
 from gputree.growth.array.runs import Runs
-from gputree.growth.array.summary import COUNT, Level
+from gputree.growth.array.summary import COUNT
 from gputree.problem import Array
 from gputree.runtime.backend import namespace, prefix_sum, trues_first
 from gputree.runtime.threads import check_halt
 
 
-def median_scores(level: Level, node: Array, runs: Runs, with_predictions: bool) -> tuple[Array, list[Array]]:
-    """The fall in absolute deviation of the split after each run, and each side's median if asked."""
+def score_medians(sides: Sides) -> tuple[Array, list[Array]]:
+    """The score of the split after each run, and each side's median if monotonic constraints need it."""
+    level, runs = sides.level, sides.candidates
+    assert isinstance(runs, Runs)
+    node = runs.by_pair.spread(runs.pairs.node)
     xp = namespace(node)
     count, edges, place, by_pair = node.shape[0], runs.before(COUNT), runs.places, runs.by_pair
     amounts = level.amounts.take(place)
@@ -28,11 +32,11 @@ def median_scores(level: Level, node: Array, runs: Runs, with_predictions: bool)
     score, predictions = 0.0, []
     for medians, amount in zip(level.medians, amounts.outputs, strict=True):
         position = medians.position[place]
-        found, weight_below, amount_below = _select(
+        found, weight_below, amount_below = _seek_median(
             position, weight, amount, start, stop, (total_weight + 1) // 2, n_bits
         )
         median = medians.value[xp.minimum(first + found, last)]  # an empty side finds nothing
-        deviation = criteria.absolute_deviation(
+        deviation = fixed_point.absolute_deviation(
             _range_sums(prefix_sum(amount), start, stop) - 2 * amount_below,
             total_weight - 2 * weight_below,
             median,
@@ -41,18 +45,20 @@ def median_scores(level: Level, node: Array, runs: Runs, with_predictions: bool)
         )
         fall = medians.deviation[node[:count]] - deviation[:count] - deviation[count:]
         score += to_float(where(fall > 0, fall, 0))
-        if with_predictions:
-            upper = _select(position, weight, amount, start, stop, total_weight // 2 + 1, n_bits)[0]
-            both = level.origin[node] + policy.halfway(median, medians.value[xp.minimum(first + upper, last)])
+        if level.plan.monotonic:
+            upper = _seek_median(position, weight, amount, start, stop, total_weight // 2 + 1, n_bits)[0]
+            both = level.origin[node] + splitting.halfway(
+                median, medians.value[xp.minimum(first + upper, last)]
+            )
             predictions = [both[:count], both[count:]]
-    return score, predictions
+    return criteria.median_score(score, *sides.weights), predictions
 
 
 def _range_sums(before: Array, start: Array, stop: Array) -> Array:
     return before[stop] - before[start]
 
 
-def _select(
+def _seek_median(
     position: Array, weight: Array, amount: Array, start: Array, stop: Array, wanted: Array, n_bits: int
 ) -> tuple[Array, Array, Array]:
     """In each range, the lowest position at which the weight reaches ``wanted``, and the sums below it.

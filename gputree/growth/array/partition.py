@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputree.formulas import policy
+from gputree.formulas import randomness, splitting, stopping
 from gputree.formulas.elementwise import to_float, where
 from gputree.growth.array.blocks import Band, Block
 from gputree.growth.array.finder import Finder
 from gputree.growth.array.segments import Segments
 from gputree.growth.array.summary import Frontier, Level
-from gputree.growth.array.thresholds import Splits
+from gputree.growth.array.ties import Splits
 from gputree.problem import MAX_CATEGORIES, Array
 from gputree.runtime.backend import arange, flat, namespace, trues_first, where_true
 
 
-class Division(NamedTuple):
+class Partition(NamedTuple):
     """Splits applied to their rows. All the left children come first, then all the right."""
 
     children: Frontier
@@ -28,7 +28,7 @@ class Division(NamedTuple):
     record: dict[str, Array]  # per split: its node, and the fields of NODE that describe it
     subsets: tuple[Array, Array] | None  # the split and code of each category that opposes the missing
 
-    def only(self, wanted: Array) -> Division:
+    def only(self, wanted: Array) -> Partition:
         """Without the children of the splits that are not wanted."""
         wanted = namespace(wanted).tile(wanted, (2,))
         nodes, places = where_true(wanted), where_true(self.by_child.spread(wanted))
@@ -39,13 +39,16 @@ class Division(NamedTuple):
         )
 
 
-def divide(finder: Finder, level: Level, splits: Splits, best_first: bool) -> Division | None:
+def partition(finder: Finder, level: Level, splits: Splits) -> Partition | None:
     """Keep the splits that gain enough, send their rows left or right, and describe them."""
     xp, plan, columns, record = finder.xp, level.plan, finder.columns, {}
-    if plan.min_decrease or best_first:
-        fields = level.weight, level.unit, level.weight_unit, level.nodes.root_weight
-        decrease = policy.decrease(plan, splits.score, *(field[splits.node] for field in fields))
-        enough = where_true(policy.is_enough(plan, decrease))
+    if plan.min_decrease or plan.max_leaves:
+        node, weight = splits.node, to_float(level.weight[splits.node])
+        gain = plan.criterion.gain(splits.score, weight, level.unit[node])
+        decrease = stopping.decrease(
+            plan, gain, weight, level.weight_unit[node], level.nodes.root_weight[node]
+        )
+        enough = where_true(stopping.is_enough(plan, decrease))
         splits, record["decrease"] = splits.take(enough), decrease[enough]
         record["bottleneck"] = xp.minimum(record["decrease"], level.nodes.bottleneck[splits.node])
     if not (count := splits.node.shape[0]):
@@ -59,7 +62,7 @@ def divide(finder: Finder, level: Level, splits: Splits, best_first: bool) -> Di
     left_size, source = band.by_node.sums(goes_left), trues_first(goes_left)
     source = source if band.covers_level else band.places[source]
     side, split = arange(2 * count, source) // count, xp.tile(arange(count, source), (2,))
-    children = _children(finder, level, splits, split, side, left_size, record.get("bottleneck"))
+    children = _children(level, splits, split, side, left_size, record.get("bottleneck"))
     by_child = Segments.of_sizes(children.size, source.shape[0])
 
     # The gap lies between the highest value on the left and the lowest on the right.
@@ -67,11 +70,12 @@ def divide(finder: Finder, level: Level, splits: Splits, best_first: bool) -> Di
     values = columns.values(rows, by_child.spread(splits.feature[split]))
     outward = values * by_child.spread(1.0 - 2.0 * to_float(side))
     weight = children.size if level.amounts.weight is None else by_child.sums(level.amounts.weight[source])
-    missing_left = weight[:count] > weight[count:]
+    seen = False, False
     if columns.any_missing:
         missing = xp.isnan(values)
         outward, has_missing = where(missing, -math.inf, outward), by_child.sums(missing) > 0
-        missing_left = has_missing[:count] | (missing_left & ~has_missing[count:])
+        seen = has_missing[:count], has_missing[count:]
+    missing_left = splitting.missing_go_left(*seen, weight[:count], weight[count:])
     ends = by_child.max(outward)
     record |= {
         "node": splits.node,
@@ -92,31 +96,26 @@ def divide(finder: Finder, level: Level, splits: Splits, best_first: bool) -> Di
             split[by_child.ids[opposing]] * MAX_CATEGORIES + xp.astype(values[opposing], xp.int64)
         )
         subsets = keys // MAX_CATEGORIES, keys % MAX_CATEGORIES
-    return Division(children, by_child, rows, source, record, subsets)
+    return Partition(children, by_child, rows, source, record, subsets)
 
 
 def _children(
-    finder: Finder,
-    level: Level,
-    splits: Splits,
-    split: Array,
-    side: Array,
-    left_size: Array,
-    bottleneck: Array | None,
+    level: Level, splits: Splits, split: Array, side: Array, left_size: Array, bottleneck: Array | None
 ) -> Frontier:
     """``split`` and ``side`` are per child."""
-    nodes, node, on_left, left_size = level.nodes, splits.node[split], side == 0, left_size[split]
+    nodes, node = level.nodes, splits.node[split]
     start, lower, upper = nodes.start[node], nodes.lower[node], nodes.upper[node]
-    boundary = start + left_size
-    if finder.directions is not None:
-        direction = finder.directions[splits.feature][split] * (1 - 2 * side)
-        lower, upper = policy.child_limits(direction, splits.middle[split], lower, upper)
+    boundary = start + left_size[split]
+    start, size = splitting.child_range(side, start, nodes.size[node], boundary)
+    if level.plan.monotonic:
+        direction = level.plan.directions[splits.feature][split]
+        lower, upper = splitting.child_limits(side, direction, splits.middle[split], lower, upper)
     return Frontier(
         tree=nodes.tree[node],
-        start=where(on_left, start, boundary),
-        size=where(on_left, left_size, nodes.size[node] - left_size),
+        start=start,
+        size=size,
         parent=boundary,
-        key=policy.child_key(nodes.key[node], side),
+        key=randomness.child_key(nodes.key[node], side),
         lower=lower,
         upper=upper,
         bottleneck=nodes.bottleneck[node] if bottleneck is None else bottleneck[split],

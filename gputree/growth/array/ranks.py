@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputree.formulas.elementwise import where
+from gputree.growth.array.blocks import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS
 from gputree.problem import Array
 from gputree.runtime.backend import (
     arange,
@@ -19,7 +20,6 @@ from gputree.runtime.backend import (
     sort_with,
     to_host,
 )
-from gputree.runtime.memory import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS
 from gputree.runtime.threads import run_items
 
 NAN_BITS = 2**31 - 1

@@ -16,6 +16,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
+from gputree.growth.array.blocks import Pairs
+from gputree.growth.array.candidates import Candidates
 from gputree.growth.array.segments import Segments
 from gputree.growth.array.summary import COUNT, WEIGHT, Amounts
 from gputree.problem import Array
@@ -30,16 +32,15 @@ from gputree.runtime.backend import (
 )
 
 
-@dataclass
-class Runs:
-    by_pair: Segments
-    n_channels: int  # any later ones are zero
-    rank: Callable[[Array], Array]  # of the runs with these numbers
-    before: Callable[[int], Array]  # a statistic's prefix sum over the runs, (runs + 1,)
+@dataclass(kw_only=True)
+class Runs(Candidates):
+    """A candidate is the split after a run."""
+
+    before: Callable[[int], Array]  # a statistic's prefix sum over the runs of all pairs, (runs + 1,)
     places: Array | None = None  # per cell, run by run; kept only for absolute error
 
-    def left(self, statistic: int) -> Array:
-        """The sum over each run and those before it in its pair: the left side of a split after it."""
+    def prefix_sum(self, statistic: int) -> Array:
+        """The sum over each run and those before it in its pair."""
         before = self.before(statistic)
         return before[1:] - self.by_pair.spread(before[self.by_pair.offsets[:-1]])
 
@@ -62,14 +63,14 @@ class Runs:
             places = places[cells.count_from(self.before(COUNT)[order])]
         return replace(
             self,
-            rank=lambda run: self.rank(order[run]),
+            cut=lambda run: self.cut(order[run]),
             before=lambda statistic: prefix_sum(self.sums(statistic)[order]),
             places=places,
         )
 
 
 def sorted_runs(
-    amounts: Amounts, bins: Array, first_bin: Array, n_bins: int, places: Array | None = None
+    pairs: Pairs, amounts: Amounts, bins: Array, first_bin: Array, n_bins: int, places: Array | None = None
 ) -> Runs:
     """Sort the cells, so that a statistic's prefix sum over the runs is read from the one over the cells.
 
@@ -93,10 +94,17 @@ def sorted_runs(
             return edges
         return prefix_sum(amount) if n_runs == bins.shape[0] else prefix_sum(amount)[edges]
 
-    return Runs(by_pair, amounts.n_channels, lambda run: _rank(bins[edges[run]], first_bin), before, places)
+    return Runs(
+        pairs=pairs,
+        by_pair=by_pair,
+        n_channels=amounts.n_channels,
+        cut=lambda run: _rank(bins[edges[run]], first_bin),
+        before=before,
+        places=places,
+    )
 
 
-def counted_runs(amounts: Amounts, bins: Array, first_bin: Array, n_bins: int) -> Runs:
+def counted_runs(pairs: Pairs, amounts: Amounts, bins: Array, first_bin: Array, n_bins: int) -> Runs:
     """Add each cell to its bin. Quicker than sorting when the bins are few."""
     xp = namespace(bins)
     channels = amounts.channel_sums(bins, n_bins)
@@ -115,7 +123,13 @@ def counted_runs(amounts: Amounts, bins: Array, first_bin: Array, n_bins: int) -
         return prefix_sum(sums[used])
 
     by_pair = Segments(xp.searchsorted(used, first_bin), used.shape[0])
-    return Runs(by_pair, amounts.n_channels, lambda run: _rank(used[run], first_bin), before)
+    return Runs(
+        pairs=pairs,
+        by_pair=by_pair,
+        n_channels=amounts.n_channels,
+        cut=lambda run: _rank(used[run], first_bin),
+        before=before,
+    )
 
 
 def _rank(bins: Array, first_bin: Array) -> Array:

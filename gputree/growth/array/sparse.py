@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gputree.formulas import policy
+from gputree.formulas import randomness
 from gputree.formulas.elementwise import where
 from gputree.growth.array.blocks import Band, Pairs
 from gputree.growth.array.columns import SparseColumns
@@ -14,7 +14,8 @@ from gputree.growth.array.finder import Finder
 from gputree.growth.array.runs import sorted_runs
 from gputree.growth.array.segments import Segments
 from gputree.growth.array.summary import Level
-from gputree.growth.array.thresholds import Splits, best_per_node
+from gputree.growth.array.thresholds import best_thresholds
+from gputree.growth.array.ties import Splits, keep_best
 from gputree.problem import Array
 from gputree.runtime.backend import arange, group_sums, prefix_sum, where_true
 
@@ -37,7 +38,7 @@ class SparseFinder(Finder):
         node, feature, n_pairs = keys // plan.n_features, keys % plan.n_features, keys.shape[0]
         lateness = xp.zeros_like(node)
         if plan.n_drawn < plan.n_features:
-            draw = policy.shuffled(level.nodes.key[node], feature, plan.n_features, backwards=True)
+            draw = randomness.shuffled(level.nodes.key[node], feature, plan.n_features, backwards=True)
             lateness = where(draw < plan.n_drawn, 0, draw)
         # One more cell stands for the zeros of each pair that has any.
         sparse = where_true(group_sums(None, pair, n_pairs) < level.nodes.size[node])
@@ -45,10 +46,9 @@ class SparseFinder(Finder):
         rank = columns.entry_ranks[xp.concat([entry, xp.full_like(sparse, columns.entry_ranks.shape[0] - 1)])]
         amounts = level.amounts.take(xp.concat([place, xp.zeros_like(sparse)]))
         first_bin = arange(n_pairs + 1, pair) * columns.rank_limit
-        stored = sorted_runs(
-            amounts, (first_bin[pair] + rank)[None, :], first_bin, n_pairs * columns.rank_limit
-        )
-        is_zero = stored.rank(stored.numbers()) == columns.entry_ranks[-1]
+        pairs, bins = Pairs(node, feature, lateness), (first_bin[pair] + rank)[None, :]
+        stored = sorted_runs(pairs, amounts, bins, first_bin, n_pairs * columns.rank_limit)
+        is_zero = stored.cut(stored.numbers()) == columns.entry_ranks[-1]
 
         def before(statistic: int) -> Array:
             sums = stored.sums(statistic)
@@ -57,6 +57,6 @@ class SparseFinder(Finder):
 
         runs = replace(stored, before=before)
         with np.errstate(all="ignore"):
-            return best_per_node(
-                level, list(self.threshold_splits(level, Pairs(node, feature, lateness), runs))
+            return keep_best(
+                level, [best_thresholds(level, each) for each in self.with_missing_on_each_side(runs)]
             )

@@ -3,45 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gputree.formulas.elementwise import to_float, where
-from gputree.formulas.policy import CATEGORY_ORDERS, EXHAUSTIVE_CATEGORIES, tries_all_subsets
-from gputree.growth.array.blocks import Pairs
+from gputree.formulas.splitting import ALL_SUBSETS, CATEGORY_ORDERS, EXHAUSTIVE_CATEGORIES, tries_all_subsets
+from gputree.growth.array.candidates import Candidates, Sides
 from gputree.growth.array.runs import Runs
 from gputree.growth.array.segments import Segments
 from gputree.growth.array.summary import WEIGHT, Level
-from gputree.growth.array.thresholds import Splits, contenders, score_splits
+from gputree.growth.array.thresholds import argmax_per_node, best_thresholds, score_splits
+from gputree.growth.array.ties import Splits
 from gputree.problem import Array
 from gputree.runtime.backend import arange, namespace, scatter, to_host, where_true
 
-ALL_SUBSETS = CATEGORY_ORDERS  # the variant whose cut is a mask of the categories on the left
 
-
-def subset_splits(level: Level, pairs: Pairs, runs: Runs) -> Iterator[Splits]:
+def search_subsets(level: Level, runs: Runs) -> Iterator[Splits]:
     """Try every subset where the categories are few; otherwise sort them and cut as for numbers."""
     exhaustive = tries_all_subsets(level.plan, runs.by_pair.sizes)
-    yield from _all_subsets(level, pairs, runs, exhaustive)
-    position = runs.position()
-    for variant, (order, usable) in enumerate(_orders(level, pairs, runs)):
-        scored = score_splits(level, pairs, runs.reordered(order))
-        scored = scored.only(runs.by_pair.spread(usable & ~exhaustive))
-        yield contenders(level, pairs, scored, variant, position.__getitem__)
+    for count in range(2, EXHAUSTIVE_CATEGORIES + 1):
+        chosen = where_true(exhaustive & (runs.by_pair.sizes == count))
+        if chosen.shape[0]:
+            yield _try_all_subsets(level, runs, chosen, count)
+    position = runs.position().__getitem__
+    for variant, (order, usable) in enumerate(_order_categories(level, runs)):
+        eligible = runs.by_pair.spread(usable & ~exhaustive)
+        yield best_thresholds(
+            level, replace(runs.reordered(order), cut=position, variant=variant, eligible=eligible)
+        )
 
 
-def runs_on_left(level: Level, pairs: Pairs, runs: Runs, variant: Array, cut: Array) -> Array:
+def subset_sides(level: Level, runs: Runs, variant: Array, cut: Array) -> Array:
     """Which categories each pair's split sends left."""
     xp = namespace(cut)
     position, variant, cut = runs.position(), runs.by_pair.spread(variant), runs.by_pair.spread(cut)
     left = (cut >> xp.minimum(position, EXHAUSTIVE_CATEGORIES)) & 1 == 1
-    for number, (order, _) in enumerate(_orders(level, pairs, runs)):
+    for number, (order, _) in enumerate(_order_categories(level, runs)):
         left = where(variant == number, scatter(order, position, order.shape[0]) <= cut, left)
     return left
 
 
-def _orders(level: Level, pairs: Pairs, runs: Runs) -> Iterator[tuple[Array, Array]]:
+def _order_categories(level: Level, runs: Runs) -> Iterator[tuple[Array, Array]]:
     """The runs in order of their mean in each of the heaviest channels, and the pairs that have it."""
-    xp, plan = namespace(pairs.node), level.plan
-    pair = runs.by_pair.ids
+    pairs, pair, plan = runs.pairs, runs.by_pair.ids, level.plan
+    xp = namespace(pair)
     first = int(plan.binary)  # the two classes give the same order, reversed
     totals = xp.take(level.totals[first : runs.n_channels, :], pairs.node, axis=1)
     heaviest = xp.argsort(-totals, axis=0, stable=True)
@@ -56,26 +60,23 @@ def _orders(level: Level, pairs: Pairs, runs: Runs) -> Iterator[tuple[Array, Arr
         yield order[xp.argsort(pair[order], stable=True)], usable
 
 
-def _all_subsets(level: Level, pairs: Pairs, runs: Runs, exhaustive: Array) -> Iterator[Splits]:
-    for count in range(2, EXHAUSTIVE_CATEGORIES + 1):
-        chosen = where_true(exhaustive & (runs.by_pair.sizes == count))
-        if chosen.shape[0]:
-            subsets, few = _Subsets(runs, chosen, count), pairs.take(chosen)
-            yield contenders(
-                level, few, score_splits(level, few, subsets), ALL_SUBSETS, subsets.mask.__getitem__
-            )
+def _try_all_subsets(level: Level, runs: Runs, chosen: Array, count: int) -> Splits:
+    """For the chosen pairs, which have ``count`` categories. The last stays right, so none is tried twice."""
+    n_masks, n_pairs = (1 << (count - 1)) - 1, chosen.shape[0]
+    by_pair = Segments(arange(n_pairs + 1, chosen) * n_masks, n_pairs * n_masks)
+    mask = by_pair.count_from(namespace(chosen).ones_like(chosen))
+    first_run = by_pair.spread(runs.by_pair.offsets[chosen])
 
+    def left(statistic: int) -> Array:
+        sums = runs.sums(statistic)
+        return sum(sums[first_run + bit] * ((mask >> bit) & 1) for bit in range(count - 1))
 
-class _Subsets:
-    """The subsets of pairs that have ``count`` categories. The last stays right, so none is tried twice."""
-
-    def __init__(self, runs: Runs, chosen: Array, count: int) -> None:
-        self.runs, self.n_bits, self.n_channels = runs, count - 1, runs.n_channels
-        n_masks, n_pairs = (1 << self.n_bits) - 1, chosen.shape[0]
-        self.by_pair = Segments(arange(n_pairs + 1, chosen) * n_masks, n_pairs * n_masks)
-        self.mask = self.by_pair.count_from(namespace(chosen).ones_like(chosen))
-        self.first_run = self.by_pair.spread(runs.by_pair.offsets[chosen])
-
-    def left(self, statistic: int) -> Array:
-        sums = self.runs.sums(statistic)
-        return sum(sums[self.first_run + bit] * ((self.mask >> bit) & 1) for bit in range(self.n_bits))
+    subsets = Candidates(
+        pairs=runs.pairs.take(chosen),
+        by_pair=by_pair,
+        n_channels=runs.n_channels,
+        cut=mask.__getitem__,
+        variant=ALL_SUBSETS,
+    )
+    sides = Sides(level, subsets, left)
+    return argmax_per_node(sides, score_splits(sides))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gputree.formulas import criteria, policy
+from gputree.formulas import fixed_point, splitting, stopping
 from gputree.formulas.elementwise import to_float, to_int, where
-from gputree.formulas.policy import Plan
+from gputree.formulas.plan import Plan
 from gputree.growth.array.segments import Segments
-from gputree.problem import Array
+from gputree.problem import Array, Target
 from gputree.runtime.backend import (
     arange,
     flat,
@@ -25,7 +25,7 @@ COUNT, WEIGHT = -2, -1  # with the channels 0, 1, .., the statistics that are su
 
 
 class Frontier(NamedTuple):
-    """The nodes of a level, perhaps of several trees. The fields are those of ``records.NODE``."""
+    """The nodes of a level, perhaps of several trees. The fields are those of ``records.Record``."""
 
     tree: Array
     start: Array
@@ -105,7 +105,7 @@ class Level:
     origin: Array  # of the last output
     unit: Array
     medians: list[Medians]
-    values: Array  # (channels, nodes): see records.build_tree
+    values: Array  # (channels, nodes): see layout.build_tree
     impurity: Array
     pure: Array
 
@@ -117,8 +117,7 @@ class Level:
 
 def summarise(
     plan: Plan,
-    n_classes: tuple[int, ...],
-    targets: Array,
+    target: Target,
     nodes: Frontier,
     by_node: Segments,
     rows: Array,
@@ -132,24 +131,24 @@ def summarise(
     if weights is not None and integer_weights:
         weights = to_int(weights)
     elif weights is not None:
-        weight_unit = criteria.weight_unit(by_node.max(weights), nodes.size)
+        weight_unit = fixed_point.weight_unit(by_node.max(weights), nodes.size)
         fractions = weights / by_node.spread(weight_unit)
-        weights = criteria.fixed_weight(fractions)
+        weights = fixed_point.fixed_weight(fractions)
     weight = nodes.size if weights is None else by_node.sums(weights)
     if plan.min_weight_fraction:
-        least_weight = policy.least_side_weight(plan, nodes.root_weight, weight_unit)
+        least_weight = stopping.least_side_weight(plan, nodes.root_weight, weight_unit)
     else:
         least_weight = xp.ones_like(weight)
     level = Level(
         plan, integer_weights, nodes, rows, by_node, Amounts(weights, (), ()), fractions, weight,
-        to_float(weight) if fractions is None else _precise_sums(fractions, by_node.ids, nodes.size),
+        to_float(weight) if fractions is None else _precise_sum(fractions, by_node.ids, nodes.size),
         weight_unit, least_weight,
-        totals=None, origin=zeros, unit=zeros + criteria.FINER, medians=[],
+        totals=None, origin=zeros, unit=zeros + fixed_point.FINER, medians=[],
         values=None, impurity=zeros, pure=None,
     )  # fmt: skip
-    outputs = [targets[:, output][rows] for output in range(plan.n_outputs)]
+    outputs = [target.values[:, output][rows] for output in range(plan.n_outputs)]
     if plan.classify:
-        _sum_classes(level, outputs, n_classes)
+        _sum_classes(level, outputs, target.n_classes)
     else:
         _sum_values(level, outputs)
     return level
@@ -168,24 +167,23 @@ def without_absent_classes(level: Level) -> Level:
     return replace(level, amounts=level.amounts._replace(outputs=(labels,)), totals=totals)
 
 
-def _precise_sums(terms: Array, group: Array, sizes: Array) -> Array:
+def _precise_sum(terms: Array, group: Array, sizes: Array) -> Array:
     """Sums of floats that are the same in any order: in a fixed point fitted to each group's largest term."""
     largest = namespace(terms).maximum(group_max(abs(terms), group, sizes.shape[0]), 0.0)
-    unit = criteria.value_unit(largest, sizes)
-    steps = criteria.weighted_steps(terms, unit[group], 1, True)
-    return criteria.from_steps(to_float(group_sums(steps, group, sizes.shape[0])), unit)
+    unit = fixed_point.value_unit(largest, sizes)
+    steps = fixed_point.weighted_steps(terms, unit[group], 1, True)
+    return fixed_point.from_steps(to_float(group_sums(steps, group, sizes.shape[0])), unit)
 
 
 def _mean(level: Level, values: Array, largest: Array, weights: Array) -> Array:
     """Each node's weighted mean of values whose magnitude is at most ``largest``."""
     if level.fractions is not None:
         return (
-            _precise_sums(values * level.fractions, level.by_node.ids, level.nodes.size)
-            / level.precise_weight
+            _precise_sum(values * level.fractions, level.by_node.ids, level.nodes.size) / level.precise_weight
         )
-    unit = criteria.value_unit(largest, level.weight)
-    steps = criteria.weighted_steps(values, level.by_node.spread(unit), weights, True)
-    return criteria.from_steps(to_float(level.by_node.sums(steps)) / level.precise_weight, unit)
+    unit = fixed_point.value_unit(largest, level.weight)
+    steps = fixed_point.weighted_steps(values, level.by_node.spread(unit), weights, True)
+    return fixed_point.from_steps(to_float(level.by_node.sums(steps)) / level.precise_weight, unit)
 
 
 def _sum_classes(level: Level, labels: list[Array], n_classes: tuple[int, ...]) -> None:
@@ -201,42 +199,43 @@ def _sum_classes(level: Level, labels: list[Array], n_classes: tuple[int, ...]) 
     if level.fractions is not None:
         n_nodes, sizes = level.weight.shape[0], xp.tile(level.nodes.size, (level.plan.n_channels,))
         groups = xp.concat([channel * n_nodes + level.by_node.ids for channel in level.amounts.outputs])
-        sums = _precise_sums(xp.tile(level.fractions, (len(labels),)), groups, sizes)
+        sums = _precise_sum(xp.tile(level.fractions, (len(labels),)), groups, sizes)
         level.values = xp.reshape(sums, (-1, n_nodes))
     level.pure = xp.count_nonzero(level.totals, axis=0) == len(n_classes)
 
 
 def _sum_values(level: Level, outputs: list[Array]) -> None:
     xp = namespace(level.rows)
-    criterion, by_node = level.plan.criterion, level.by_node
+    plan, by_node, loss = level.plan, level.by_node, level.plan.criterion.loss
+    assert loss is not None
     weights = xp.ones_like(level.rows) if level.amounts.weight is None else level.amounts.weight
     lowest = xp.stack([by_node.min(output) for output in outputs])
     highest = xp.stack([by_node.max(output) for output in outputs])
-    origin = xp.zeros_like(lowest) if criterion == criteria.POISSON else lowest
-    level.unit = criteria.value_unit(xp.max(highest - origin, axis=0), level.weight)
+    origin = xp.zeros_like(lowest) if plan.is_rate else lowest
+    level.unit = fixed_point.value_unit(xp.max(highest - origin, axis=0), level.weight)
     level.origin, level.pure = origin[-1, :], xp.all(lowest == highest, axis=0)
 
     amounts, totals, values = [], [], []
     for index, output in enumerate(outputs):
         low, high, base = lowest[index, :], highest[index, :], origin[index, :]
-        amount = criteria.target_amount(
-            criterion,
+        amount = fixed_point.target_amount(
+            plan.is_rate,
             output - by_node.spread(base),
             by_node.spread(level.unit),
             weights,
             level.integer_weights,
         )
-        anchor = criteria.summary_origin(criterion, low, high)
+        anchor = fixed_point.summary_origin(plan.is_rate, low, high)
         offsets, ends = output - by_node.spread(anchor), (low - anchor, high - anchor)
-        if criterion == criteria.ABSOLUTE_ERROR:
-            value = _find_medians(level, output, base, weights, amount)
+        if plan.by_median:
+            value = _find_median(level, output, base, weights, amount)
             centre = value - anchor
         else:
             centre = _mean(level, offsets, xp.maximum(-ends[0], ends[1]), weights)
             centre = xp.minimum(xp.maximum(centre, ends[0]), ends[1])
             value = xp.minimum(xp.maximum(anchor + centre, low), high)
-        worst = xp.maximum(*(criteria.row_loss(criterion, end, centre) for end in ends))
-        losses = criteria.row_loss(criterion, offsets, by_node.spread(centre))
+        worst = xp.maximum(*(loss(end, centre) for end in ends))
+        losses = loss(offsets, by_node.spread(centre))
         level.impurity = level.impurity + _mean(level, losses, worst, weights)
         amounts.append(amount)
         totals.append(level.by_node.sums(amount))
@@ -246,7 +245,7 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
     level.impurity = level.impurity / len(outputs)
 
 
-def _find_medians(level: Level, output: Array, origin: Array, weights: Array, amount: Array) -> Array:
+def _find_median(level: Level, output: Array, origin: Array, weights: Array, amount: Array) -> Array:
     """Add the output to ``level.medians``, and return each node's median."""
     xp = namespace(output)
     node_of, starts, count = level.by_node.ids, level.by_node.offsets[:-1], output.shape[0]
@@ -259,9 +258,9 @@ def _find_medians(level: Level, output: Array, origin: Array, weights: Array, am
     middle = where_true((before < 0) & (half_way >= 0))
     low, high = ordered[middle], ordered[where(half_way[middle] == 0, middle + 1, middle)]
     excess = amount_below[level.by_node.offsets[1:]] + amount_below[starts] - 2 * amount_below[middle]
-    deviation = criteria.absolute_deviation(
+    deviation = fixed_point.absolute_deviation(
         excess, -before[middle], low - origin, level.unit, level.integer_weights
     )
     position = scatter(order, arange(count, order) - starts[node_of], count)
     level.medians.append(Medians(position, ordered - origin[node_of], deviation))
-    return where(low == high, low, policy.halfway(low, high))
+    return where(low == high, low, splitting.halfway(low, high))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from gputree.formulas.policy import SHUFFLE_ROUNDS, Plan
+from gputree.formulas.plan import Plan
+from gputree.formulas.randomness import SHUFFLE_ROUNDS
 from gputree.growth.sample import Sample
-from gputree.kernels.cpu.binned.histogram import SEGMENT
 from gputree.kernels.cpu.medians import n_intervals
 from gputree.kernels.cpu.search import PAIRED_ROWS
-from gputree.kernels.cpu.workspace import Categories, Data, Medians, Rows, Scratch, TailSums
+from gputree.kernels.cpu.workspace import SEGMENT, Categories, Data, Medians, Rows, Scratch, TailSums
 from gputree.kernels.jit.simd import WIDTH
 from gputree.runtime.threads import halt_flag
 

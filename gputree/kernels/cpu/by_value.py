@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gputree.formulas import policy
-from gputree.formulas.policy import CATEGORY_ORDERS, Plan
-from gputree.kernels.cpu import subsets
+from gputree.formulas import splitting
+from gputree.formulas.plan import Plan
 from gputree.kernels.cpu.cells import read_stored, read_values, scan_range
-from gputree.kernels.cpu.medians import scan_medians
+from gputree.kernels.cpu.medians import score_medians
 from gputree.kernels.cpu.random_splits import draw_threshold, try_threshold
 from gputree.kernels.cpu.sorting import sort_cells
-from gputree.kernels.cpu.workspace import Categories, Data, Medians, Rows, Scratch, Stored
+from gputree.kernels.cpu.subsets import search_subsets
+from gputree.kernels.cpu.workspace import Categories, Data, Medians, Node, Rows, Scratch, Stored
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.scan import add_row, consider
+from gputree.kernels.scan import consider
+from gputree.kernels.sums import add_row
 
 
 @section
 def search_feature(
     plan: Plan, data: Data, stored: Stored | None, categories: Categories | None, medians: Medians | None,
-    at_random: bool | None, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    at_random: bool | None, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray, best: np.ndarray,
     feature: int,
 ) -> bool:  # fmt: skip
     """Search one feature from its values. Returns False if it is constant in the node."""
@@ -50,7 +49,7 @@ def search_feature(
         for cell in range(count):
             keys[cell] = not (missing_left if keys[cell] == np.inf else keys[cell] <= threshold)
     elif categories is not None and data.n_categories[feature]:
-        return _search_subsets(plan, categories, medians, rows, scratch, node, totals, best, feature)
+        return search_subsets(plan, categories, medians, rows, scratch, node, totals, best, feature)
 
     sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, count)
     if count == node.size and keys[0] == keys[count - 1]:
@@ -64,14 +63,15 @@ def search_feature(
             for cell in range(count):
                 source = cell - shift if cell >= shift else present + cell
                 scratch.other_keys[cell], scratch.other_places[cell] = keys[source], places[source]
-            scan_medians(
+            score_medians(
                 best, node, medians, rows.amounts, rows.integer_weights, scratch.other_keys,
                 scratch.other_places, shift, feature, direction, variant,
             )  # fmt: skip
             continue
         left[: node.width] = 0
-        for cell in range(present, count if variant else 0):
-            add_row(left, rows.slots, rows.amounts, places[cell], 1)
+        if variant == splitting.MISSING_LEFT:
+            for cell in range(present, count):
+                add_row(left, rows.slots, rows.amounts, places[cell], 1)
         negative = present
         if stored is not None and count < node.size:
             while negative and keys[negative - 1] > 0.0:
@@ -80,43 +80,11 @@ def search_feature(
         if stored is not None and count < node.size:  # with the zeros, the left is all but what follows them
             for slot in range(node.width):
                 left[slot] = totals[slot]
-            for cell in range(negative, present if variant else count):
+            right_end = present if variant == splitting.MISSING_LEFT else count
+            for cell in range(negative, right_end):
                 add_row(left, rows.slots, rows.amounts, places[cell], -1)
             consider(best, node, totals, left, feature, direction, variant, 0.0)
             scan_range(
                 best, node, totals, rows, scratch, negative, present, present, feature, direction, variant
             )
-    return True
-
-
-@section
-def _search_subsets(
-    plan: Plan, categories: Categories, medians: Medians | None, rows: Rows, scratch: Scratch,
-    node: Any, totals: np.ndarray, best: np.ndarray, feature: int,
-) -> bool:  # fmt: skip
-    count = subsets.sum_categories(categories, rows, scratch, node)
-    if count == 1:
-        return False
-    if policy.tries_all_subsets(plan, count):
-        subsets.try_all_subsets(
-            best, node, totals, scratch.left, categories.sums, categories.by_code[:count], feature
-        )
-        return True
-    for variant in range(CATEGORY_ORDERS):
-        slot = subsets.heavy_channel(node, totals, plan.binary, variant)
-        if slot < 0:
-            break
-        subsets.order_categories(categories, scratch, node, count, slot)
-        if medians is None:
-            subsets.try_order(
-                best, node, totals, scratch.left, categories.sums, scratch.places[:count], feature, variant
-            )
-            continue
-        keys, places = scratch.keys, scratch.places
-        for cell in range(node.size):
-            keys[cell], places[cell] = categories.position[categories.cell_number[cell]], node.start + cell
-        sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, node.size)
-        scan_medians(
-            best, node, medians, rows.amounts, rows.integer_weights, keys, places, 0, feature, 0, variant
-        )
     return True

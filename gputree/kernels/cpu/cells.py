@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gputree.kernels.cpu.workspace import Data, Matrix, Rows, Scratch, Stored, value_at
+from gputree.kernels.cpu.workspace import Data, Matrix, Node, Rows, Scratch, Stored, value_at
 from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import prefetch
@@ -18,7 +16,7 @@ ROWS_PER_SEARCH = 12  # stored entries that can be passed over in the time of on
 
 @section
 def read_values(
-    data: Data, stored: Stored | None, rows: Rows, scratch: Scratch, node: Any, feature: int
+    data: Data, stored: Stored | None, rows: Rows, scratch: Scratch, node: Node, feature: int
 ) -> None:
     """Fill ``scratch.keys`` with the node's values, infinity for missing, and ``places`` to match."""
     keys, places, order = scratch.keys, scratch.places, rows.order[node.start : node.start + node.size]
@@ -88,7 +86,7 @@ def read_stored(
 
 @section
 def scan_range(
-    best: np.ndarray, node: Any, totals: np.ndarray, rows: Rows, scratch: Scratch,
+    best: np.ndarray, node: Node, totals: np.ndarray, rows: Rows, scratch: Scratch,
     start: int, stop: int, end: int, feature: int, direction: int, variant: int,
 ) -> None:  # fmt: skip
     """``scan_cells`` on ``scratch.keys`` from ``scratch.left``, in pieces so that Ctrl-C is heard."""

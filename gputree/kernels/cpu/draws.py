@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gputree.formulas import policy
-from gputree.formulas.policy import SHUFFLE_ROUNDS, Plan
+from gputree.formulas import randomness
+from gputree.formulas.plan import Plan
+from gputree.formulas.randomness import SHUFFLE_ROUNDS
 from gputree.kernels.cpu.cells import as_key
-from gputree.kernels.cpu.workspace import Matrix, Scratch, value_at
+from gputree.kernels.cpu.workspace import Matrix, Node, Scratch, value_at
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH, running_sum, splat, store
 
 
 @section
 def draw(
-    features: np.ndarray, plan: Plan, plain: np.ndarray, scratch: Scratch, node: Any, first: int, last: int
+    features: np.ndarray, plan: Plan, plain: np.ndarray, scratch: Scratch, node: Node, first: int, last: int
 ) -> int:
     """List the plain features of these draws, less those known to be constant. Returns how many."""
     n_features, count = plan.n_features, 0
@@ -30,20 +29,21 @@ def draw(
         )
     pivots, drawn = scratch.pivots, scratch.drawn
     is_new = first <= plan.n_drawn  # later draws follow earlier ones at the same node
-    for step in range(SHUFFLE_ROUNDS if is_new else 0):
-        pivots[step, 0], pivots[step, 1] = policy.shuffle_pivot(node.key, step, n_features)
+    if is_new:
+        for step in range(SHUFFLE_ROUNDS):
+            pivots[step, 0], pivots[step, 1] = randomness.shuffle_pivot(node.key, step, n_features)
     for start in range(first & -WIDTH, last, WIDTH):
         if is_new or start >= first:
             places = running_sum(splat(start - 1), splat(1))
             for step in range(SHUFFLE_ROUNDS):
-                places = policy.shuffle_step(places, pivots[step, 0], pivots[step, 1], step, n_features)
+                places = randomness.shuffle_step(places, pivots[step, 0], pivots[step, 1], step, n_features)
             store(drawn, 0, places)
         count = _list(features, count, drawn[max(0, first - start) : last - start], scratch, node)
     return count
 
 
 @section
-def _list(features: np.ndarray, count: int, drawn: np.ndarray, scratch: Scratch, node: Any) -> int:
+def _list(features: np.ndarray, count: int, drawn: np.ndarray, scratch: Scratch, node: Node) -> int:
     for index in range(len(drawn)):
         features[np.uint64(count)] = feature = drawn[index]
         count += scratch.constant_until[np.uint64(feature)] <= node.start
@@ -56,7 +56,7 @@ def keep_winner(matrix: Matrix, features: np.ndarray, order: np.ndarray, key: in
     winner, top = 0, -1
     for feature in features:
         differs = as_key(value_at(matrix, order[0], feature)) != as_key(value_at(matrix, order[1], feature))
-        precedence = policy.precedence(key, feature, 0) if differs else -1
+        precedence = randomness.precedence(key, feature, 0) if differs else -1
         winner, top = feature if precedence > top else winner, max(top, precedence)
     if top >= 0:
         features[0] = winner

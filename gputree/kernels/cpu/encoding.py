@@ -1,16 +1,16 @@
-"""Preparing a table for the CPU kernel, once for all the trees of a fit."""
+"""A table and a target as the CPU kernel reads them."""
 
 from __future__ import annotations
 
 import numpy as np
 from scipy import sparse
 
-from gputree.formulas import criteria
-from gputree.formulas.policy import Plan, kernel_options
+from gputree.formulas.criteria import NO_BOUND
+from gputree.formulas.plan import Plan, kernel_options
 from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets, no_buckets, read_only
 from gputree.kernels.cpu.binned.listing import dense_tails, no_tails, sparse_tails
-from gputree.kernels.cpu.workspace import Data
-from gputree.problem import Rules, Table, Target
+from gputree.kernels.cpu.workspace import Buckets, Data, Tails
+from gputree.problem import Table, Target
 
 # Work is counted in cells added to bins.
 THREAD_CELLS = 1 << 17  # below this, waking another thread costs more than it saves
@@ -19,55 +19,72 @@ BUCKET_CELLS = 2000  # a table too small to repay its coding
 CODED_COST, PLANNING_COST = 4, 4000  # of coding a cell, and of choosing a feature's buckets
 
 
-def _repays_coding(plan: Plan, n_rows: int, n_trees: int) -> bool:
-    """Whether sorting the cells that the trees search would cost more than coding them all."""
-    searched = n_trees * plan.n_drawn * n_rows * min(plan.max_depth, n_rows.bit_length())
-    coding = plan.n_features * (CODED_COST * n_rows + PLANNING_COST)
-    return n_rows * plan.n_features >= BUCKET_CELLS and SORTED_COST * searched >= coding
+class CodedTable:
+    """What depends on the table alone."""
 
-
-class Encoded:
-    """The table and target as the kernel reads them. Any number of threads may grow trees from one."""
-
-    def __init__(
-        self, table: Table, target: Target, rules: Rules, plan: Plan, n_threads: int, n_trees: int = 1
-    ) -> None:
-        self.plan, self.options = plan, kernel_options(table, plan)
-        self.n_classes, self.max_leaf_nodes = target.n_classes, rules.max_leaf_nodes
-        self.n_rows, self.most_categories = table.values.shape[0], int(table.n_categories.max())
-        values, none = table.values, np.empty((0, 0))
-        medians = plan.criterion == criteria.ABSOLUTE_ERROR
-        self.in_batches = not (sparse.issparse(values) or plan.random_splits or medians)
-        use_tails = plan.n_drawn == plan.n_features and not medians
-        buckets, tails = no_buckets(plan.n_features), no_tails(plan.n_features)
-
+    def __init__(self, table: Table, n_threads: int) -> None:
+        self.table, values = table, table.values
+        self.n_threads = n_threads if 2 * values.size >= THREAD_CELLS else 1
+        self.matrix = as_matrix(np.empty((0, 0)) if sparse.issparse(values) else values)
         self.columns: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # of a sparse table
         if sparse.issparse(values):
-            entries = values.data.astype(float)
-            self.columns = values.indptr.astype(np.int64), values.indices.astype(np.uint32), entries
-            matrix, cell_cost = as_matrix(none), SORTED_COST * values.nnz / plan.n_features / self.n_rows
-            if use_tails:
-                tails = sparse_tails(values, entries, plan.n_channels)
-        else:
-            matrix, cell_cost = as_matrix(values), 1
-            if self.in_batches and not _repays_coding(plan, self.n_rows, n_trees):
-                cell_cost = SORTED_COST
-            elif self.in_batches:
-                n_threads = n_threads if 2 * values.size >= THREAD_CELLS else 1
-                buckets = make_buckets(values, matrix, n_threads)
-                if use_tails:
-                    tails = dense_tails(buckets, table.n_categories, plan.n_channels, n_threads)
+            self.columns = (
+                values.indptr.astype(np.int64),
+                values.indices.astype(np.uint32),
+                values.data.astype(float),
+            )
+        self._buckets: Buckets | None = None
+        self._tails: dict[int, Tails] = {}  # by the number of channels
+        self._n_searched = 0
 
+    def buckets(self, plan: Plan, n_trees: int) -> Buckets | None:
+        """None until sorting the cells that trees have searched would cost more than coding them all."""
+        n_rows, n_features = self.table.values.shape
+        self._n_searched += n_trees * plan.n_drawn * n_rows * min(plan.max_depth, n_rows.bit_length())
+        repays = SORTED_COST * self._n_searched >= n_features * (CODED_COST * n_rows + PLANNING_COST)
+        if self._buckets is None and repays and n_rows * n_features >= BUCKET_CELLS:
+            self._buckets = make_buckets(self.table.values, self.matrix, self.n_threads)
+        return self._buckets
+
+    def tails(self, n_channels: int) -> Tails | None:
+        if n_channels not in self._tails and self.columns is not None:
+            self._tails[n_channels] = sparse_tails(self.table.values, self.columns[2], n_channels)
+        elif n_channels not in self._tails and self._buckets is not None:
+            self._tails[n_channels] = dense_tails(
+                self._buckets, self.table.n_categories, n_channels, self.n_threads
+            )
+        return self._tails.get(n_channels)
+
+
+class Inputs:
+    """What the trees for one target share. Any number of threads may grow trees from it."""
+
+    def __init__(self, coded: CodedTable, target: Target, plan: Plan, n_trees: int) -> None:
+        table, none, bounded = coded.table, np.empty((0, 0)), plan.bound != NO_BOUND
+        self.plan, self.options, self.columns = plan, kernel_options(table, plan), coded.columns
+        self.n_classes, self.n_rows = target.n_classes, table.values.shape[0]
+        self.most_categories = int(table.n_categories.max())
+        self.in_batches = not (self.options.sparse or plan.random_splits or plan.by_median)
+        buckets = coded.buckets(plan, n_trees) if self.in_batches and bounded else None
+        has_tails = plan.n_drawn == plan.n_features and bounded and (buckets or self.options.sparse)
+        tails = (coded.tails(plan.n_channels) if has_tails else None) or no_tails(plan.n_features)
+
+        cell_cost = SORTED_COST if self.in_batches and not buckets else 1
+        if plan.by_median:
+            cell_cost = SORTED_COST * plan.n_outputs
+        elif self.options.sparse:
+            cell_cost = SORTED_COST * table.values.nnz / plan.n_features / self.n_rows
         self.n_plain = min(plan.n_drawn, len(tails.plain))  # searched in each node
-        search_cost = self.n_plain * (SORTED_COST * plan.n_outputs if medians else cell_cost)
-        self.row_cost = max(1, int(search_cost + (tails.stops - tails.starts).sum() / self.n_rows))
+        self.row_cost = max(
+            1, int(self.n_plain * cell_cost + (tails.stops - tails.starts).sum() / self.n_rows)
+        )
         self.worst_row_cost = max(self.row_cost, len(tails.plain))  # a node without a split draws them all
         self.data = Data(
-            matrix,
-            buckets,
+            coded.matrix,
+            buckets or no_buckets(plan.n_features),
             tails,
             np.array(table.n_categories, np.int64),
-            np.array(rules.monotonic or np.zeros(plan.n_features), np.int64),
+            plan.directions,
             read_only(target.values.view(np.uint32) if plan.classify else none.astype(np.uint32)),
             np.cumsum((0, *target.n_classes)),
             read_only(none if plan.classify else target.values),

@@ -7,15 +7,13 @@ overshoot: usually a step or two, and O(log n) at worst.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gputree.formulas import criteria, policy
-from gputree.kernels.cpu.workspace import Medians
+from gputree.formulas import criteria, fixed_point, splitting, stopping
+from gputree.kernels.cpu.workspace import Medians, Node
 from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.scan import offer
+from gputree.kernels.ties import keep_best
 
 BITS = 4
 WEIGHT, AMOUNT = 0, 1
@@ -26,7 +24,7 @@ def n_intervals(n_rows: int) -> int:
 
 
 @section
-def _walk(
+def _seek_median(
     intervals: np.ndarray, size: int, position: int, below: int, amount: int, wanted: int
 ) -> tuple[int, int, int]:
     """Move to where the weight reaches ``wanted``. ``below`` and ``amount`` are the sums before it."""
@@ -51,8 +49,8 @@ def _walk(
 
 
 @helper
-def scan_medians(
-    best: np.ndarray, node: Any, medians: Medians, amounts: np.ndarray, integer_weights: bool,
+def score_medians(
+    best: np.ndarray, node: Node, medians: Medians, amounts: np.ndarray, integer_weights: bool,
     keys: np.ndarray, places: np.ndarray, first: int, feature: int, direction: int, variant: int,
 ) -> None:  # fmt: skip
     """Try a split after each sorted cell, from ``first`` on, whose key differs from the next."""
@@ -82,10 +80,10 @@ def scan_medians(
                 split = at - np.uint64(side)  # the split after this cell
                 if step < size - 1 and keys[split] == keys[split + np.uint64(1)]:
                     continue
-                median, below, amount_below = _walk(
+                median, below, amount_below = _seek_median(
                     intervals, size, median, below, amount_below, (weight + 1) // 2
                 )
-                deviation = criteria.absolute_deviation(
+                deviation = fixed_point.absolute_deviation(
                     total - 2 * amount_below, weight - 2 * below, values[median], node.unit, integer_weights
                 )
                 if side:  # the last cell's left side is the whole node
@@ -95,21 +93,23 @@ def scan_medians(
                 else:
                     medians.deviation[split] = deviation
                 if constrained:
-                    upper = _walk(intervals, size, median, below, amount_below, weight // 2 + 1)[0]
-                    medians.sides[side, split] = node.origin + policy.halfway(values[median], values[upper])
+                    upper = _seek_median(intervals, size, median, below, amount_below, weight // 2 + 1)[0]
+                    medians.sides[side, split] = node.origin + splitting.halfway(
+                        values[median], values[upper]
+                    )
 
     weight = 0
     for cell in range(size - 1):
         weight += amounts[0, places[cell]]
-        if (
-            cell < first
-            or keys[cell] == keys[cell + 1]
-            or min(weight, node.weight - weight) < node.least_weight
-        ):
+        if cell < first or keys[cell] == keys[cell + 1]:
             continue
         left, right = (medians.sides[0, cell], medians.sides[1, cell]) if constrained else (0.0, 0.0)
-        if min(cell + 1, size - 1 - cell) >= node.least_size and policy.keeps_order(
-            direction, left, right, node.lower, node.upper
+        if (
+            stopping.both_reach(weight, node.weight - weight, node.least_weight)
+            and stopping.both_reach(cell + 1, size - 1 - cell, node.least_size)
+            and stopping.keeps_order(direction, left, right, node.lower, node.upper)
         ):
             score = criteria.median_score(medians.score[cell], weight, node.weight - weight)
-            offer(best, node, score, feature, variant, keys[cell], policy.halfway(left, right), float(weight))
+            keep_best(
+                best, node, score, feature, variant, keys[cell], splitting.halfway(left, right), float(weight)
+            )

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gputree.formulas import policy
-from gputree.formulas.policy import Plan
+from gputree.formulas import splitting
+from gputree.formulas.plan import Plan
+from gputree.growth.records import Record
 from gputree.kernels.cpu.cells import read_values
 from gputree.kernels.cpu.random_splits import draw_threshold
 from gputree.kernels.cpu.subsets import subset_sides
@@ -17,6 +16,7 @@ from gputree.kernels.cpu.workspace import (
     Data,
     Matrix,
     Medians,
+    Node,
     Rows,
     Scratch,
     Stored,
@@ -37,20 +37,24 @@ from gputree.kernels.jit.simd import (
     splat,
     store,
 )
-from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, VARIANT
+from gputree.kernels.ties import CUT, FEATURE, LEFT_WEIGHT, VARIANT
 
 CODED_ROWS = 96  # from here, bucket codes settle most rows sooner than their values can be fetched
 
 
 @section
-def split(
-    plan: Plan, data: Data, rows: Rows, scratch: Scratch, record: Any, node: Any, totals: np.ndarray,
+def partition(
+    plan: Plan, data: Data, rows: Rows, scratch: Scratch, record: Record, node: Node, totals: np.ndarray,
     best: np.ndarray, stored: Stored | None, categories: Categories | None, medians: Medians | None,
     at_random: bool | None,
 ) -> None:  # fmt: skip
     """Partition the node's rows, keeping their order, and describe the split in ``record``."""
     feature, variant, cut = int(best[FEATURE]), int(best[VARIANT]), best[CUT]
-    keys, missing_left, categorical = scratch.keys, variant == 1, data.n_categories[feature] > 0
+    keys, missing_left, categorical = (
+        scratch.keys,
+        variant == splitting.MISSING_LEFT,
+        data.n_categories[feature] > 0,
+    )
     order, spare = rows.order[node.start : node.start + node.size], rows.spare[node.start :]
     if node.size >= CODED_ROWS and len(data.buckets.codes) and not categorical:
         n_left, low, high, any_missing = _partition_by_code(
@@ -60,8 +64,9 @@ def split(
         read_values(data, stored, rows, scratch, node, feature)
         missing_cell = -1  # a random subset hides its missing values among the other numbers
         if at_random is not None and (categorical or medians is not None):  # their cut is not the threshold
-            for cell in range(len(order) if categorical else 0):
-                missing_cell = cell if keys[cell] == np.inf else missing_cell
+            if categorical:
+                for cell in range(len(order)):
+                    missing_cell = cell if keys[cell] == np.inf else missing_cell
             _, cut, missing_left = draw_threshold(keys, node.size, node, feature, data.n_categories[feature])
             if missing_cell >= 0:
                 missing_left = keys[missing_cell] <= cut
@@ -78,10 +83,16 @@ def split(
 
     record.feature, record.boundary = feature, node.start + n_left
     record.bottleneck = min(record.bottleneck, record.decrease)
-    record.missing_left = missing_left if any_missing else 2 * int(best[LEFT_WEIGHT]) > node.weight
-    threshold = cut if plan.random_splits and high < np.inf else policy.threshold_between(low, high)
-    record.threshold, record.gap_low, record.gap_high = (
-        (np.nan, np.nan, np.nan) if categorical else (threshold, low, high)
+    seen_left, seen_right, left_weight = (
+        any_missing and missing_left,
+        any_missing and not missing_left,
+        int(best[LEFT_WEIGHT]),
+    )
+    record.missing_left = splitting.missing_go_left(
+        seen_left, seen_right, left_weight, node.weight - left_weight
+    )
+    record.threshold, record.gap_low, record.gap_high = splitting.threshold_and_gap(
+        categorical, plan.random_splits, cut, low, high
     )
 
 
@@ -103,7 +114,7 @@ def _send(order: np.ndarray, spare: np.ndarray, first: int, n_left: np.uint64, l
 @section
 def _partition_by_key(
     order: np.ndarray, spare: np.ndarray, keys: np.ndarray, cut: float, missing_left: bool
-) -> tuple[np.int64, float, float, bool]:
+) -> tuple[int, float, float, bool]:
     """Returns the size of the left side, the values on either side of the cut, and whether any is missing."""
     n_left, low, minus_high, any_missing = np.uint64(0), splat(-np.inf), splat(-np.inf), 0
     store(keys, len(order), splat(np.nan))
@@ -114,14 +125,14 @@ def _partition_by_key(
         missing = bits(values == np.inf)
         any_missing |= missing
         n_left = _send(order, spare, at, n_left, bits(values <= cut) | missing * missing_left)
-    return np.int64(n_left), highest(low), -highest(minus_high), any_missing != 0
+    return int(np.int64(n_left)), highest(low), -highest(minus_high), any_missing != 0
 
 
 @helper
 def _partition_by_code(
     matrix: Matrix, buckets: Buckets, order: np.ndarray, spare: np.ndarray, codes: np.ndarray,
     feature: int, cut: float, missing_left: bool,
-) -> tuple[np.int64, float, float, bool]:  # fmt: skip
+) -> tuple[int, float, float, bool]:  # fmt: skip
     """The same, reading the values of only the rows in the buckets nearest the cut."""
     no_inline()
     lows, highs, exact = buckets.low[feature], buckets.high[feature], buckets.exact[feature]
@@ -159,4 +170,4 @@ def _partition_by_code(
         n_left = _send(order, spare, at, n_left, goes_left)
     if exact:
         low, high = lows[below], lows[above] if beyond else np.inf
-    return np.int64(n_left), low, high, missing != 0
+    return int(np.int64(n_left)), low, high, missing != 0

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gputree.formulas import policy
+from gputree.formulas import randomness
 from gputree.kernels.cpu.binned.bounds import emphasise, estimate, read_candidate
 from gputree.kernels.cpu.binned.histogram import PAIRED
 from gputree.kernels.cpu.cells import fetch_value
-from gputree.kernels.cpu.workspace import Data, Matrix, Rows, Scratch, value_at
+from gputree.kernels.cpu.workspace import Data, Matrix, Node, Rows, Scratch, value_at
 from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import (
@@ -27,7 +27,9 @@ from gputree.kernels.jit.simd import (
     store,
     with_lane,
 )
-from gputree.kernels.scan import CUTOFF, consider, has_one_channel
+from gputree.kernels.scan import consider
+from gputree.kernels.sums import has_one_channel
+from gputree.kernels.ties import CUTOFF
 
 AHEAD, FAR_ROWS = 12, 256  # in a node of this many rows, fetch each that far ahead
 
@@ -37,7 +39,7 @@ def try_in_lanes(
     data: Data,
     rows: Rows,
     scratch: Scratch,
-    node: Any,
+    node: Node,
     totals: np.ndarray,
     best: np.ndarray,
     features: np.ndarray,
@@ -64,7 +66,7 @@ def try_in_lanes(
 
 @section
 def _try_lanes(
-    data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    data: Data, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray, best: np.ndarray,
     features: np.ndarray, wanted: int, first: int,
 ) -> None:  # fmt: skip
     """Bit i of ``wanted`` says whether to try ``features[i]``, whose sums go to candidate WIDTH + i."""
@@ -92,10 +94,11 @@ def _try_lanes(
         scratch.constant_until[features[lowest_bit(lanes)]] = node.start + node.size
         lanes &= lanes - 1
     for lane in range(WIDTH):
-        thresholds[lane] = policy.random_threshold(node.key, features[lane], lows[lane], highs[lane])
+        thresholds[lane] = randomness.random_threshold(node.key, features[lane], lows[lane], highs[lane])
     store(stand_ins, 0, splat(np.inf))
-    for lane in range(WIDTH if missing else 0):
-        if policy.random_missing_left(node.key, features[lane], lows[lane], highs[lane]):
+    while missing:
+        lane, missing = lowest_bit(missing), missing & (missing - 1)
+        if randomness.random_missing_left(node.key, features[lane], lows[lane], highs[lane]):
             stand_ins[lane] = -np.inf
     if not varies:
         return
@@ -155,7 +158,7 @@ def _read_row(matrix: Matrix, row: int, features: np.ndarray, wanted: int, first
 
 @helper
 def draw_threshold(
-    keys: np.ndarray, count: int, node: Any, feature: int, n_categories: int
+    keys: np.ndarray, count: int, node: Node, feature: int, n_categories: int
 ) -> tuple[bool, float, bool]:
     """Whether the feature varies in the node, its random threshold, and whether missing values go left.
 
@@ -164,7 +167,7 @@ def draw_threshold(
     no_inline()
     if n_categories:
         for cell in range(count):
-            keys[cell] = policy.random_category_value(
+            keys[cell] = randomness.random_category_value(
                 node.key, feature, keys[cell] if keys[cell] < np.inf else np.nan
             )
     low, high = (np.inf, -np.inf) if count == node.size else (0.0, 0.0)
@@ -173,17 +176,17 @@ def draw_threshold(
         low = min(low, keys[cell])
         high = max(high, keys[cell] if keys[cell] < np.inf else -np.inf)
         missing |= keys[cell] == np.inf
-    threshold = policy.random_threshold(node.key, feature, low, high)
+    threshold = randomness.random_threshold(node.key, feature, low, high)
     return (
         low < high or (missing and low == high),
         threshold,
-        policy.random_missing_left(node.key, feature, low, high),
+        randomness.random_missing_left(node.key, feature, low, high),
     )
 
 
 @section
 def try_threshold(
-    best: np.ndarray, node: Any, totals: np.ndarray, rows: Rows, scratch: Scratch,
+    best: np.ndarray, node: Node, totals: np.ndarray, rows: Rows, scratch: Scratch,
     count: int, threshold: float, missing_left: bool, feature: int, direction: int,
 ) -> None:  # fmt: skip
     keys, places, left, slots, amounts = scratch.keys, scratch.places, scratch.left, rows.slots, rows.amounts

@@ -1,7 +1,7 @@
-"""The fused engine on CPU threads.
+"""Sharing one tree among CPU threads.
 
 Large nodes go level by level, with their features shared among the threads. The rest are finished as
-whole subtrees, one to a thread. A forest's threads take whole trees.
+whole subtrees, one to a thread.
 """
 
 from __future__ import annotations
@@ -11,17 +11,19 @@ from functools import cache
 
 import numpy as np
 
-from gputree.formulas import policy
-from gputree.formulas.policy import KernelOptions
+from gputree.formulas.plan import KernelOptions
+from gputree.growth.engine import Progress
 from gputree.growth.layout import build_tree
-from gputree.growth.records import NODE, best_first
+from gputree.growth.leaf_budget import LeafBudget
+from gputree.growth.records import NODE, root_records
 from gputree.growth.sample import Sample
-from gputree.kernels.cpu import step as kernel
+from gputree.kernels.cpu import step
 from gputree.kernels.cpu.allocation import make_categories, make_medians, make_rows, make_scratch
-from gputree.kernels.cpu.encoding import THREAD_CELLS, Encoded
+from gputree.kernels.cpu.encoding import THREAD_CELLS, Inputs
 from gputree.kernels.cpu.workspace import STATE, Extras, Pool, Scratch, Stored
-from gputree.kernels.jit.compile import CpuKernel
-from gputree.kernels.scan import BEST_FIELDS
+from gputree.kernels.jit.compile import Kernel
+from gputree.kernels.sums import lay_out
+from gputree.kernels.ties import BEST_FIELDS
 from gputree.runtime.threads import check_halt, run_growing, run_items
 from gputree.tree import Tree
 
@@ -32,48 +34,45 @@ POOL_NUMBERS = 1 << 22  # in the records of one allocation
 
 Part = tuple[np.ndarray, np.ndarray]  # records, and their values
 
-_list_subsets = CpuKernel(kernel.list_subsets)
+_list_subsets = Kernel(step.list_subsets)
 
 
 @cache
-def kernel_for(options: KernelOptions) -> CpuKernel:
+def kernel_for(options: KernelOptions) -> Kernel:
     """Each variant is compiled when first needed, without the code for the others."""
-    return CpuKernel(kernel.advance, "".join(str(int(flag)) for flag in options))
+    return Kernel(step.advance, "".join(str(int(flag)) for flag in options))
 
 
 class Growth:
     """One tree under way."""
 
-    def __init__(self, table: Encoded, sample: Sample, n_threads: int) -> None:
-        self.table, self.plan, self.sample, self.size = table, table.plan, sample, len(sample.rows)
-        work = self.size * (table.row_cost + ROW_COST) * min(self.plan.max_depth, self.size.bit_length())
+    def __init__(self, inputs: Inputs, sample: Sample, n_threads: int) -> None:
+        self.inputs, self.plan, self.sample, self.size = inputs, inputs.plan, sample, len(sample.rows)
+        work = self.size * (inputs.row_cost + ROW_COST) * min(self.plan.max_depth, self.size.bit_length())
         self.n_threads = min(n_threads, 1 + work // SHARED_CELLS // 4)
-        self.run = kernel_for(table.options).run
-        self.rows = make_rows(self.plan, sample, table.n_rows)
-        self.width = self.rows.counted + self.plan.n_channels + (not self.plan.classify)
+        self.run = kernel_for(inputs.options).run
+        self.rows = make_rows(self.plan, sample, inputs.n_rows)
+        *_, self.width = lay_out(self.plan, self.rows.counted, 0, self.plan.n_channels)
         self.stored = None
-        if table.columns is not None:
-            self.stored = Stored(*table.columns, np.full(table.n_rows, -1, np.int32))
+        if inputs.columns is not None:
+            self.stored = Stored(*inputs.columns, np.full(inputs.n_rows, -1, np.int32))
             self.stored.place_of[sample.rows] = np.arange(self.size)
-        shape = (self.plan.n_outputs, self.size if table.options.medians else 0)
+        shape = (self.plan.n_outputs, self.size if inputs.options.medians else 0)
         self.sorted_targets = np.empty(shape, np.uint32), np.empty(shape)
         self.wanted = np.zeros(1, np.int64)
         self.spaces: dict[int, tuple[Scratch, Extras]] = {}
 
-    def grow(self, progress: Callable[[float], None]) -> Tree:
-        root, limit = np.zeros(1, NODE), self.table.max_leaf_nodes
-        root["size"], root["key"] = self.size, policy.root_key(self.sample.seed)
-        root["lower"], root["upper"], root["bottleneck"] = -np.inf, np.inf, np.inf
-        nodes, values = (
-            self.grow_best_first(root, limit, progress) if limit else self.grow_all(root, progress)
+    def grow(self, progress: Progress) -> Tree:
+        nodes, values = (self.grow_best_first if self.plan.max_leaves else self.grow_all)(
+            root_records([self.sample]), progress
         )
         subsets = self.subsets(nodes)
         del self.rows, self.spaces  # so that they do not add to the peak of memory
-        return build_tree(nodes, values, subsets, self.plan, self.table.n_classes, self.sample, limit)
+        return build_tree(nodes, values, subsets, self.plan, self.inputs.n_classes, self.sample)
 
-    def grow_all(self, level: np.ndarray, progress: Callable[[float], None]) -> Part:
+    def grow_all(self, level: np.ndarray, progress: Progress) -> Part:
         # Threads share a node only if it would keep the others waiting.
-        share = max(1.4 * self.size / self.n_threads, SHARED_CELLS / self.table.row_cost)
+        share = max(1.4 * self.size / self.n_threads, SHARED_CELLS / self.inputs.row_cost)
         parts: list[Part] = []
         roots = []
         while True:
@@ -90,18 +89,15 @@ class Growth:
             parts.sort(key=lambda part: part[0][["start", "depth"]][0].item())
         return _joined(parts)
 
-    def grow_best_first(self, level: np.ndarray, limit: int, progress: Callable[[float], None]) -> Part:
+    def grow_best_first(self, level: np.ndarray, progress: Progress) -> Part:
         """Level by level, going on only below the splits that are still among the best."""
-        levels: list[Part] = []
-        n_splits = 0
+        levels, budget = list[Part](), LeafBudget(self.plan.max_leaves)
         while len(level):
             pool = self.split_level(level)
             levels.append((pool.nodes, pool.values))
-            wanted = pool.nodes["feature"] >= 0
-            n_splits += int(np.count_nonzero(wanted))
-            if n_splits >= limit:
-                wanted = best_first(_concatenate([nodes for nodes, _ in levels]), limit)[-len(level) :]
-            level = pool.waiting[np.repeat(wanted, 2)]
+            splits = np.flatnonzero(pool.nodes["feature"] >= 0)
+            wanted = splits[budget.admit(pool.nodes.take(splits))]
+            level = pool.waiting.reshape(-1, 2).take(wanted, axis=0).ravel()
             progress(min(len(levels) / (self.plan.max_depth + 1), 0.9))
         nodes, values = _joined(levels)
         order = np.argsort(nodes["start"], kind="stable")
@@ -110,28 +106,28 @@ class Growth:
     def split_level(self, nodes: np.ndarray) -> Pool:
         """Summarise the nodes, search them with the features shared among the threads, and split them."""
         n_rows, n_parts = int(nodes["size"].sum()), 1
-        if n_rows * self.table.row_cost >= 2 * THREAD_CELLS:
-            n_parts = max(1, min(self.n_threads, self.table.n_plain))
+        if n_rows * self.inputs.row_cost >= 2 * THREAD_CELLS:
+            n_parts = max(1, min(self.n_threads, self.inputs.n_plain))
         n_groups = min(len(nodes), 2 * self.n_threads if n_rows * ROW_COST >= 2 * THREAD_CELLS else 1)
         pool = self.pool(nodes, np.empty(2 * len(nodes), NODE), len(nodes), n_parts)
 
-        def take_step(step: int, n_groups: int, n_parts: int) -> None:
+        def take_step(steps: int, n_groups: int, n_parts: int) -> None:
             def run_item(item: int, worker: int) -> None:
                 group, part = divmod(item, n_parts)
                 first, last = len(nodes) * group // n_groups, len(nodes) * (group + 1) // n_groups
-                self.advance(worker, pool, step, first, last, part)
+                self.advance(worker, pool, steps, first, last, part)
 
             run_items(run_item, n_groups * n_parts, self.n_threads)
 
-        take_step(kernel.SUMMARISE, n_groups, 1)
-        take_step(kernel.SEARCH, 1 if n_parts == self.n_threads else n_groups, n_parts)
-        take_step(kernel.SPLIT, n_groups, 1)
+        take_step(step.SUMMARISE, n_groups, 1)
+        take_step(step.SEARCH, 1 if n_parts == self.n_threads else n_groups, n_parts)
+        take_step(step.PARTITION, n_groups, 1)
         return pool
 
-    def grow_subtrees(self, roots: list[np.ndarray], progress: Callable[[float], None]) -> list[Part]:
+    def grow_subtrees(self, roots: list[np.ndarray], progress: Progress) -> list[Part]:
         """Each part is a stretch of the tree's nodes in depth-first order."""
         parts: list[Part] = []
-        row_cost = max(self.table.row_cost + ROW_COST, self.table.n_plain // 8)
+        row_cost = max(self.inputs.row_cost + ROW_COST, self.inputs.n_plain // 8)
         rows_per_call = 1 + CALL_CELLS // (row_cost * (1 + self.plan.n_channels // 32))
         unfinished = {start: size for root in roots for start, size, *_ in root.tolist()}  # rows, by stack
 
@@ -149,8 +145,8 @@ class Growth:
             while n_waiting:
                 pool, n_done = self.pool(np.empty(capacity, NODE), waiting, 1, 1), 0
                 while n_waiting and n_done < capacity:
-                    pool.counts[kernel.WAITING] = n_waiting
-                    n_spare = self.advance(worker, pool, kernel.SUBTREES, 0, rows_per_call, 0)
+                    pool.counts[step.WAITING] = n_waiting
+                    n_spare = self.advance(worker, pool, step.SUBTREES, 0, rows_per_call, 0)
                     n_done, n_waiting = pool.counts.tolist()
                     if n_spare:
                         spare = waiting[:n_spare].copy()
@@ -184,32 +180,32 @@ class Growth:
 
     def space(self, worker: int) -> tuple[Scratch, Extras]:
         if worker not in self.spaces:
-            table, size = self.table, self.size
+            inputs, size = self.inputs, self.size
             extras = Extras(
                 self.stored,
-                make_categories(size, self.width, table.most_categories) if table.most_categories else None,
-                make_medians(size, *self.sorted_targets) if table.options.medians else None,
+                make_categories(size, self.width, inputs.most_categories) if inputs.most_categories else None,
+                make_medians(size, *self.sorted_targets) if inputs.options.medians else None,
                 self.plan.random_splits or None,
-                table.in_batches or None,
+                inputs.in_batches or None,
             )
-            self.spaces[worker] = make_scratch(self.plan, table.data, self.rows, self.width), extras
+            self.spaces[worker] = make_scratch(self.plan, inputs.data, self.rows, self.width), extras
         return self.spaces[worker]
 
     def advance(self, worker: int, pool: Pool, steps: int, first: int, last: int, part: int) -> int:
         scratch, extras = self.space(worker)
         n_spare = self.run(
-            self.plan, self.table.data, self.rows, scratch, extras, pool, steps, first, last, part
+            self.plan, self.inputs.data, self.rows, scratch, extras, pool, steps, first, last, part
         )
         check_halt()
         return n_spare
 
     def subsets(self, nodes: np.ndarray) -> np.ndarray:
-        if not self.table.most_categories:
+        if not self.inputs.most_categories:
             return np.empty(0, np.int64)
         splits = nodes[(nodes["feature"] >= 0) & np.isnan(nodes["threshold"])]
-        most = np.minimum(splits["size"], self.table.data.n_categories[splits["feature"]])
-        subsets, seen = np.empty(most.sum(), np.int64), np.zeros(self.table.most_categories, np.int32)
-        return subsets[: _list_subsets.run(self.table.data, self.rows.order, splits, seen, subsets)]
+        most = np.minimum(splits["size"], self.inputs.data.n_categories[splits["feature"]])
+        subsets, seen = np.empty(most.sum(), np.int64), np.zeros(self.inputs.most_categories, np.int32)
+        return subsets[: _list_subsets.run(self.inputs.data, self.rows.order, splits, seen, subsets)]
 
 
 def _joined(parts: Sequence[Part]) -> Part:

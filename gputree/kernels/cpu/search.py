@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gputree.formulas.policy import Plan
+from gputree.formulas.criteria import NO_BOUND
+from gputree.formulas.plan import Plan
 from gputree.kernels.cpu.binned.histogram import PAIRED
 from gputree.kernels.cpu.binned.search import search_batch
 from gputree.kernels.cpu.binned.tails import bound_tails, list_rivals
 from gputree.kernels.cpu.by_value import search_feature
 from gputree.kernels.cpu.draws import draw, keep_winner
 from gputree.kernels.cpu.random_splits import try_in_lanes
-from gputree.kernels.cpu.workspace import Categories, Data, Extras, Medians, Rows, Scratch, Stored
+from gputree.kernels.cpu.workspace import (
+    Categories,
+    Data,
+    Extras,
+    Medians,
+    Node,
+    Rows,
+    Scratch,
+    Stored,
+)
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH
-from gputree.kernels.scan import CUTOFF, FEATURE
+from gputree.kernels.ties import CUTOFF, FEATURE
 
 PAIRED_ROWS = 48  # the most rows for which comparing all pairs beats bins
 SUMS_PER_ROW = 5  # bins x slots that a row repays
@@ -26,7 +34,7 @@ BY_PAIRS, FINE, COARSE, BY_VALUE = range(4)  # methods, and the rows of ``Scratc
 
 @section
 def search(
-    plan: Plan, data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    plan: Plan, data: Data, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray, best: np.ndarray,
     first: int, last: int, persist: bool, extras: Extras,
 ) -> None:  # fmt: skip
     """Offer ``best`` the splits of a range of the node's draws. The first range also covers the tails.
@@ -39,8 +47,9 @@ def search(
     if rivals_wait:
         features[count] = bound_tails(tails, rows, scratch.tail_sums, scratch.emphases, node, totals)
         count += features[count] >= 0
+    all_tie = node.size == 2 and not plan.monotonic and plan.bound != NO_BOUND
     while True:
-        if count and node.size == 2 and not plan.monotonic and extras.stored is None:
+        if count and all_tie and extras.stored is None:
             count = keep_winner(data.matrix, features[:count], rows.order[node.start :], node.key)
         if count:
             _search_listed(plan, data, rows, scratch, node, totals, best, count, *extras[:])
@@ -54,7 +63,7 @@ def search(
 
 @section
 def _search_listed(
-    plan: Plan, data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    plan: Plan, data: Data, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray, best: np.ndarray,
     count: int, stored: Stored | None, categories: Categories | None, medians: Medians | None,
     at_random: bool | None, in_batches: bool | None,
 ) -> None:  # fmt: skip
@@ -87,7 +96,7 @@ def _search_listed(
 
 
 @section
-def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node: Any, capacity: int) -> int:
+def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node: Node, capacity: int) -> int:
     """Move features from the BY_VALUE list to those of quicker methods. Returns the shift for COARSE."""
     most_bins = min(MOST_SUMS_PER_ROW * node.size // node.width, capacity // 2 - WIDTH)
     paired = node.size <= min(PAIRED_ROWS, capacity // 2 - WIDTH) and node.width <= 4 * PAIRED_ROWS

@@ -1,23 +1,23 @@
-"""The CPU kernel that takes nodes through their three steps: summarise, search and split."""
+"""The CPU kernel that takes nodes through their three steps: summarise, search and partition."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gputree.formulas import policy
-from gputree.formulas.policy import Plan
-from gputree.kernels.cpu.partition import split
+from gputree.formulas import randomness, splitting, stopping
+from gputree.formulas.plan import Plan
+from gputree.growth.records import Record
+from gputree.kernels import switches
+from gputree.kernels.cpu.partition import partition
 from gputree.kernels.cpu.search import search
 from gputree.kernels.cpu.summary import summarise
-from gputree.kernels.cpu.workspace import Data, Extras, Pool, Rows, Scratch, value_at
+from gputree.kernels.cpu.workspace import Data, Extras, Node, Pool, Rows, Scratch, value_at
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.scan import CUT, FEATURE, LEFT_WEIGHT, MIDDLE, SCORE, VARIANT, forget, offer
+from gputree.kernels.ties import CUT, FEATURE, LEFT_WEIGHT, MIDDLE, SCORE, VARIANT, forget, keep_best
 from gputree.problem import MAX_CATEGORIES
 
-SUMMARISE, SEARCH, SPLIT = 1, 2, 4
-SUBTREES = SUMMARISE | SEARCH | SPLIT
+SUMMARISE, SEARCH, PARTITION = 1, 2, 4
+SUBTREES = SUMMARISE | SEARCH | PARTITION
 DONE, WAITING = 0, 1  # in Pool.counts
 LEVELS = 16  # a subtree without a limit on its depth costs about as much as this many
 
@@ -45,7 +45,7 @@ def advance(
                 return n_spare
             pool.nodes[index] = pool.waiting[children]
             pool.counts[DONE], pool.counts[WAITING] = index + 1, children
-            first += pool.nodes[index]["size"]
+            first += pool.nodes[index].size
         else:
             index, active, children = first, first, 2 * first
             first += 1
@@ -67,11 +67,11 @@ def advance(
         if steps == SEARCH or best[FEATURE] < 0:
             continue
 
-        record.decrease = policy.decrease(
-            plan, best[SCORE], node.weight, node.unit, node.weight_unit, rows.total_weight
-        )
-        if policy.is_enough(plan, record.decrease):
-            split(plan, data, rows, scratch, record, node, totals, best, *extras[:4])
+        weight = float(node.weight)
+        gain = switches.gain(plan.code, best[SCORE], weight, node.unit)
+        record.decrease = stopping.decrease(plan, gain, weight, node.weight_unit, rows.total_weight)
+        if stopping.is_enough(plan, record.decrease):
+            partition(plan, data, rows, scratch, record, node, totals, best, *extras[:4])
             _make_children(record, data.directions[record.feature], best[MIDDLE], pool.waiting, children)
             if steps == SUBTREES:
                 pool.counts[WAITING] += 2
@@ -90,30 +90,27 @@ def _spare(plan: Plan, waiting: np.ndarray, least: int) -> int:
 
 
 @section
-def _work(plan: Plan, node: Any) -> int:
-    return node["size"] * min(plan.max_depth - node.depth, LEVELS)
+def _work(plan: Plan, node: Record) -> int:
+    return node.size * min(plan.max_depth - node.depth, LEVELS)
 
 
 @section
-def _join_parts(best: np.ndarray, node: Any, parts: np.ndarray) -> None:
+def _join_parts(best: np.ndarray, node: Node, parts: np.ndarray) -> None:
     for part in parts[1:]:
         feature, variant = int(part[FEATURE]), int(part[VARIANT])
         if feature >= 0:
-            offer(best, node, part[SCORE], feature, variant, part[CUT], part[MIDDLE], part[LEFT_WEIGHT])
+            keep_best(best, node, part[SCORE], feature, variant, part[CUT], part[MIDDLE], part[LEFT_WEIGHT])
 
 
 @section
-def _make_children(record: Any, direction: int, middle: float, waiting: np.ndarray, at: int) -> None:
+def _make_children(record: Record, direction: int, middle: float, waiting: np.ndarray, at: int) -> None:
     """The right child goes first, so that a stack yields the left."""
     for side in range(2):
         child = waiting[at + 1 - side]
-        child.start = record.boundary if side else record.start
-        child["size"] = (record.start + record["size"] if side else record.boundary) - child.start
+        child.start, child.size = splitting.child_range(side, record.start, record.size, record.boundary)
         child.depth, child.parent, child.bottleneck = record.depth + 1, record.boundary, record.bottleneck
-        child.key = policy.child_key(record.key, side)
-        child.lower, child.upper = policy.child_limits(
-            direction * (1 - 2 * side), middle, record.lower, record.upper
-        )
+        child.key = randomness.child_key(record.key, side)
+        child.lower, child.upper = splitting.child_limits(side, direction, middle, record.lower, record.upper)
 
 
 def list_subsets(
@@ -123,7 +120,7 @@ def list_subsets(
     count = 0
     for index in range(len(splits)):
         split = splits[index]
-        stop = split.start + split["size"]
+        stop = split.start + split.size
         for row in (
             order[split.boundary : stop] if split.missing_left else order[split.start : split.boundary]
         ):

@@ -2,20 +2,57 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gputree.formulas.policy import CATEGORY_ORDERS, Plan
+from gputree.formulas import splitting
+from gputree.formulas.plan import Plan
+from gputree.formulas.splitting import ALL_SUBSETS, CATEGORY_ORDERS
+from gputree.kernels.bounds import estimate_reaches
+from gputree.kernels.cpu.medians import score_medians
 from gputree.kernels.cpu.sorting import sort_cells
-from gputree.kernels.cpu.workspace import Categories, Rows, Scratch
+from gputree.kernels.cpu.workspace import Categories, Medians, Node, Rows, Scratch
 from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.scan import CUTOFF, consider, estimate_reaches, weight_of
+from gputree.kernels.scan import consider
+from gputree.kernels.sums import weight_of
+from gputree.kernels.ties import CUTOFF
 
 
 @section
-def sum_categories(categories: Categories, rows: Rows, scratch: Scratch, node: Any) -> int:
+def search_subsets(
+    plan: Plan, categories: Categories, medians: Medians | None, rows: Rows, scratch: Scratch,
+    node: Node, totals: np.ndarray, best: np.ndarray, feature: int,
+) -> bool:  # fmt: skip
+    count = _sum_categories(categories, rows, scratch, node)
+    if count == 1:
+        return False
+    if splitting.tries_all_subsets(plan, count):
+        _try_all_subsets(
+            best, node, totals, scratch.left, categories.sums, categories.by_code[:count], feature
+        )
+        return True
+    for variant in range(CATEGORY_ORDERS):
+        slot = _heavy_channel(node, totals, plan.binary, variant)
+        if slot < 0:
+            break
+        _order_categories(categories, scratch, node, count, slot)
+        if medians is None:
+            _try_order(
+                best, node, totals, scratch.left, categories.sums, scratch.places[:count], feature, variant
+            )
+            continue
+        keys, places = scratch.keys, scratch.places
+        for cell in range(node.size):
+            keys[cell], places[cell] = categories.position[categories.cell_number[cell]], node.start + cell
+        sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, node.size)
+        score_medians(
+            best, node, medians, rows.amounts, rows.integer_weights, keys, places, 0, feature, 0, variant
+        )
+    return True
+
+
+@section
+def _sum_categories(categories: Categories, rows: Rows, scratch: Scratch, node: Node) -> int:
     """Number and sum the categories in ``scratch.keys``. Returns how many.
 
     Afterwards ``categories.cell_number`` has each cell's number.
@@ -44,7 +81,7 @@ def sum_categories(categories: Categories, rows: Rows, scratch: Scratch, node: A
 
 
 @helper
-def heavy_channel(node: Any, totals: np.ndarray, binary: bool, variant: int) -> int:
+def _heavy_channel(node: Node, totals: np.ndarray, binary: bool, variant: int) -> int:
     """The slot with the ``variant``-th largest total, the earlier of equals first; -1 if it is empty."""
     chosen = -1
     for _ in range(variant + 1):
@@ -63,11 +100,11 @@ def heavy_channel(node: Any, totals: np.ndarray, binary: bool, variant: int) -> 
 
 
 @section
-def order_categories(categories: Categories, scratch: Scratch, node: Any, count: int, slot: int) -> None:
+def _order_categories(categories: Categories, scratch: Scratch, node: Node, count: int, slot: int) -> None:
     """Sort the numbers by their mean in ``slot``, into ``scratch.places`` and ``categories.position``."""
     for index in range(count):
         number = scratch.places[index] = categories.by_code[index]
-        at = np.int64(number) * node.width
+        at = int(np.int64(number)) * node.width
         scratch.keys[index] = float(categories.sums[at + slot]) / float(weight_of(node, categories.sums, at))
     sort_cells(scratch.keys, scratch.places, scratch.other_keys, scratch.other_places, scratch.tally, count)
     for index in range(count):
@@ -75,9 +112,9 @@ def order_categories(categories: Categories, scratch: Scratch, node: Any, count:
 
 
 @helper
-def try_order(
+def _try_order(
     best: np.ndarray,
-    node: Any,
+    node: Node,
     totals: np.ndarray,
     left: np.ndarray,
     sums: np.ndarray,
@@ -95,9 +132,9 @@ def try_order(
 
 
 @helper
-def try_all_subsets(
+def _try_all_subsets(
     best: np.ndarray,
-    node: Any,
+    node: Node,
     totals: np.ndarray,
     left: np.ndarray,
     sums: np.ndarray,
@@ -117,7 +154,7 @@ def try_all_subsets(
         for slot in range(node.width):
             left[slot] += sign * sums[at + slot]
         if estimate_reaches(best[CUTOFF], node, totals, left, weight_of(node, left, 0)):
-            consider(best, node, totals, left, feature, 0, CATEGORY_ORDERS, float(mask))
+            consider(best, node, totals, left, feature, 0, ALL_SUBSETS, float(mask))
 
 
 @section
@@ -126,20 +163,22 @@ def subset_sides(
     categories: Categories,
     rows: Rows,
     scratch: Scratch,
-    node: Any,
+    node: Node,
     totals: np.ndarray,
     variant: int,
     cut: float,
 ) -> bool:
     """Turn the codes in ``scratch.keys`` into 0 for left and 1 for right, but leave missing ones as they
     are. Returns whether those go left."""
-    count = sum_categories(categories, rows, scratch, node)
-    if variant == CATEGORY_ORDERS:
+    count = _sum_categories(categories, rows, scratch, node)
+    if variant == ALL_SUBSETS:
         for index in range(count):
             categories.position[categories.by_code[index]] = 1 - (int(cut) >> index & 1)
         cut = 0.0
     else:
-        order_categories(categories, scratch, node, count, heavy_channel(node, totals, plan.binary, variant))
+        _order_categories(
+            categories, scratch, node, count, _heavy_channel(node, totals, plan.binary, variant)
+        )
     for cell in range(node.size):
         number = categories.cell_number[cell]
         scratch.keys[cell] = (

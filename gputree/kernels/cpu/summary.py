@@ -1,31 +1,36 @@
-"""Opening a node on the CPU: its fixed point, sums, value and impurity, as ``growth/array/summary.py`` defines."""
+"""A node's fixed point, sums, value and impurity. ``growth/array/summary.py`` is the array form."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from gputree.formulas import criteria, policy
-from gputree.formulas.policy import Plan
+from gputree.formulas import fixed_point, splitting, stopping
+from gputree.formulas.criteria import CRITERIA
+from gputree.formulas.plan import Plan
+from gputree.growth.records import Record
+from gputree.kernels.bounds import rounding_slack
 from gputree.kernels.cpu.scatter import add_at
 from gputree.kernels.cpu.sorting import sort_cells
-from gputree.kernels.cpu.workspace import Data, Medians, Rows, Scratch
+from gputree.kernels.cpu.workspace import Data, Medians, Node, Rows, Scratch
 from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.scan import rounding_slack
+from gputree.kernels.sums import lay_out
+from gputree.kernels.switches import switch
 from gputree.tree import UNDEFINED
 
 
 @section
 def summarise(
     plan: Plan, data: Data, medians: Medians | None, rows: Rows, scratch: Scratch,
-    record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
+    record: Record, values: np.ndarray, node: Node, totals: np.ndarray,
 ) -> None:  # fmt: skip
     """Fill in the record's statistics, ``values``, the state ``node``, ``totals`` and the rows' amounts."""
-    node.start, node.size, node.key = record.start, record["size"], record.key
+    node.start, node.size, node.key = record.start, record.size, record.key
     node.lower, node.upper, node.least_size = record.lower, record.upper, plan.min_leaf
-    node.criterion, node.classify, node.counted = plan.criterion, plan.classify, rows.counted
+    node.code, node.bound, node.is_rate, node.classify = plan.code, plan.bound, plan.is_rate, plan.classify
+    node.counted = rows.counted
     order = rows.order[node.start : node.start + node.size]
     node.precise_weight = _sum_weights(rows, order, node, scratch.fractions)
     totals[0] = node.size
@@ -36,19 +41,19 @@ def summarise(
     record.weight = node.precise_weight * node.weight_unit
     record.feature, record.threshold, record.boundary, record.missing_left = UNDEFINED, UNDEFINED, 0, 0
     record.gap_low = record.gap_high = np.nan
-    node.least_weight = policy.least_side_weight(plan, rows.total_weight, node.weight_unit)
-    node.is_open = not pure and policy.may_split(
+    node.least_weight = stopping.least_side_weight(plan, rows.total_weight, node.weight_unit)
+    node.is_open = not pure and stopping.may_split(
         plan, record.depth, node.size, node.weight, node.least_weight
     )
     if not len(rows.weights):
         node.least_weight = max(node.least_weight, plan.min_leaf)
     node.slack, node.cutoff = 0.0, -np.inf
     for slot in range(node.first_channel, node.width):
-        node.slack += rounding_slack(plan.criterion, float(node.weight), node.largest, float(totals[slot]))
+        node.slack += rounding_slack(plan.bound, float(node.weight), node.largest, float(totals[slot]))
 
 
 @section
-def _sum_weights(rows: Rows, order: np.ndarray, node: Any, fractions: np.ndarray) -> float:
+def _sum_weights(rows: Rows, order: np.ndarray, node: Node, fractions: np.ndarray) -> float:
     """Returns the node's weight before rounding. Fractional weights are also left in ``fractions``."""
     node.weight, node.weight_unit = node.size, 1.0
     if not len(rows.weights):
@@ -64,10 +69,10 @@ def _sum_weights(rows: Rows, order: np.ndarray, node: Any, fractions: np.ndarray
     for cell in range(len(order)):
         fractions[cell] = rows.weights[order[cell]]
         heaviest = max(heaviest, fractions[cell])
-    unit = criteria.weight_unit(heaviest, node.size)
+    unit = fixed_point.weight_unit(heaviest, node.size)
     for cell in range(len(order)):
         fractions[cell] /= unit
-        weights[cell] = criteria.fixed_weight(fractions[cell])
+        weights[cell] = fixed_point.fixed_weight(fractions[cell])
         total += weights[cell]
     node.weight, node.weight_unit = total, unit
     return _precise_sum(fractions[: len(order)], heaviest / unit)
@@ -75,17 +80,17 @@ def _sum_weights(rows: Rows, order: np.ndarray, node: Any, fractions: np.ndarray
 
 @helper
 def _precise_sum(terms: np.ndarray, largest: float) -> float:
-    total, unit = 0, criteria.value_unit(largest, len(terms))
+    total, unit = 0, fixed_point.value_unit(largest, len(terms))
     for cell in range(len(terms)):
-        total += criteria.weighted_steps(terms[cell], unit, 1, True)
-    return criteria.from_steps(float(total), unit)
+        total += fixed_point.weighted_steps(terms[cell], unit, 1, True)
+    return fixed_point.from_steps(float(total), unit)
 
 
 @helper
 def _mean(
     values: np.ndarray,
     largest: float,
-    node: Any,
+    node: Node,
     weights: np.ndarray,
     fractions: np.ndarray,
     integer_weights: bool,
@@ -98,10 +103,10 @@ def _mean(
             values[cell] *= fractions[cell]
             largest = max(largest, abs(values[cell]))
         return _precise_sum(values, largest) / node.precise_weight
-    total, unit = 0, criteria.value_unit(largest, node.weight)
+    total, unit = 0, fixed_point.value_unit(largest, node.weight)
     for cell in range(len(values)):
-        total += criteria.weighted_steps(values[cell], unit, weights[cell], True)
-    return criteria.from_steps(float(total) / node.precise_weight, unit)
+        total += fixed_point.weighted_steps(values[cell], unit, weights[cell], True)
+    return fixed_point.from_steps(float(total) / node.precise_weight, unit)
 
 
 @helper
@@ -114,12 +119,12 @@ def _precise_class_weights(
     for cell in range(len(labels)):
         values[labels[cell]] = max(values[labels[cell]], fractions[cell])
     for label in range(len(values)):
-        values[label] = criteria.value_unit(values[label], len(labels)) if values[label] else 0.0
+        values[label] = fixed_point.value_unit(values[label], len(labels)) if values[label] else 0.0
         steps[label] = 0
     for cell in range(len(labels)):
-        steps[labels[cell]] += criteria.weighted_steps(fractions[cell], values[labels[cell]], 1, True)
+        steps[labels[cell]] += fixed_point.weighted_steps(fractions[cell], values[labels[cell]], 1, True)
     for label in range(len(values)):
-        values[label] = criteria.from_steps(float(steps[label]), values[label])
+        values[label] = fixed_point.from_steps(float(steps[label]), values[label])
 
 
 @section
@@ -130,13 +135,13 @@ def _sum_classes(
     scratch: Scratch,
     order: np.ndarray,
     values: np.ndarray,
-    node: Any,
+    node: Node,
     totals: np.ndarray,
 ) -> bool:
     """Only the classes present get slots. Returns whether the node is pure."""
     sums, slot_of, weights = scratch.left, scratch.slot_of, rows.amounts[0, node.start :]
     sums[: plan.n_channels] = 0
-    slot = node.counted
+    slot, n_first_classes = node.counted, 0
     for output in range(plan.n_outputs):
         first, last = data.first_class[output], data.first_class[output + 1]
         slots, own_sums = rows.slots[output, node.start :], sums[first:]
@@ -163,12 +168,13 @@ def _sum_classes(
             for cell in range(len(order)):
                 slots[cell] = slot_of[slots[cell]]
         if output == 0:
-            node.weights_end = slot
+            n_first_classes = slot - node.counted
         else:
             for cell in range(len(order)):
                 rows.amounts[output, node.start + cell] = weights[cell]
-    node.first_channel, node.width = node.counted + (plan.binary and plan.criterion == criteria.GINI), slot
-    node.origin, node.unit, node.largest = 0.0, criteria.FINER, 1.0
+    layout = lay_out(plan, node.counted, n_first_classes, slot - node.counted)
+    node.weights_end, node.first_channel, node.width = layout
+    node.origin, node.unit, node.largest = 0.0, fixed_point.FINER, 1.0
     return slot - node.counted == plan.n_outputs
 
 
@@ -183,39 +189,57 @@ def _value_range(
     return low, high
 
 
+def _loop_of(loss: Callable[..., float]) -> Callable[..., float]:
+    """A loop for each criterion, or LLVM would compute every one's loss for each row, and pick."""
+
+    @section
+    def fill_losses(
+        losses: np.ndarray, targets: np.ndarray, anchor: float, centre: float, least: float, most: float
+    ) -> float:
+        """Returns the larger loss of the two ends of the targets' range."""
+        for cell in range(len(losses)):
+            losses[cell] = loss(targets[cell] - anchor, centre)
+        return max(loss(least, centre), loss(most, centre))
+
+    return fill_losses
+
+
+_fill_losses = switch([criterion.loss and _loop_of(criterion.loss) for criterion in CRITERIA])
+
+
 @section
 def _sum_values(
     plan: Plan, data: Data, medians: Medians | None, rows: Rows, scratch: Scratch, order: np.ndarray,
-    record: Any, values: np.ndarray, node: Any, totals: np.ndarray,
+    record: Record, values: np.ndarray, node: Node, totals: np.ndarray,
 ) -> bool:  # fmt: skip
     """Returns whether the node is pure."""
-    criterion, integer_weights = plan.criterion, rows.integer_weights
+    is_rate, integer_weights = plan.is_rate, rows.integer_weights
     targets, weights = scratch.keys, rows.amounts[0, node.start :]
-    node.weights_end = node.first_channel = node.counted + 1
-    node.width, totals[node.counted] = node.first_channel + plan.n_outputs, node.weight
+    node.weights_end, node.first_channel, node.width = lay_out(plan, node.counted, 0, plan.n_outputs)
+    totals[node.counted] = node.weight
     span, pure, low, high = 0.0, True, 0.0, 0.0
     for output in range(plan.n_outputs - 1, -1, -1):
         low, high = _value_range(data.targets, order, output, targets)
-        span = max(span, high - (0.0 if criterion == criteria.POISSON else low))
+        span = max(span, high - (0.0 if is_rate else low))
         values[output], pure = low, pure and low == high
     record.impurity = 0.0
     if pure:
         return True
-    unit = node.unit = criteria.value_unit(span, node.weight)
-    node.largest = span / unit * criteria.FINER + 1.0  # rounding can add a step
+    unit = node.unit = fixed_point.value_unit(span, node.weight)
+    node.largest = span / unit * fixed_point.FINER + 1.0  # rounding can add a step
 
     for output in range(plan.n_outputs):
         if output:
             low, high = _value_range(data.targets, order, output, targets)
-        origin = node.origin = 0.0 if criterion == criteria.POISSON else low
+        origin = node.origin = 0.0 if is_rate else low
         total, amounts = 0, rows.amounts[1 + output, node.start :]
         for cell in range(len(order)):
-            amounts[cell] = criteria.target_amount(
-                criterion, targets[cell] - origin, unit, weights[cell], integer_weights
+            amounts[cell] = fixed_point.target_amount(
+                is_rate, targets[cell] - origin, unit, weights[cell], integer_weights
             )
             total += amounts[cell]
         totals[node.first_channel + output] = total
-        anchor, terms = criteria.summary_origin(criterion, low, high), scratch.other_keys[: len(order)]
+        anchor, terms = fixed_point.summary_origin(is_rate, low, high), scratch.other_keys[: len(order)]
         least, most = low - anchor, high - anchor
         if medians is not None:
             values[output] = _find_median(medians, rows, scratch, node, output)
@@ -231,20 +255,14 @@ def _sum_values(
                 most,
             )
             values[output] = min(max(anchor + centre, low), high)
-        if criterion == criteria.SQUARED_ERROR:  # or LLVM would compute every criterion's loss, and pick
-            for cell in range(len(order)):
-                terms[cell] = criteria.row_loss(criteria.SQUARED_ERROR, targets[cell] - anchor, centre)
-        else:
-            for cell in range(len(order)):
-                terms[cell] = criteria.row_loss(criterion, targets[cell] - anchor, centre)
-        worst = max(criteria.row_loss(criterion, least, centre), criteria.row_loss(criterion, most, centre))
+        worst = _fill_losses(plan.code, terms, targets, anchor, centre, least, most)
         record.impurity += _mean(terms, worst, node, weights, scratch.fractions, integer_weights)
     record.impurity /= plan.n_outputs
     return False
 
 
 @section
-def _find_median(medians: Medians, rows: Rows, scratch: Scratch, node: Any, output: int) -> float:
+def _find_median(medians: Medians, rows: Rows, scratch: Scratch, node: Node, output: int) -> float:
     """Sort the targets in ``scratch.keys`` into ``medians``, and return their median."""
     ordered, places = scratch.keys, scratch.places
     for cell in range(node.size):
@@ -258,4 +276,4 @@ def _find_median(medians: Medians, rows: Rows, scratch: Scratch, node: Any, outp
         middle += 1
         reached += rows.amounts[0, places[middle]]
     low, high = ordered[middle], ordered[middle + (2 * reached == node.weight)]
-    return low if low == high else policy.halfway(low, high)
+    return low if low == high else splitting.halfway(low, high)

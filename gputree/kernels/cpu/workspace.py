@@ -6,19 +6,38 @@ nodes share the arrays of ``Rows`` without meeting.
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, get_type_hints
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gputree.growth.records import record_dtype
 from gputree.kernels.jit.compile import inline
-from gputree.kernels.scan import Scoring
+from gputree.kernels.sums import Scoring
 
-# One node while it is being split.
-STATE = np.dtype(
-    [(name, np.int64 if kind is int else np.float64) for name, kind in get_type_hints(Scoring).items()]
-    + [("start", np.int64), ("is_open", np.int64), ("largest", np.float64)]
-    + [("weight_unit", np.float64), ("precise_weight", np.float64), ("cutoff", np.float64)]
-)
+
+class Node(Scoring):
+    """One node while it is being split."""
+
+    start: int
+    is_open: int
+    largest: float  # the most that a row adds to a channel per unit of its weight
+    weight_unit: float
+    precise_weight: float  # before rounding
+    cutoff: float  # the highest of any thread
+
+
+class Segment:
+    """One feature's range of a batch's candidates. See ``binned/histogram.py``."""
+
+    feature: int
+    start: int
+    stop: int
+    shift: int
+    variant: int
+    bounded: int  # whether its bins may hold several values
+
+
+STATE, SEGMENT = record_dtype(Node), record_dtype(Segment)
 
 
 class Matrix(NamedTuple):
@@ -82,7 +101,7 @@ class Rows(NamedTuple):
 
     order: np.ndarray  # uint32 rows of the table, ascending within each node
     spare: np.ndarray
-    slots: np.ndarray  # (addends, places): see scan.py
+    slots: np.ndarray  # (addends, places): see sums.py
     amounts: np.ndarray
     weights: np.ndarray  # per row of the table; empty if all are 1
     integer_weights: bool
@@ -114,7 +133,7 @@ class Scratch(NamedTuple):
     left: np.ndarray  # int64 per slot
     slot_of: np.ndarray  # int64 per class
     emphases: np.ndarray  # float64 per slot
-    segments: np.ndarray  # see histogram.py
+    segments: np.ndarray  # SEGMENT
     targets: np.ndarray
     sums: np.ndarray
     members: np.ndarray

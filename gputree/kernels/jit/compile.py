@@ -1,15 +1,14 @@
-"""How plain functions become kernels, and the launcher for CPU threads.
+"""How plain functions become kernels. docs/design.md says which decorator to use when.
 
 A *body* is a function ``body(item, *args)`` that does one work item. ``Body.on_cpu`` and
-``kernels.cuda.launch`` run the same body over all items. Bodies and helpers allocate nothing.
+``cuda_launch.launch`` run the same body over all items. Bodies and helpers allocate nothing.
 """
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -18,15 +17,12 @@ import numba
 import numpy as np
 from numba.extending import intrinsic, overload, register_jitable
 
-from gputree.formulas import criteria, elementwise, policy  # noqa: F401
+from gputree.formulas import elementwise
 from gputree.formulas.elementwise import Function
+from gputree.kernels.jit.numba_internals import OPTIONS, cache_folder, is_cached
 from gputree.runtime import warmup
-from gputree.runtime.threads import run_items
 
 warmup.NUMBA_STARTED.set()
-
-# Without the runtime, passing an array costs no atomic reference count.
-OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def helper(function: Function) -> Function:
@@ -68,20 +64,22 @@ def _source_digest() -> str:
     return hashlib.sha256(source + str(numba.config.BOUNDSCHECK).encode()).hexdigest()[:16]
 
 
-class CpuKernel:
-    """A function compiled on first use, cached on disk, and run without the GIL."""
+class Kernel:
+    """A function compiled on first use, and stored on disk. On a CPU it runs without the GIL."""
 
-    def __init__(self, function: Any, variant: str = "") -> None:
-        self.name = f"{function.__name__}_{variant}_{_source_digest()}"
-        named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-        named.__qualname__ = self.name
-        self.run = numba.njit(nogil=True, **OPTIONS)(named)
-        with suppress(RuntimeError):  # no folder is writable: compile in each process
-            self.run.enable_caching()
-        self.folder = self.run.stats.cache_path
+    def __init__(self, function: Any, label: str = "", jit: Any = None) -> None:
+        self.name = f"{function.__name__}_{label}_{_source_digest()}"
+        self.function = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+        self.function.__qualname__ = self.name
+        jit = jit or partial(numba.njit, nogil=True, **OPTIONS)
+        try:
+            self.run = jit(self.function, cache=True)
+        except RuntimeError:  # no folder is writable: compile in each process
+            self.run = jit(self.function)
+        self.folder = cache_folder(self.run)
 
     def is_stored(self) -> bool:
-        return self.folder is not None and any(Path(self.folder).glob(f"*{self.name}*.nbc"))
+        return self.folder is not None and is_cached(self.folder, self.name)
 
 
 class Body:
@@ -94,16 +92,7 @@ class Body:
             for item in range(first, last):
                 body(item, *args)
 
-        self.kernel = CpuKernel(run_range, function.__name__)
-
-    def on_cpu(self, n_items: int, *args: Any, n_threads: int = 1, batch: int | None = None) -> None:
-        """Run the items, ``batch`` to a call. Ctrl-C is heard between calls."""
-        step = batch or max(1, -(-n_items // n_threads))
-        run_items(
-            lambda call, _: self.kernel.run(call * step, min(n_items, (call + 1) * step), args),
-            -(-n_items // step),
-            n_threads,
-        )
+        self.on_cpu = Kernel(run_range, function.__name__)
 
 
 def scalar_form(primitive: Callable[..., Any], scalar: Callable[..., Any], target: str = "generic") -> None:

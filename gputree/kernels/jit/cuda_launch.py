@@ -2,37 +2,28 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from importlib import import_module
 from typing import Any
 
+import numba
 import numpy as np
-from numba import config
 
 from gputree.formulas import elementwise
-from gputree.kernels.jit.compile import Body, no_inline
+from gputree.kernels.jit.compile import Body, Kernel, no_inline
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs this name, which NumPy 2.5 dropped
-cuda: Any = import_module("numba.cuda")  # which is numba-cuda's, or the simulator
-SIMULATED = bool(vars(config)["ENABLE_CUDASIM"])
-BLOCK_THREADS = 4 if SIMULATED else 128
+cuda: Any = import_module("numba.cuda")  # which is numba-cuda's
+cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # the last levels of a tree are rightly small
+BLOCK_THREADS = 128
 
-if not SIMULATED:
-    libdevice = import_module("numba.cuda.libdevice")
-    overload = import_module("numba.cuda.extending").overload
-    overload(elementwise.times, strict=False)(lambda *_: lambda left, right: libdevice.dmul_rn(left, right))
-    # On a GPU a real call passes its arrays through local memory.
-    overload(no_inline, inline="always")(lambda: lambda: None)
-
-# The last levels of a tree are rightly small.
-warnings.filterwarnings("ignore", message=r".*Grid size \d+ will likely result in GPU under-utilization")
+libdevice, overload = import_module("numba.cuda.libdevice"), import_module("numba.cuda.extending").overload
+overload(elementwise.times, strict=False)(lambda *_: lambda left, right: libdevice.dmul_rn(left, right))
+overload(no_inline, inline="always")(lambda: lambda: None)  # a real call passes arrays through local memory
 
 
-def entry_point(body: Body) -> Callable[..., None]:
-    function = body.function
-
+def _entry_point(function: Callable[..., None]) -> Callable[..., None]:
     def run_item(n_items: int, args: tuple[Any, ...]) -> None:
         item = cuda.grid(1)
         if item < n_items:
@@ -42,36 +33,38 @@ def entry_point(body: Body) -> Callable[..., None]:
 
 
 @cache
-def _kernel(body: Body) -> Any:
-    return cuda.jit(entry_point(body))
+def kernel_of(body: Body) -> Kernel:
+    return Kernel(_entry_point(body.function), body.function.__name__, cuda.jit)
 
 
-@lru_cache(maxsize=1024)
-def _view(address: int, shape: tuple[int, ...], strides: tuple[int, ...] | None, dtype: str) -> Any:
-    """A view is slow to make, and most recur from launch to launch. It does not keep its memory alive."""
-    interface = {"data": (address, False), "shape": shape, "strides": strides, "typestr": dtype, "version": 3}
-    return cuda.from_cuda_array_interface(interface, sync=False)
-
-
-def _share(argument: Any) -> Any:
-    """Numba's view of the CuPy arrays in an argument, made without waiting for the device."""
+def kind_of(argument: Any) -> Any:
+    """All that decides an argument's type. Numba would take a millisecond to find that of nested tuples."""
     if isinstance(argument, tuple):
-        shared = [_share(part) for part in argument]
-        return argument._make(shared) if hasattr(argument, "_make") else tuple(shared)
-    if interface := getattr(argument, "__cuda_array_interface__", None):
-        return _view(interface["data"][0], interface["shape"], interface.get("strides"), interface["typestr"])
-    return argument
+        return type(argument), *map(kind_of, argument)
+    if getattr(argument, "ndim", 0):
+        return np.ndarray, argument.dtype, argument.ndim, argument.flags.c_contiguous
+    return (type(argument),)
+
+
+def type_of(kind: Any) -> Any:
+    outer, *inner = kind
+    if outer is np.ndarray:
+        return numba.types.Array(numba.from_dtype(inner[0]), inner[1], "C" if inner[2] else "A")
+    return numba.types.BaseTuple.from_types([*map(type_of, inner)], outer) if inner else numba.typeof(outer())
+
+
+@cache
+def _specialised(body: Body, kind: Any, device: int) -> Any:
+    kernel = kernel_of(body)
+    return cuda.jit((numba.int64, type_of(kind)), cache=kernel.folder is not None)(kernel.function)
 
 
 def launch(body: Body, n_items: int, *args: Any) -> None:
     """Queue the items on CuPy's current device and stream, and return without waiting."""
     import cupy
 
-    launch_on(cupy.cuda.Device().id, cupy.cuda.get_current_stream().ptr, body, n_items, *args)
-
-
-def launch_on(device: int, stream_pointer: int, body: Body, n_items: int, *args: Any) -> None:
+    device, stream = cupy.cuda.Device().id, cupy.cuda.get_current_stream().ptr
     if n_items:
         with cuda.gpus[device]:
-            stream = cuda.external_stream(stream_pointer) if stream_pointer else 0
-            _kernel(body)[-(-n_items // BLOCK_THREADS), BLOCK_THREADS, stream](n_items, _share(args))
+            grid = -(-n_items // BLOCK_THREADS), BLOCK_THREADS, cuda.external_stream(stream) if stream else 0
+            _specialised(body, kind_of(args), device)[grid](n_items, args)

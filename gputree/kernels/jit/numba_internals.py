@@ -1,23 +1,32 @@
-"""Sections: the large functions of the CPU kernel, which get machine code only as part of it.
-
-Numba optimises and assembles each function together with all that it calls. In a kernel five calls deep,
-the innermost code would be compiled five times, and only the last copy would ever run.
-"""
+"""Every private use of Numba. pyproject.toml caps it at the versions tested."""
 
 from __future__ import annotations
 
 import inspect
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from numba import types
-from numba.core import compiler
+from numba.core import cgutils, compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, type_callable
 
 from gputree.formulas.elementwise import Function
-from gputree.kernels.jit.compile import OPTIONS
+
+# Without the runtime, passing an array costs no atomic reference count.
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+check_index = cgutils.do_boundscheck  # (context, builder, index, length)
+
+
+def cache_folder(dispatcher: Any) -> str | None:
+    return dispatcher.stats.cache_path
+
+
+def is_cached(folder: str, name: str) -> bool:
+    return any(Path(folder).glob(f"*{name}*.nbc"))
 
 
 class _LinkOnly(JITCodeLibrary):
@@ -29,7 +38,11 @@ class _LinkOnly(JITCodeLibrary):
 
 
 def section(function: Function) -> Function:
-    """Like ``launch.inline``, for a function that only CPU kernels call."""
+    """Like ``compile.inline``, for a function that gets machine code only as part of a CPU kernel.
+
+    Numba optimises and assembles each function together with all that it calls. In a kernel five calls deep,
+    the innermost code would be compiled five times, and only the last copy would ever run.
+    """
 
     @cache
     def compiled(argument_types: tuple[Any, ...]) -> Any:

@@ -14,8 +14,9 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from gputree.kernels.jit.numba_internals import check_index
 
 WIDTH = 8
 
@@ -115,7 +116,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     at = context.cast(builder, args[1], signature.args[1], numba.int64)
     if context.enable_boundscheck:
         for end in (at, builder.add(at, at.type(WIDTH - 1))):
-            cgutils.do_boundscheck(context, builder, end, array.nitems)
+            check_index(context, builder, end, array.nitems)
     vector = context.get_value_type(Lanes(signature.args[0].dtype))
     return builder.bitcast(builder.gep(array.data, [at]), vector.as_pointer())
 
@@ -166,9 +167,9 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
         options = [ir.IntType(32)(option) for option in (0, 3, 1)]  # to read, keep close, and as data
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(option.type for option in options)])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *options])
+        arguments = [builder.bitcast(address, ir.IntType(8).as_pointer()), *options]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), arguments)
 
     return numba.none(array, at), emit
 
@@ -225,7 +226,7 @@ def bits(_: Any, flags: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, number: Any) -> Any:
-    return numba.int64(numba.int64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
+    return numba.int64(numba.int64), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
 @intrinsic

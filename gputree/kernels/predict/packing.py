@@ -1,4 +1,4 @@
-"""Trees packed for ``walk.py``, so that a step down one takes no branch and reads one cache line.
+"""Trees packed for ``walk.py``, so that a step of ``tree.goes_right`` takes no branch and one cache line.
 
 Tree t's root is node t. Two siblings are neighbours, starting with the one that missing values go to. A row
 goes to the second if ``sign * value > threshold``, which NaN never is. So ``value <= 5`` becomes
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64 as index  # Numba would test a signed index for being negative
 
-from gputree.kernels.jit.compile import CpuKernel, helper, inline
+from gputree.kernels.jit.compile import Kernel, helper, inline
 from gputree.problem import Array
 from gputree.runtime import devices
 from gputree.tree import LEAF, Tree
@@ -72,7 +72,7 @@ def _fill_table(table: Array, first: int, last: int, codes: Array) -> bool:
     return True
 
 
-@CpuKernel
+@Kernel
 def _fill_tables(table: Array, spans: Array, counts: Array, codes: Array) -> bool:
     """Hash each subset, and note its first and last seat. Return whether ``table`` had room."""
     free = 1
@@ -104,7 +104,7 @@ def _hash_subsets(trees: Sequence[Tree]) -> tuple[np.ndarray, np.ndarray]:
     return table[: spans[-1, 1] + 1], spans
 
 
-@CpuKernel
+@Kernel
 def _pack_tree(
     nodes: Array, root: int, free: int, tree: Any, spans: Array, first_mixed: int, scratch: Array
 ) -> tuple[int, int, int]:

@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 from numpy import uint64 as index  # Numba would test a signed index for being negative
 
-from gputree.kernels.jit.compile import CpuKernel, inline
+from gputree.kernels.jit.compile import Kernel, inline
 from gputree.kernels.predict.packing import Forest
 from gputree.kernels.predict.walk import Rows, flat_rows, walk_tile
-from gputree.prediction.walkers import SparseRows
-from gputree.problem import Array
+from gputree.problem import Array, SparseRows
 
 TILE_ROWS = 13 * 16  # with a power of two, all the columns would compete for a few lines of the cache
 TILE_CELLS = 2**22
 
-_walk_dense = walk_tile.kernel.run
+_walk_dense = walk_tile.on_cpu.run
 
 
 @inline
@@ -37,7 +36,7 @@ def _write(table: SparseRows, start: int, stop: int, cells: Array, per_tile: ind
             cells[place] = 0 if erase else values[entry]
 
 
-@CpuKernel
+@Kernel
 def _walk_tiles(forest: Forest, table: SparseRows, cells: Array, tile: Rows, args: tuple[Any, ...]) -> None:
     """``tile`` is a read-only view of ``cells``, which start as zeros."""
     cursors, infinite, adds, totals, leaves = args

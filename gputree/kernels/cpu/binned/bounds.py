@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from gputree.kernels.bounds import emphasis, one_channel_emphasis
 from gputree.kernels.cpu.binned.histogram import PAIRED
-from gputree.kernels.cpu.workspace import Data, Scratch
+from gputree.kernels.cpu.workspace import Data, Node, Scratch, Segment
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import (
     WIDTH,
@@ -30,14 +31,16 @@ from gputree.kernels.jit.simd import (
     splat,
     store,
 )
-from gputree.kernels.scan import CUTOFF, consider, emphasis, has_one_channel, one_channel_emphasis
+from gputree.kernels.scan import consider
+from gputree.kernels.sums import has_one_channel
+from gputree.kernels.ties import CUTOFF
 
 NEVER = -1.0  # an estimate or bound below every score
 ROUNDED_HALF = 0.500001  # the excess covers rounding in a sum of floats
 
 
 @section
-def emphasise(emphases: np.ndarray, node: Any, totals: np.ndarray) -> int:
+def emphasise(emphases: np.ndarray, node: Node, totals: np.ndarray) -> int:
     """Fill in each channel's emphasis. Returns the first slot that estimates need."""
     if has_one_channel(node):
         emphases[node.width - 1] = one_channel_emphasis(node, totals)
@@ -49,7 +52,7 @@ def emphasise(emphases: np.ndarray, node: Any, totals: np.ndarray) -> int:
 
 @section
 def estimate(
-    scratch: Scratch, stride: int, segment: Any, node: Any, totals: np.ndarray, first_slot: int
+    scratch: Scratch, stride: int, segment: Segment, node: Node, totals: np.ndarray, first_slot: int
 ) -> tuple[Any, bool]:
     """Write a segment's estimates, and its bins' bounds if they are wanted.
 
@@ -62,7 +65,13 @@ def estimate(
 
 @section
 def _estimate(
-    scratch: Scratch, stride: int, segment: Any, node: Any, totals: np.ndarray, first_slot: int, small: bool
+    scratch: Scratch,
+    stride: int,
+    segment: Segment,
+    node: Node,
+    totals: np.ndarray,
+    first_slot: int,
+    small: bool,
 ) -> tuple[Any, bool]:
     """With ``small``, the sums are classes' weights, below 2**52."""
     sums, weight = scratch.sums, float(node.weight)
@@ -108,7 +117,7 @@ def _estimate(
 
 
 @section
-def value_range(data: Data, segment: Any, candidate: int) -> tuple[float, float]:
+def value_range(data: Data, segment: Segment, candidate: int) -> tuple[float, float]:
     """The least and greatest value of a candidate's bin, over the whole table."""
     number, feature, buckets = candidate - segment.start, np.uint64(segment.feature), data.buckets
     first, last = (
@@ -131,15 +140,17 @@ def try_candidates(
     stride: int,
     segments: np.ndarray,
     top: Any,
-    node: Any,
+    node: Node,
     totals: np.ndarray,
     best: np.ndarray,
 ) -> None:
     """Score the candidates whose estimate reaches the cutoff. The highest go first, to raise it."""
     peak = highest(top)
+    if peak < 0.0:
+        return
     for floor, ceiling in ((peak, np.inf), (0.0, peak)):
         index = 0
-        for at in range(segments[0].start, segments[-1].stop if peak >= 0.0 else 0, WIDTH):
+        for at in range(segments[0].start, segments[-1].stop, WIDTH):
             estimates = load(scratch.estimates, at)
             hits, last_cut = bits((estimates >= max(floor, best[CUTOFF])) & (estimates < ceiling)), np.nan
             while hits:

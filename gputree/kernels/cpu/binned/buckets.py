@@ -10,7 +10,7 @@ import numpy as np
 
 from gputree.kernels.cpu.cells import fetch_value
 from gputree.kernels.cpu.workspace import Buckets, Matrix
-from gputree.kernels.jit.compile import CpuKernel, helper, inline
+from gputree.kernels.jit.compile import Kernel, helper, inline
 from gputree.kernels.jit.simd import WIDTH
 from gputree.runtime.threads import run_items
 
@@ -146,7 +146,7 @@ def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recip
     recipe[0], recipe[1], recipe[2], recipe[3] = start, offset, scale, step
 
 
-@CpuKernel
+@Kernel
 def _code_strip(
     matrix: Matrix, samples: np.ndarray, first_feature: int, first_row: int, last_row: int,
     codes: np.ndarray, low: np.ndarray, high: np.ndarray,
@@ -195,7 +195,7 @@ def _code_rows(
         low[0] = 0.0
 
 
-@CpuKernel
+@Kernel
 def _finish(buckets: Buckets, low: np.ndarray, high: np.ndarray) -> None:
     """Merge each part's ranges into the first's, and let empty buckets borrow their neighbours'."""
     n_parts, n_features, n_codes = low.shape

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from gputree.kernels.cpu.workspace import Node, Segment
 from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import (
@@ -29,7 +30,6 @@ from gputree.kernels.jit.simd import (
     with_lane,
 )
 
-SEGMENT = np.dtype([(name, np.int64) for name in ("feature", "start", "stop", "shift", "variant", "bounded")])
 PAIRED = -1  # as a shift
 AHEAD = 12  # rows
 CHUNK = 2048  # rows whose codes stay in the cache from one group of features to the next
@@ -47,7 +47,7 @@ def bin_of(code: Any, shift: Any) -> Any:
 
 
 @section
-def measure_drifts(drifts: np.ndarray, node: Any, totals: np.ndarray, amounts: np.ndarray) -> None:
+def measure_drifts(drifts: np.ndarray, node: Node, totals: np.ndarray, amounts: np.ndarray) -> None:
     """The most that each row of a regression moves any output's imbalance, up or down."""
     weights, weight = amounts[0, node.start :], float(node.weight)
     for output in range(node.width - node.first_channel):
@@ -59,7 +59,7 @@ def measure_drifts(drifts: np.ndarray, node: Any, totals: np.ndarray, amounts: n
 
 @helper
 def fill_histograms(
-    sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Any, codes: np.ndarray,
+    sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Node, codes: np.ndarray,
     order: np.ndarray, slots: np.ndarray, amounts: np.ndarray, drifts: np.ndarray, row_drifts: np.ndarray,
 ) -> None:  # fmt: skip
     """Add the node's rows into bins. Each row of ``targets`` is a feature and the candidate of its code 0.
@@ -159,7 +159,7 @@ def sum_bins(sums: np.ndarray, stride: int, width: int, start: int, stop: int) -
 
 @helper
 def list_by_slot(
-    members: np.ndarray, offsets: np.ndarray, node: Any, slots: np.ndarray, amounts: np.ndarray
+    members: np.ndarray, offsets: np.ndarray, node: Node, slots: np.ndarray, amounts: np.ndarray
 ) -> None:
     """Slot s sums ``members[offsets[s] : offsets[s + 1]]``, each a row's number in the node and an amount."""
     no_inline()
@@ -180,7 +180,7 @@ def list_by_slot(
 
 @section
 def sum_pairs(
-    sums: np.ndarray, stride: int, node: Any, keys: np.ndarray, segment: Any,
+    sums: np.ndarray, stride: int, node: Node, keys: np.ndarray, segment: Segment,
     amounts: np.ndarray, members: np.ndarray, offsets: np.ndarray,
 ) -> None:  # fmt: skip
     """The segment's range of ``keys`` holds the rows' values."""

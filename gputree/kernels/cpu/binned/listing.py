@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gputree.kernels.cpu.workspace import Buckets, Tails
-from gputree.kernels.jit.compile import CpuKernel, inline
+from gputree.kernels.jit.compile import Kernel, inline
 from gputree.kernels.jit.simd import WIDTH, bits, load, lowest_bit
 from gputree.runtime.threads import run_items
 
@@ -100,7 +100,7 @@ def _make_bins(
     )
 
 
-@CpuKernel
+@Kernel
 def _bin_tails(
     tails: Tails, is_plain: np.ndarray, chosen: np.ndarray, offsets: np.ndarray,
     values: np.ndarray, usual: np.ndarray, rare: int, seen: np.ndarray,
@@ -114,7 +114,9 @@ def _bin_tails(
             any_missing |= column[cell] != column[cell]
             any_below |= column[cell] < usual[index]
         is_plain[feature] = any_missing
-        for side in range(0 if any_missing else 1 + any_below):
+        if any_missing:
+            continue
+        for side in range(1 + any_below):
             sign = 1.0 - 2.0 * side
             start = sign * usual[index]
             count, nearest, farthest, total = _measure_tail(column, sign, start)
@@ -156,7 +158,7 @@ def _measure_tail(column: np.ndarray, sign: float, start: float) -> tuple[int, f
     return count, nearest, farthest, total
 
 
-@CpuKernel
+@Kernel
 def _list_rows(
     tails: Tails,
     codes: np.ndarray,

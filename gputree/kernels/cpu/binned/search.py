@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gputree.kernels.cpu.binned.bounds import NEVER, emphasise, estimate, try_candidates
@@ -18,15 +16,15 @@ from gputree.kernels.cpu.binned.histogram import (
 )
 from gputree.kernels.cpu.binned.refine import open_bins, refine
 from gputree.kernels.cpu.cells import read_dense
-from gputree.kernels.cpu.workspace import Data, Rows, Scratch
+from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch, Segment
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH, bits, larger, load, pick, splat, store
-from gputree.kernels.scan import CUTOFF
+from gputree.kernels.ties import CUTOFF
 
 
 @section
 def search_batch(
-    data: Data, rows: Rows, scratch: Scratch, node: Any, totals: np.ndarray, best: np.ndarray,
+    data: Data, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray, best: np.ndarray,
     features: np.ndarray, shift: int, capacity: int,
 ) -> int:  # fmt: skip
     """Search as many of the features as fit in one batch. Returns how many."""
@@ -51,9 +49,9 @@ def search_batch(
         for slot in range(node.width):
             for at in range(slot * stride, slot * stride + stop, WIDTH):
                 store(sums, at, splat(0))
-        row_drifts = scratch.keys[: node.size if any_bounded and not node.classify else 0]
-        if len(row_drifts):
-            scratch.drifts[:stop] = 0.0
+        row_drifts = scratch.keys[:0]
+        if any_bounded and not node.classify:
+            scratch.drifts[:stop], row_drifts = 0.0, scratch.keys[: node.size]
             measure_drifts(row_drifts, node, totals, rows.amounts)
         fill_histograms(
             sums, stride, scratch.targets[:count], shift, node, buckets.codes,
@@ -99,16 +97,18 @@ def search_batch(
 
 
 @section
-def _read_pairs(data: Data, rows: Rows, cuts: np.ndarray, node: Any, segment: Any, copy_start: int) -> bool:
+def _read_pairs(
+    data: Data, rows: Rows, cuts: np.ndarray, node: Node, segment: Segment, copy_start: int
+) -> bool:
     """Read a paired segment's values. If any are missing, copy them with those lowest."""
     if segment.variant:
         return False
     store(cuts, segment.stop - WIDTH, splat(np.nan))
     read_dense(data, rows.order[node.start : node.start + node.size], segment.feature, cuts[segment.start :])
+    if not data.buckets.missing[segment.feature]:
+        return False
     missing = 0
-    for offset in range(
-        0, segment.stop - segment.start if data.buckets.missing[segment.feature] else 0, WIDTH
-    ):
+    for offset in range(0, segment.stop - segment.start, WIDTH):
         values = load(cuts, segment.start + offset)
         store(cuts, copy_start + offset, pick(values == np.inf, splat(-np.inf), values))
         missing |= bits(values == np.inf)
@@ -117,16 +117,19 @@ def _read_pairs(data: Data, rows: Rows, cuts: np.ndarray, node: Any, segment: An
 
 @section
 def _move_missing(
-    sums: np.ndarray, drifts: np.ndarray, stride: int, node: Any, segment: Any, copy_start: int
+    sums: np.ndarray, drifts: np.ndarray, stride: int, node: Node, segment: Segment, copy_start: int
 ) -> bool:
     """If a binned segment has missing values, copy it and empty its own bin of them."""
     weight = 0
     for slot in range(node.counted, node.weights_end):
         weight += sums[slot * stride + segment.start]
-    for plane in range(0, node.width * stride if weight else 0, stride):
+    if not weight:
+        return False
+    for plane in range(0, node.width * stride, stride):
         for offset in range(0, segment.stop - segment.start, WIDTH):
             store(sums, plane + copy_start + offset, load(sums, plane + segment.start + offset))
         sums[plane + segment.start] = 0
-    for offset in range(0, segment.stop - segment.start if weight and not node.classify else 0, WIDTH):
-        store(drifts, copy_start + offset, load(drifts, segment.start + offset))
-    return weight > 0
+    if not node.classify:
+        for offset in range(0, segment.stop - segment.start, WIDTH):
+            store(drifts, copy_start + offset, load(drifts, segment.start + offset))
+    return True

@@ -1,8 +1,8 @@
 """Ruling out most features of a sparse or one-hot table from a node's unusual cells alone.
 
 A feature's *tail* is its values above its usual one, or those below. One side of any split is the far end
-of a tail, so sums over the tail's bins bound the feature's scores, as in ``refine.py``. The most promising
-feature is searched first, and then only those whose bound reaches it.
+of a tail, so the ``corners`` of the tail's bins bound the feature's scores. The most promising feature is
+searched first, and then only those whose bound reaches it.
 
 Bins come in *octets*, one bin to a lane. An octet is a *ladder*, one tail's bins from the far end inwards, or
 it holds whole tails, one to a bin. Octet 0 takes the cells that belong to no tail.
@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from gputree.formulas import criteria
+from gputree.kernels.bounds import corners
 from gputree.kernels.cpu.binned.bounds import NEVER, emphasise
 from gputree.kernels.cpu.scatter import add_to
-from gputree.kernels.cpu.workspace import Rows, Tails, TailSums
+from gputree.kernels.cpu.workspace import Node, Rows, Tails, TailSums
 from gputree.kernels.jit.compile import helper, no_inline
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import (
@@ -38,7 +39,7 @@ from gputree.kernels.jit.simd import (
 
 @helper
 def bound_tails(
-    tails: Tails, rows: Rows, space: TailSums, emphases: np.ndarray, node: Any, totals: np.ndarray
+    tails: Tails, rows: Rows, space: TailSums, emphases: np.ndarray, node: Node, totals: np.ndarray
 ) -> int:
     """Bound each bin that the node has rows in. Returns the most promising feature, or -1."""
     no_inline()
@@ -51,11 +52,9 @@ def bound_tails(
             leader = octet * WIDTH + lowest_bit(bits(estimates == peak))
     if leader < 0:
         return -1
-    is_ladder = tails.is_ladder[leader // WIDTH]
-    for at in range(
-        leader & -WIDTH if is_ladder else leader, (leader | WIDTH - 1 if is_ladder else leader) + 1
-    ):
-        space.bounds[at] = NEVER
+    if tails.is_ladder[leader // WIDTH]:
+        store(space.bounds, leader & -WIDTH, splat(NEVER))
+    space.bounds[leader] = NEVER
     return tails.feature[leader]
 
 
@@ -73,7 +72,7 @@ def list_rivals(tails: Tails, space: TailSums, cutoff: float, features: np.ndarr
 
 
 @section
-def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Any) -> Any:
+def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Node) -> Any:
     """Also list the octets that may have been added to, from ``space.octets[1]``. Returns where that ends."""
     bins, sums, stride, n_cells = tails.bins, space.sums, np.uint64(len(tails.feature)), 0
     places = range(np.uint64(node.start), np.uint64(node.start + node.size))
@@ -110,7 +109,7 @@ def _bound_octet(
     octet: int,
     emphases: np.ndarray,
     first_slot: int,
-    node: Any,
+    node: Node,
     totals: np.ndarray,
 ) -> Any:
     """Write the octet's bounds and clear its sums. Returns the estimate of the split after each bin."""
@@ -128,9 +127,8 @@ def _bound_octet(
         worst = term = _term(left, total, before + inside, after)
         if bits(is_mixed):
             heavy = smaller(reals(held) * (1.0 / node.largest), inside)
-            worst = larger(_term(left - held, total, before, after + inside), worst)
-            worst = larger(_term(left, total, before + heavy, after + (inside - heavy)), worst)
-            worst = larger(_term(left - held, total, before + (inside - heavy), after + heavy), worst)
+            for corner, on_left, on_right in corners(left - held, left, before, inside, after, heavy)[:3]:
+                worst = larger(_term(corner, total, on_left, on_right), worst)
         estimates += term * emphases[slot]
         bounds += worst * emphases[slot]
     for slot in range(node.width):

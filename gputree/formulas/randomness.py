@@ -1,0 +1,87 @@
+"""Randomness is a hash of the seed and the node's path, so it cannot depend on the order of work."""
+
+from __future__ import annotations
+
+from gputree.formulas.elementwise import formula, times, to_float, to_int, where
+from gputree.formulas.splitting import CATEGORY_ORDERS
+from gputree.problem import Array
+
+SHUFFLE_ROUNDS = 7
+LOW_32 = 0xFFFFFFFF
+# What a hash is for. Features are numbered below these.
+CHILD, SHUFFLE, THRESHOLD, MISSING_SIDE = 1 << 30, (1 << 30) + 2, 1 << 31, (1 << 31) + 1
+
+
+@formula
+def mix(key: Array, number: Array) -> Array:
+    """A 32-bit hash of two 32-bit numbers, one-to-one in each. No step overflows an int64."""
+    bits = (key + (number * 0x61C88647 & LOW_32)) & LOW_32
+    bits = (bits ^ (bits >> 16)) * 0x21F0AAAD & LOW_32
+    bits = (bits ^ (bits >> 15)) * 0x735A2D97 & LOW_32
+    return bits ^ (bits >> 15)
+
+
+def root_key(seed: int) -> int:
+    return mix(seed & LOW_32, CHILD)
+
+
+@formula
+def child_key(node_key: Array, side: int) -> Array:
+    return mix(node_key, CHILD + side)
+
+
+@formula
+def precedence(node_key: Array, feature: Array, variant: Array) -> Array:
+    """Of equal scores the highest precedence wins: a random feature, and its first variant."""
+    return mix(node_key, feature) * (CATEGORY_ORDERS + 1) - variant
+
+
+def shuffled(node_key: Array, places: Array, n_features: int, backwards: bool = False) -> Array:
+    """The feature of each draw, or backwards, the draw of each feature."""
+    steps = range(SHUFFLE_ROUNDS)
+    for step in reversed(steps) if backwards else steps:
+        places = shuffle_step(places, *shuffle_pivot(node_key, step, n_features), step, n_features)
+    return places
+
+
+@formula
+def shuffle_pivot(node_key: Array, step: int, n_features: int) -> tuple[Array, Array]:
+    """A feature, and the key of the coins, for one step of the node's shuffle."""
+    coins = mix(node_key, SHUFFLE + step)
+    return (coins * n_features) >> 32, coins
+
+
+@formula
+def shuffle_step(place: Array, pivot: Array, coins: Array, step: int, n_features: int) -> Array:
+    """Pair each place with its mirror image in ``pivot``, and swap each pair on a coin toss.
+
+    Steps 0, 1, .. SHUFFLE_ROUNDS - 1 take the number of a draw to its feature without a list of all the
+    features. Each step is its own inverse, so the same steps backwards take a feature to its draw.
+    """
+    mirror = pivot - place
+    mirror += (mirror >> 63) & n_features  # shifts and masks, since a CPU would mispredict branches here
+    if step == 0:  # always swapping makes each draw uniform
+        return mirror
+    distance = mirror - place
+    higher = mirror - (distance & (distance >> 63))
+    return place + distance * (((higher ^ coins) * 0x21F0AAAD >> 31) & 1)
+
+
+@formula
+def random_threshold(node_key: Array, feature: Array, low: Array, high: Array) -> Array:
+    """Uniform in [low, high); ``low`` if they are equal."""
+    share = (to_float(mix(mix(node_key, feature), THRESHOLD)) + 0.5) / 2.0**32
+    threshold = times(low, 1.0 - share) + times(high, share)
+    return where((threshold >= low) & (threshold < high), threshold, low)
+
+
+@formula
+def random_missing_left(node_key: Array, feature: Array, low: Array, high: Array) -> Array:
+    """A coin toss, unless all the values go left and only the missing ones can go right."""
+    return (mix(mix(node_key, feature), MISSING_SIDE) & 1 == 1) & (low < high)
+
+
+@formula
+def random_category_value(node_key: Array, feature: Array, code: Array) -> Array:
+    """A distinct random number for each code, so that a random threshold picks a random subset."""
+    return to_float(mix(mix(node_key, feature), to_int(where(code == code, code + 1.0, 0.0))))

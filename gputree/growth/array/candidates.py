@@ -1,0 +1,40 @@
+"""Splits to try, and the sums on their two sides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gputree.formulas.splitting import MISSING_RIGHT
+from gputree.growth.array.blocks import Pairs
+from gputree.growth.array.segments import Segments
+from gputree.growth.array.summary import WEIGHT, Level
+from gputree.problem import Array
+
+
+@dataclass(kw_only=True)
+class Candidates:
+    """Pair by pair: one after each run, or one for each subset."""
+
+    pairs: Pairs
+    by_pair: Segments
+    n_channels: int  # any later ones are zero
+    cut: Callable[[Array], Array]  # of the candidates with these numbers. A threshold's is its run's rank
+    variant: int = MISSING_RIGHT
+    eligible: Array | None = None  # None if all are
+
+
+class Sides:
+    """``left(statistic)`` sums each candidate's left side. One at a time, so that channels cost no memory."""
+
+    def __init__(self, level: Level, candidates: Candidates, left: Callable[[int], Array]) -> None:
+        self.level, self.candidates, self.left = level, candidates, left
+        self.weights = self.sums(WEIGHT)
+
+    def sums(self, statistic: int) -> tuple[Array, Array]:
+        left = self.left(statistic)
+        return left, self.of_node(self.level.total(statistic)) - left
+
+    def of_node(self, per_node: Array) -> Array:
+        """Each candidate's node's value."""
+        return self.candidates.by_pair.spread(per_node[self.candidates.pairs.node])

@@ -1,0 +1,108 @@
+"""The array engine: array-API code, the same lines on NumPy and CuPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gputree.formulas.plan import Plan
+from gputree.growth.array.blocks import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS
+from gputree.growth.array.columns import Columns, SparseColumns
+from gputree.growth.array.finder import Finder
+from gputree.growth.array.grower import grow_levels
+from gputree.growth.array.sparse import SparseFinder
+from gputree.growth.engine import Engine, Progress, output_bytes
+from gputree.growth.layout import build_tree
+from gputree.growth.sample import Sample, Samples
+from gputree.problem import Array, Table, Target
+from gputree.runtime import devices
+from gputree.runtime.backend import keep_freed_memory
+from gputree.runtime.memory import free_memory
+from gputree.runtime.threads import run_items
+from gputree.tree import Tree
+
+HOST_BATCH_ROWS, DEVICE_BATCH_ROWS = 1 << 17, 1 << 25  # of the trees that share a level
+THREADED_CELLS = 1 << 16  # fewer are not worth another thread
+
+
+class ArrayEngine(Engine[Columns]):
+    name = "array"
+
+    def bytes_needed(self, table: Table, plan: Plan, n_trees: int) -> int:
+        values, n_rows = table.values, table.values.shape[0]
+        if issparse(values):
+            return n_rows * self.bytes_per_row(plan) + 200 * values.nnz
+        copy = 0 if devices.location(values) == self.device else values.nbytes
+        return copy + n_rows * self.bytes_per_row(plan) + self.search_bytes(table, plan)
+
+    def bytes_per_row(self, plan: Plan) -> int:
+        """What the level loop holds for each row of each tree that it grows."""
+        return 200 + 4 * output_bytes(plan)
+
+    def search_bytes(self, table: Table, plan: Plan) -> int:
+        """The ranks, and the block being searched."""
+        n_rows, block = table.values.shape[0], CELLS_IN_FLIGHT if self.device == "cpu" else DEVICE_BLOCK_CELLS
+        return 4 * table.values.size + 130 * min(max(block, n_rows), n_rows * plan.n_drawn)
+
+    def move(self, array: Array) -> Array:
+        return devices.move(array, self.device)
+
+    def encode(self, table: Table) -> Columns:
+        keep_freed_memory()
+        n_rows, n_features = table.values.shape
+        n_threads = self.n_threads if self.device == "cpu" and n_rows * n_features >= THREADED_CELLS else 1
+        with devices.using(self.device):
+            if issparse(table.values):
+                return SparseColumns(table, self.move(np.empty(0)), n_threads)
+            table = replace(table, values=self.move(table.values))
+            return Columns(table, table.values, n_threads)
+
+    def finder(self, columns: Columns, plan: Plan) -> Finder:
+        by_entry = isinstance(columns, SparseColumns) and not (plan.random_splits or plan.by_median)
+        return SparseFinder(columns) if by_entry else Finder(columns)
+
+    def on_device(self, target: Target, plan: Plan) -> tuple[Target, Plan]:
+        directions = self.move(plan.directions)
+        return replace(target, values=self.move(target.values)), plan._replace(directions=directions)
+
+    def grow(
+        self, encoded: Columns, target: Target, plan: Plan, samples: Samples, progress: Progress
+    ) -> list[Tree]:
+        n_trees, trees = len(samples.seeds), list[Tree]()
+        with devices.using(self.device):
+            target, plan = self.on_device(target, plan)
+            finder, step = self.finder(encoded, plan), self._trees_per_batch(encoded.table, plan, n_trees)
+            for first in range(0, n_trees, step):
+                batch = [
+                    samples.make(tree, target.values) for tree in range(first, min(first + step, n_trees))
+                ]
+                for _, members in groupby(batch, lambda sample: sample.integer_weights):
+                    alike = list(members)
+
+                    def report(share: float, done: int = len(trees), count: int = len(alike)) -> None:
+                        progress((done + share * count) / n_trees)
+
+                    trees += self._grow_batch(finder, plan, target, alike, report)
+        return trees
+
+    def _grow_batch(
+        self, finder: Finder, plan: Plan, target: Target, samples: Sequence[Sample], progress: Progress
+    ) -> list[Tree]:
+        journal = grow_levels(finder, plan, target, samples, progress)
+        journal.finish(len(samples))
+
+        def lay_out(tree: int, _: int) -> Tree:
+            return build_tree(*journal.of_tree(tree), plan, target.n_classes, samples[tree])
+
+        return run_items(lay_out, len(samples), min(self.n_threads, 1 + journal.n_nodes // THREADED_CELLS))
+
+    def _trees_per_batch(self, table: Table, plan: Plan, n_trees: int) -> int:
+        n_rows, batch_rows = table.values.shape[0], HOST_BATCH_ROWS
+        row_size = table.values.nnz // n_rows + 1 if issparse(table.values) else 1
+        if n_trees > 1 and self.device != "cpu":
+            batch_rows = min(DEVICE_BATCH_ROWS, free_memory(self.device) // 2 // self.bytes_per_row(plan))
+        return max(1, batch_rows // (n_rows * row_size * (1 + plan.n_channels // 8)))

@@ -1,0 +1,51 @@
+"""The seam between the estimators and the code that grows trees."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeAlias, TypeVar
+
+from gputree.formulas.plan import Plan
+from gputree.growth.sample import Samples
+from gputree.problem import Table, Target
+from gputree.tree import Tree
+
+Encoded = TypeVar("Encoded")
+Progress: TypeAlias = Callable[[float], None]  # is told the finished fraction
+
+
+def unreported(fraction: float) -> None:
+    """The ``Progress`` of a fit without a bar."""
+
+
+@dataclass(frozen=True)
+class Engine(ABC, Generic[Encoded]):
+    """One way to grow trees, on one device. All grow the same trees, to the bit."""
+
+    name: ClassVar[str]  # for ``engine_``
+    device: str
+    n_threads: int
+
+    @abstractmethod
+    def bytes_needed(self, table: Table, plan: Plan, n_trees: int) -> int:
+        """The working memory on the device. The trees are extra, since their size is not known beforehand."""
+
+    @abstractmethod
+    def encode(self, table: Table) -> Encoded:
+        """The table as this engine reads it, for any number of ``grow`` calls with any targets and plans.
+
+        Its costly parts are made when a call first needs them, and are then kept.
+        """
+
+    @abstractmethod
+    def grow(
+        self, encoded: Encoded, target: Target, plan: Plan, samples: Samples, progress: Progress
+    ) -> list[Tree]:
+        """A tree for each sample."""
+
+
+def output_bytes(plan: Plan) -> int:
+    """What any engine holds of each row's targets."""
+    return plan.n_outputs * (64 if plan.by_median else 16)

@@ -1,0 +1,62 @@
+"""The fused engine on a CPU. A forest's threads take whole trees."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from scipy.sparse import issparse
+
+from gputree.formulas.plan import Plan
+from gputree.growth.engine import Engine, Progress, output_bytes
+from gputree.growth.sample import Samples
+from gputree.kernels.cpu.encoding import CodedTable, Inputs
+from gputree.kernels.cpu.scheduler import Growth, kernel_for
+from gputree.problem import Table, Target
+from gputree.runtime.devices import move
+from gputree.runtime.threads import run_items
+from gputree.runtime.warmup import warmup_of
+from gputree.tree import Tree
+
+WATCHED_WORK = 5e7  # cells x channels from which one node could keep Ctrl-C waiting
+
+
+class CpuEngine(Engine[CodedTable]):
+    name = "fused"
+    kernel = staticmethod(kernel_for)
+
+    def bytes_needed(self, table: Table, plan: Plan, n_trees: int) -> int:
+        values, n_rows, at_once = table.values, table.values.shape[0], min(self.n_threads, n_trees)
+        per_tree = n_rows * (56 + output_bytes(plan))
+        if not issparse(values):
+            return plan.n_features * (n_rows + 32 * min(n_rows, 256)) + at_once * per_tree
+        if plan.n_drawn < plan.n_features or plan.by_median:
+            return 12 * values.nnz + 48 * plan.n_features + at_once * per_tree
+        n_bins = min(8 * plan.n_features, values.nnz // 2)  # of the tails, roughly
+        per_tree += 8 * n_bins * min(1 + plan.n_channels, 16)
+        return 24 * values.nnz + 48 * plan.n_features + 16 * n_bins + at_once * per_tree
+
+    def encode(self, table: Table) -> CodedTable:
+        return CodedTable(replace(table, values=move(table.values, "cpu")), self.n_threads)
+
+    def grow(
+        self, encoded: CodedTable, target: Target, plan: Plan, samples: Samples, progress: Progress
+    ) -> list[Tree]:
+        n_trees, target = len(samples.seeds), replace(target, values=move(target.values, "cpu"))
+        inputs = Inputs(encoded, target, plan, n_trees)
+        shares, finished = [0.0] * self.n_threads, list[None]()  # by worker, of the trees under way
+
+        def grow_tree(index: int, worker: int) -> Tree:
+            def report(share: float) -> None:
+                shares[worker] = share
+                progress((len(finished) + sum(shares)) / n_trees)
+
+            sample = samples.make(index, target.values)
+            tree = Growth(inputs, sample, max(1, self.n_threads // n_trees)).grow(report)
+            finished.append(None)
+            report(0.0)
+            return tree
+
+        watch = inputs.n_rows * inputs.worst_row_cost * plan.n_channels > WATCHED_WORK
+        trees = run_items(grow_tree, n_trees, self.n_threads, watch)
+        warmup_of(False, inputs.options).ready = True
+        return trees

@@ -1,0 +1,45 @@
+"""Keeping a node's best split. ``growth/array/ties.py`` is the array form."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gputree.formulas import randomness
+from gputree.formulas.elementwise import times
+from gputree.kernels.jit.compile import inline
+from gputree.kernels.sums import Scoring
+from gputree.problem import Array
+
+# The best split so far is a float64 vector. CUTOFF is what an estimate or a bound must reach.
+SCORE, CUTOFF, PRECEDENCE, FEATURE, VARIANT, CUT, MIDDLE, LEFT_WEIGHT, BEST_FIELDS = range(9)
+
+
+@inline
+def forget(best: Array) -> None:
+    best[SCORE] = best[CUTOFF] = -np.inf
+    best[FEATURE] = -1.0
+
+
+@inline
+def keep_best(
+    best: Array,
+    node: Scoring,
+    score: float,
+    feature: int,
+    variant: int,
+    cut: float,
+    middle: float,
+    left_weight: float,
+) -> None:
+    """Keep the better of ``best`` and this split, whichever was found first."""
+    if score >= best[SCORE]:
+        precedence = float(randomness.precedence(node.key, feature, variant))
+        if (
+            score > best[SCORE]
+            or precedence > best[PRECEDENCE]
+            or (precedence == best[PRECEDENCE] and cut < best[CUT])
+        ):
+            best[SCORE], best[PRECEDENCE] = score, precedence
+            best[CUTOFF] = times(score, 1.0 - 1e-9) - node.slack
+            best[FEATURE], best[VARIANT], best[CUT], best[MIDDLE] = feature, variant, cut, middle
+            best[LEFT_WEIGHT] = left_weight

@@ -1,0 +1,39 @@
+"""A schema as it is stored."""
+
+from __future__ import annotations
+
+from typing import Any, get_args
+
+from gputree.data.schema import Column, Kind, Schema
+from gputree.problem import MAX_CATEGORIES
+from gputree.storage.tree_record import require
+
+
+def schema_record(schema: Schema) -> dict[str, Any]:
+    return {
+        "names": schema.names and list(schema.names),
+        "keys": schema.keys and list(schema.keys),
+        "kinds": [column.kind for column in schema.columns],
+        "categories": [list(column.categories) for column in schema.columns],
+        "time_zones": [column.time_zone for column in schema.columns],
+    }
+
+
+def read_schema(features: dict[str, Any]) -> Schema:
+    columns, kinds = [], get_args(Kind)
+    for kind, labels, zone in zip(
+        features["kinds"], features["categories"], features["time_zones"], strict=True
+    ):
+        require(kind in kinds and isinstance(zone, str | None), "a feature is of an unknown kind")
+        most = MAX_CATEGORIES if kind in ("ordered", "category") else 0
+        require(
+            isinstance(labels, list) and (kind == "ordered") <= len(set(labels)) == len(labels) <= most,
+            "a feature's categories are repeated, or do not suit its kind",
+        )
+        columns.append(Column(kind, tuple(labels), zone))
+    require(columns, "there are no features")
+    names, keys = (None if features[name] is None else tuple(features[name]) for name in ("names", "keys"))
+    for texts in names, keys:
+        is_valid = texts is None or (len(texts) == len(columns) and all(isinstance(t, str) for t in texts))
+        require(is_valid, "the names do not match the features")
+    return Schema(tuple(columns), names, keys)
