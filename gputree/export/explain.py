@@ -15,12 +15,7 @@ from gputree.data import read_rows
 from gputree.data.frames import is_series
 from gputree.data.schema import Schema
 from gputree.export.conditions import Condition, Wording, printable, short_thresholds, sides
-from gputree.export.labels import (
-    figure,
-    raw_feature_names,
-    shown_feature_names,
-    single_tree,
-)
+from gputree.export.labels import figure, raw_feature_names, shown_feature_names, single_tree
 from gputree.fitted import Fitted, classes_by_output
 from gputree.prediction.predictor import Predictor
 from gputree.runtime.backend import to_host

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gputree.kernels.cpu.workspace import Data, Matrix, Node, Rows, Scratch, Stored, value_at
-from gputree.kernels.jit.compile import helper, no_inline
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import prefetch
 from gputree.kernels.scan import scan_cells
 
@@ -58,12 +57,11 @@ def as_key(value: float) -> float:
     return value if value < np.inf else np.inf
 
 
-@helper
+@large_section
 def read_stored(
     stored: Stored, order: np.ndarray, start: int, feature: int, keys: np.ndarray, places: np.ndarray
 ) -> int:
     """The same for a sparse column's nonzero values in the node's rows ``order``. Returns their number."""
-    no_inline()
     first, last, count = stored.offsets[feature], stored.offsets[feature + 1], 0
     if last - first <= ROWS_PER_SEARCH * len(order):
         for entry in range(np.uint64(first), np.uint64(last)):

@@ -11,8 +11,7 @@ import numpy as np
 
 from gputree.formulas import criteria, fixed_point, splitting, stopping
 from gputree.kernels.cpu.workspace import Medians, Node
-from gputree.kernels.jit.compile import helper, no_inline
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.ties import keep_best
 
 BITS = 4
@@ -48,13 +47,12 @@ def _seek_median(
     return position, below, amount
 
 
-@helper
+@large_section
 def score_medians(
     best: np.ndarray, node: Node, medians: Medians, amounts: np.ndarray, integer_weights: bool,
     keys: np.ndarray, places: np.ndarray, first: int, feature: int, direction: int, variant: int,
 ) -> None:  # fmt: skip
     """Try a split after each sorted cell, from ``first`` on, whose key differs from the next."""
-    no_inline()
     size, intervals = node.size, medians.intervals
     constrained = direction != 0
     medians.score[:size] = 0.0

@@ -22,8 +22,7 @@ from gputree.kernels.cpu.workspace import (
     Stored,
     value_at,
 )
-from gputree.kernels.jit.compile import helper, no_inline
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import (
     WIDTH,
     bits,
@@ -128,13 +127,12 @@ def _partition_by_key(
     return int(np.int64(n_left)), highest(low), -highest(minus_high), any_missing != 0
 
 
-@helper
+@large_section
 def _partition_by_code(
     matrix: Matrix, buckets: Buckets, order: np.ndarray, spare: np.ndarray, codes: np.ndarray,
     feature: int, cut: float, missing_left: bool,
 ) -> tuple[int, float, float, bool]:  # fmt: skip
     """The same, reading the values of only the rows in the buckets nearest the cut."""
-    no_inline()
     lows, highs, exact = buckets.low[feature], buckets.high[feature], buckets.exact[feature]
     column, n_codes = np.uint64(feature), buckets.last_code[feature]
     last_left = 0  # the last code whose values all go left; the next may have some on each side

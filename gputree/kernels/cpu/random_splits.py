@@ -11,8 +11,7 @@ from gputree.kernels.cpu.binned.bounds import emphasise, estimate, read_candidat
 from gputree.kernels.cpu.binned.histogram import PAIRED
 from gputree.kernels.cpu.cells import fetch_value
 from gputree.kernels.cpu.workspace import Data, Matrix, Node, Rows, Scratch, value_at
-from gputree.kernels.jit.compile import helper, no_inline
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import (
     WIDTH,
     bits,
@@ -156,7 +155,7 @@ def _read_row(matrix: Matrix, row: int, features: np.ndarray, wanted: int, first
     return values
 
 
-@helper
+@large_section
 def draw_threshold(
     keys: np.ndarray, count: int, node: Node, feature: int, n_categories: int
 ) -> tuple[bool, float, bool]:
@@ -164,7 +163,6 @@ def draw_threshold(
 
     A categorical feature's keys are replaced by the numbers that the threshold applies to.
     """
-    no_inline()
     if n_categories:
         for cell in range(count):
             keys[cell] = randomness.random_category_value(

@@ -12,16 +12,7 @@ from gputree.kernels.cpu.binned.tails import bound_tails, list_rivals
 from gputree.kernels.cpu.by_value import search_feature
 from gputree.kernels.cpu.draws import draw, keep_winner
 from gputree.kernels.cpu.random_splits import try_in_lanes
-from gputree.kernels.cpu.workspace import (
-    Categories,
-    Data,
-    Extras,
-    Medians,
-    Node,
-    Rows,
-    Scratch,
-    Stored,
-)
+from gputree.kernels.cpu.workspace import Categories, Data, Extras, Medians, Node, Rows, Scratch, Stored
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH
 from gputree.kernels.ties import CUTOFF, FEATURE

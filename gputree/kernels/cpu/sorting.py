@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from gputree.kernels.jit.compile import helper, no_inline
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, load, lowest_bit, pick, splat, store
 
 PIECE = 32  # keys that are sorted by counting
 PER_PILE = 8
 
 
-@helper
+@large_section
 def sort_cells(
     keys: np.ndarray,
     places: np.ndarray,
@@ -25,7 +24,6 @@ def sort_cells(
 
     Cells are dealt into piles of equal range, which leaves little to do if they are spread evenly.
     """
-    no_inline()
     low, high, disorder = np.inf, -np.inf, False
     for cell in range(count):
         key = keys[cell]

@@ -11,8 +11,7 @@ from gputree.kernels.bounds import estimate_reaches
 from gputree.kernels.cpu.medians import score_medians
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Categories, Medians, Node, Rows, Scratch
-from gputree.kernels.jit.compile import helper, no_inline
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.scan import consider
 from gputree.kernels.sums import weight_of
 from gputree.kernels.ties import CUTOFF
@@ -80,7 +79,7 @@ def _sum_categories(categories: Categories, rows: Rows, scratch: Scratch, node: 
     return count
 
 
-@helper
+@section
 def _heavy_channel(node: Node, totals: np.ndarray, binary: bool, variant: int) -> int:
     """The slot with the ``variant``-th largest total, the earlier of equals first; -1 if it is empty."""
     chosen = -1
@@ -111,7 +110,7 @@ def _order_categories(categories: Categories, scratch: Scratch, node: Node, coun
         categories.position[scratch.places[index]] = index
 
 
-@helper
+@large_section
 def _try_order(
     best: np.ndarray,
     node: Node,
@@ -122,7 +121,6 @@ def _try_order(
     feature: int,
     variant: int,
 ) -> None:
-    no_inline()
     left[: node.width] = 0
     for index in range(len(order) - 1):
         for slot in range(node.width):
@@ -131,7 +129,7 @@ def _try_order(
             consider(best, node, totals, left, feature, 0, variant, float(index))
 
 
-@helper
+@large_section
 def _try_all_subsets(
     best: np.ndarray,
     node: Node,
@@ -142,7 +140,6 @@ def _try_all_subsets(
     feature: int,
 ) -> None:
     """In Gray code order, where each subset differs from the last by one category."""
-    no_inline()
     left[: node.width] = 0
     mask = 0
     for step in range(1, 1 << (len(by_code) - 1)):

@@ -14,8 +14,7 @@ from gputree.kernels.bounds import rounding_slack
 from gputree.kernels.cpu.scatter import add_at
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Data, Medians, Node, Rows, Scratch
-from gputree.kernels.jit.compile import helper, no_inline
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.sums import lay_out
 from gputree.kernels.switches import switch
 from gputree.tree import UNDEFINED
@@ -78,7 +77,7 @@ def _sum_weights(rows: Rows, order: np.ndarray, node: Node, fractions: np.ndarra
     return _precise_sum(fractions[: len(order)], heaviest / unit)
 
 
-@helper
+@section
 def _precise_sum(terms: np.ndarray, largest: float) -> float:
     total, unit = 0, fixed_point.value_unit(largest, len(terms))
     for cell in range(len(terms)):
@@ -86,7 +85,7 @@ def _precise_sum(terms: np.ndarray, largest: float) -> float:
     return fixed_point.from_steps(float(total), unit)
 
 
-@helper
+@large_section
 def _mean(
     values: np.ndarray,
     largest: float,
@@ -96,7 +95,6 @@ def _mean(
     integer_weights: bool,
 ) -> float:
     """The weighted mean of values whose magnitude is at most ``largest``. May spoil them."""
-    no_inline()
     if not integer_weights:
         largest = 0.0
         for cell in range(len(values)):
@@ -109,12 +107,11 @@ def _mean(
     return fixed_point.from_steps(float(total) / node.precise_weight, unit)
 
 
-@helper
+@large_section
 def _precise_class_weights(
     values: np.ndarray, labels: np.ndarray, fractions: np.ndarray, steps: np.ndarray
 ) -> None:
     """``_precise_sum`` for each class. Until the last loop, ``values`` holds heaviest weights, then units."""
-    no_inline()
     values[:] = 0.0
     for cell in range(len(labels)):
         values[labels[cell]] = max(values[labels[cell]], fractions[cell])

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gputree.growth.records import record_dtype
-from gputree.kernels.jit.compile import inline
+from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.sums import Scoring
 
 
@@ -197,7 +197,7 @@ class Pool(NamedTuple):
     best: np.ndarray  # (nodes under way, parts of the search, BEST_FIELDS)
 
 
-@inline
+@section
 def value_at(matrix: Matrix, row: int, feature: int) -> float:
     at = np.uint64(row) * matrix.row_step + np.uint64(feature) * matrix.column_step
     return matrix.doubles[at] if len(matrix.doubles) else np.float64(matrix.singles[at])

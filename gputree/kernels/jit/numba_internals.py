@@ -37,17 +37,20 @@ class _LinkOnly(JITCodeLibrary):
         self._finalized = True
 
 
-def section(function: Function) -> Function:
+def section(function: Function, inlined: bool = True) -> Function:
     """Like ``compile.inline``, for a function that gets machine code only as part of a CPU kernel.
 
     Numba optimises and assembles each function together with all that it calls. In a kernel five calls deep,
     the innermost code would be compiled five times, and only the last copy would ever run.
     """
+    options = {"forceinline": inlined, "no_cpython_wrapper": True}
 
     @cache
     def compiled(argument_types: tuple[Any, ...]) -> Any:
         flags, target = compiler.Flags(), cpu_target.target_context
-        cpu_target.options.parse_as_flags(flags, OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})
+        cpu_target.options.parse_as_flags(
+            flags, OPTIONS | {"forceinline": inlined, "no_cpython_wrapper": True}
+        )
         flags.no_compile = True
         library = _LinkOnly(target.codegen(), function.__name__)
         return compiler.compile_extra(
@@ -60,9 +63,16 @@ def section(function: Function) -> Function:
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = compiled(signature.args)
         context.add_linking_libs([result.library])
+        if not inlined:
+            result.library.get_function(result.fndesc.mangled_name).add_function_attribute("noinline")
         return context.call_internal(builder, result.fndesc, signature, arguments)
 
     vars(signature_of)["pysig"] = inspect.signature(function)
     type_callable(function)(lambda _: signature_of)
     lower_builtin(function, types.VarArg(types.Any))(call)
     return function
+
+
+def large_section(function: Function) -> Function:
+    """A section that stays a call. Inlining it would slow both the compiler and its loops."""
+    return section(function, inlined=False)

@@ -10,7 +10,8 @@ import numpy as np
 
 from gputree.kernels.cpu.cells import fetch_value
 from gputree.kernels.cpu.workspace import Buckets, Matrix
-from gputree.kernels.jit.compile import Kernel, helper, inline
+from gputree.kernels.jit.compile import Kernel
+from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH
 from gputree.runtime.threads import run_items
 
@@ -82,12 +83,12 @@ def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
     return buckets
 
 
-@inline
+@section
 def _top_bits(value: float) -> int:
     return int(np.float64(value).view(np.int64)) >> 32
 
 
-@inline
+@section
 def _grid_cell(value: float, start: float, offset: float, scale: float) -> np.uint64:
     """The grid is even in a float's bits, which is even up to ``offset`` from the start, then logarithmic."""
     steps = _top_bits(value - start + offset) - _top_bits(offset)  # NaN may go anywhere
@@ -95,7 +96,7 @@ def _grid_cell(value: float, start: float, offset: float, scale: float) -> np.ui
     return np.uint64(min(max(position, 0), GRID - 1))
 
 
-@helper
+@section
 def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recipe: np.ndarray) -> None:
     """Choose each bucket's upper edge from a sorted sample. ``recipe`` gets the grid's three numbers,
     the first step of the binary search that tells apart the edges in one grid cell, and for whole numbers
@@ -167,7 +168,7 @@ def _code_strip(
                 _code_rows(matrix.singles, matrix, rows, feature, *plan, codes, low[feature], high[feature])
 
 
-@inline
+@section
 def _code_rows(
     values: np.ndarray, matrix: Matrix, rows: range, feature: int, edges: np.ndarray, grid: np.ndarray,
     recipe: np.ndarray, codes: np.ndarray, low: np.ndarray, high: np.ndarray,

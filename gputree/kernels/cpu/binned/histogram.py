@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from gputree.kernels.cpu.workspace import Node, Segment
-from gputree.kernels.jit.compile import helper, no_inline
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import (
     WIDTH,
     as_word,
@@ -57,7 +56,7 @@ def measure_drifts(drifts: np.ndarray, node: Node, totals: np.ndarray, amounts: 
             drifts[cell] = max(drift, drifts[cell]) if output else drift
 
 
-@helper
+@large_section
 def fill_histograms(
     sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Node, codes: np.ndarray,
     order: np.ndarray, slots: np.ndarray, amounts: np.ndarray, drifts: np.ndarray, row_drifts: np.ndarray,
@@ -66,7 +65,6 @@ def fill_histograms(
 
     ``row_drifts`` is empty if ``drifts`` are not wanted.
     """
-    no_inline()
     start, stop, addend, bins = node.start, node.start + node.size, 0, (sums, stride, shift, drifts)
     while addend < len(slots):
         both = addend == 0 and not node.classify  # a regression's weight and first output share a pass
@@ -157,12 +155,11 @@ def sum_bins(sums: np.ndarray, stride: int, width: int, start: int, stop: int) -
             store(sums, at, so_far)
 
 
-@helper
+@large_section
 def list_by_slot(
     members: np.ndarray, offsets: np.ndarray, node: Node, slots: np.ndarray, amounts: np.ndarray
 ) -> None:
     """Slot s sums ``members[offsets[s] : offsets[s + 1]]``, each a row's number in the node and an amount."""
-    no_inline()
     offsets[: node.width + 2] = 0
     places = range(np.uint64(node.start), np.uint64(node.start + node.size))
     for addend in range(len(slots)):

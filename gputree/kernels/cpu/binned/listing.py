@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gputree.kernels.cpu.workspace import Buckets, Tails
-from gputree.kernels.jit.compile import Kernel, inline
+from gputree.kernels.jit.compile import Kernel
+from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH, bits, load, lowest_bit
 from gputree.runtime.threads import run_items
 
@@ -147,7 +148,7 @@ def _bin_tails(
     return n_bins
 
 
-@inline
+@section
 def _measure_tail(column: np.ndarray, sign: float, start: float) -> tuple[int, float, float, float]:
     count, nearest, farthest, total = 0, np.inf, -np.inf, 0.0
     for cell in range(len(column)):

@@ -12,8 +12,7 @@ from gputree.kernels.cpu.binned.histogram import bin_of
 from gputree.kernels.cpu.cells import fetch_value, scan_range
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch, Segment, value_at
-from gputree.kernels.jit.compile import helper, no_inline
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, bits, load, lowest_bit
 
 
@@ -81,13 +80,12 @@ def _group_by_bin(scratch: Scratch, segment: Segment, opened: np.ndarray, count:
         scratch.grouped[np.uint64(at)], ends[bins[cell]] = scratch.places[cell], at + 1
 
 
-@helper
+@large_section
 def _collect(
     places: np.ndarray, bins: np.ndarray, is_open: np.ndarray, codes: np.ndarray,
     order: np.ndarray, node: Node, segment: Segment,
 ) -> Any:  # fmt: skip
     """List the places of the rows in open bins, and their bins. Returns how many."""
-    no_inline()
     count, column, shift = np.uint64(0), np.uint64(segment.feature), np.uint64(segment.shift)
     stop = node.start + node.size
     for first in range(node.start, stop, 64):

@@ -19,8 +19,7 @@ from gputree.kernels.bounds import corners
 from gputree.kernels.cpu.binned.bounds import NEVER, emphasise
 from gputree.kernels.cpu.scatter import add_to
 from gputree.kernels.cpu.workspace import Node, Rows, Tails, TailSums
-from gputree.kernels.jit.compile import helper, no_inline
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import (
     WIDTH,
     bits,
@@ -37,12 +36,11 @@ from gputree.kernels.jit.simd import (
 )
 
 
-@helper
+@large_section
 def bound_tails(
     tails: Tails, rows: Rows, space: TailSums, emphases: np.ndarray, node: Node, totals: np.ndarray
 ) -> int:
     """Bound each bin that the node has rows in. Returns the most promising feature, or -1."""
-    no_inline()
     first_slot, leader, peak = emphasise(emphases, node, totals), -1, NEVER
     space.octets[0] = n_octets = _add_rows(tails, rows, space, node)
     for octet in space.octets[1:n_octets]:
@@ -58,10 +56,9 @@ def bound_tails(
     return tails.feature[leader]
 
 
-@helper
+@large_section
 def list_rivals(tails: Tails, space: TailSums, cutoff: float, features: np.ndarray) -> int:
     """List the other features whose bound reaches the cutoff, once for each tail. Returns how many."""
-    no_inline()
     count = 0
     for octet in space.octets[1 : space.octets[0]]:
         hits = bits(load(space.bounds, octet * WIDTH) >= max(cutoff, 0.0))
