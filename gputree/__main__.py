@@ -1,7 +1,5 @@
 """The self-check, ``python -m gputree``: which devices work, and whether they all grow the same tree."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from dataclasses import fields

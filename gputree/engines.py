@@ -1,9 +1,7 @@
 """Choosing an engine and a device, and running it. The choice never changes the trees."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from scipy.sparse import issparse
 
@@ -17,10 +15,6 @@ from gputree.runtime.memory import free_memory, require_memory
 from gputree.runtime.settings import Settings, resolve_engine
 from gputree.runtime.warmup import warmup_of
 from gputree.tree import Tree
-
-if TYPE_CHECKING:
-    from gputree.kernels.cpu.engine import CpuEngine
-    from gputree.kernels.cuda.engine import CudaEngine
 
 CPU_COMPILE_SECONDS, GPU_COMPILE_SECONDS = 12.0, 5.0
 # The array engine on NumPy, roughly, and how much quicker a GPU passes over its cells.
@@ -51,26 +45,19 @@ def choose_engine(table: Table, plan: Plan, n_trees: int, settings: Settings) ->
     values, options = table.values, kernel_options(table, plan)
     levels = min(plan.max_depth + 1, 1.3 * math.log2(values.shape[0] + 1))
     cells = n_trees * levels * (4 * values.nnz if issparse(values) else values.shape[0] * (plan.n_drawn + 4))
-    cell_seconds = (
-        cells * SECONDS_PER_CELL * (20 * plan.n_outputs if plan.by_median else 1 + plan.n_channels / 8)
-    )
+    passes = 20 * plan.n_outputs if plan.by_median else 1 + plan.n_channels / 8
+    has_cuda_kernels = not (options.sparse or options.medians or options.random_splits)
+
+    def kernel_pays(on_gpu: bool) -> bool:
+        saved = levels * SECONDS_PER_LEVEL + cells * passes * SECONDS_PER_CELL / (GPU_SPEED if on_gpu else 1)
+        compiling = GPU_COMPILE_SECONDS if on_gpu else CPU_COMPILE_SECONDS
+        return warmup_of(on_gpu, options).pays(saved, compiling, lambda: _fused(on_gpu).kernel(options))
 
     def engine_on(device: str) -> Engine[Any]:
         name, on_gpu = resolve_engine(settings.engine, device), device != "cpu"
-        if on_gpu and (
-            options.sparse or options.medians or options.random_splits
-        ):  # which have no kernels there
-            name = "array"
-        if name == "auto":
-            saved = levels * SECONDS_PER_LEVEL + cell_seconds / (GPU_SPEED if on_gpu else 1)
-            warmup, to_compile = (
-                warmup_of(on_gpu, options),
-                GPU_COMPILE_SECONDS if on_gpu else CPU_COMPILE_SECONDS,
-            )
-            name = (
-                "fused" if warmup.pays(saved, to_compile, lambda: _fused(on_gpu).kernel(options)) else "array"
-            )
-        return (_fused(on_gpu) if name == "fused" else ArrayEngine)(device, settings.n_threads)
+        may_fuse = name != "array" and (has_cuda_kernels or not on_gpu)
+        kind = _fused(on_gpu) if may_fuse and (name == "fused" or kernel_pays(on_gpu)) else ArrayEngine
+        return kind(device, settings.n_threads)
 
     device = devices.resolve(settings.device, values)
     is_free = settings.device == "auto" and device == "cpu" and not issparse(values)
@@ -81,8 +68,8 @@ def choose_engine(table: Table, plan: Plan, n_trees: int, settings: Settings) ->
     return engine_on(device)
 
 
-def _fused(on_gpu: bool) -> type[CudaEngine | CpuEngine]:
-    """Imports Numba."""
+def _fused(on_gpu: bool) -> Any:
+    """The fused engine's class. Imports Numba."""
     if on_gpu:
         from gputree.kernels.cuda.engine import CudaEngine
 

@@ -1,7 +1,5 @@
 """What engines and walkers are given: tables, targets and the rules of growth, all validated."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 

@@ -1,7 +1,5 @@
 """Every private use of scikit-learn. pyproject.toml caps it at the versions tested."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """The split finder for one node, on NumPy or CuPy arrays."""
 
-from __future__ import annotations
-
 import math
 from numbers import Integral
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Lists, arrays of any library and sparse matrices, as the few array types that the rest understands."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import array_api_compat

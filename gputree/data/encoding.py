@@ -1,7 +1,5 @@
 """What a column means: learned from a field at fit, and applied to a field at fit and at predict."""
 
-from __future__ import annotations
-
 import re
 from itertools import compress, filterfalse, islice, repeat
 from typing import Any

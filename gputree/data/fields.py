@@ -1,7 +1,5 @@
 """One column of input, in a form that no longer depends on the library that held it."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from datetime import datetime
@@ -175,8 +173,7 @@ def _distinct(values: Array) -> tuple[np.ndarray, Array]:
                     offsets -= int(low)
                 present = np.bincount(offsets) > 0
                 labels = (present.nonzero()[0] + int(low)).astype(values.dtype)
-                return labels, offsets if len(labels) == len(present) else (present.cumsum() - 1).take(
-                    offsets
-                )
+                is_full = len(labels) == len(present)
+                return labels, offsets if is_full else (present.cumsum() - 1).take(offsets)
     labels, codes = namespace(values).unique_inverse(values)
     return to_host(labels), codes

@@ -1,7 +1,5 @@
 """Numbers and times as floats, without losing the difference between any two of them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@ narwhals reads Polars and PyArrow. It has no dictionary encoding, and no types f
 intervals, sparse columns and mixed objects, so those steps call the libraries themselves.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial

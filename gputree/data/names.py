@@ -1,7 +1,5 @@
 """Column names: recording them, checking them at predict, and choosing columns by them."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral

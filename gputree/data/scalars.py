@@ -1,7 +1,5 @@
 """Single values as object columns hold them: Python's, NumPy's and pandas'."""
 
-from __future__ import annotations
-
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """What a model remembers about its columns, to read later tables and to word its rules."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias

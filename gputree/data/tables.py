@@ -1,7 +1,5 @@
 """X, for fit and for predict. A numeric matrix is read whole, and any other table column by column."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Class labels, regression targets and row weights."""
 
-from __future__ import annotations
-
 import math
 from datetime import UTC
 from enum import Enum

@@ -159,9 +159,8 @@ class Model(MultiOutputMixin, Parameters):
         return partial(tree_html, self) if is_fitted(self) else diagram
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        return {"text/plain": repr(self)} | (
-            {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
-        )
+        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self), **html}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -231,11 +230,8 @@ class Regressor(RegressorMixin, Model):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The R² of ``predict``."""
-        return r2_score(
-            devices.move(y, "cpu"),
-            devices.move(self.predict(X), "cpu"),
-            sample_weight=devices.move(sample_weight, "cpu"),
-        )
+        y, predicted, weights = (devices.move(each, "cpu") for each in (y, self.predict(X), sample_weight))
+        return r2_score(y, predicted, sample_weight=weights)
 
 
 def _log(shares: Array) -> Array:

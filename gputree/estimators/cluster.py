@@ -1,7 +1,5 @@
 """Growing a forest's trees on the Dask cluster behind joblib's active backend."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError

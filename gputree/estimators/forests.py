@@ -1,7 +1,5 @@
 """The forest estimators."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
@@ -91,17 +89,11 @@ class ForestModel(Model):
             )
         else:
             # A longer sequence starts with the shorter one, so a warm start continues the same forest.
-            sequence = np.random.SeedSequence(
-                parameters.resolve_seed(self.random_state, job.rules, self.bootstrap)
-            )
-            seeds = sequence.generate_state(self.n_estimators)[len(members) :].tolist()
+            seed = parameters.resolve_seed(self.random_state, job.rules, self.bootstrap)
+            seeds = np.random.SeedSequence(seed).generate_state(self.n_estimators)[len(members) :].tolist()
             members += self._as_members(self._grow(job, seeds), seeds, schema, classes)
-            drawn = (
-                (job.weights.n_draws, job.weights.weights)
-                if isinstance(job.weights, Bootstrap)
-                else (None, None)
-            )
-            samplings.append((len(seeds), n_rows, *drawn))
+            drawn = job.weights if isinstance(job.weights, Bootstrap) else None
+            samplings.append((len(seeds), n_rows, drawn and drawn.n_draws, drawn and drawn.weights))
 
         scores = {}
         if self.oob_score:
@@ -230,11 +222,8 @@ def _counts(members: list[Fitted], samplings: list[tuple]) -> Iterator[np.ndarra
     bootstraps = [each for n_trees, *sampling in samplings for each in [Bootstrap(*sampling)] * n_trees]
     for position, member in enumerate(members):
         bootstrap = bootstraps[min(position, len(bootstraps) - 1)]  # users append trees of other forests
-        yield (
-            bootstrap.counts(member.random_state)
-            if bootstrap.n_draws
-            else np.ones(bootstrap.n_rows, np.int64)
-        )
+        n_rows = bootstrap.n_rows
+        yield bootstrap.counts(member.random_state) if bootstrap.n_draws else np.ones(n_rows, np.int64)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

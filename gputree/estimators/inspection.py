@@ -1,7 +1,5 @@
 """What estimators read off their trees: feature importances and decision paths."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

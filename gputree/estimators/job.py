@@ -1,7 +1,5 @@
 """One fit's validated input, which grows the same trees in whichever process it is sent to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

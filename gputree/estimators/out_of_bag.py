@@ -1,7 +1,5 @@
 """Scoring each training row with the trees that did not draw it."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -20,13 +18,9 @@ _LEAVES_AT_ONCE = 2**22
 
 
 def out_of_bag(
-    trees: Sequence[Tree],
-    counts: Iterable[np.ndarray],
-    table: Table,
-    target: Target,
-    metric: Callable[[np.ndarray, np.ndarray], float] | None,
-    settings: Settings,
-) -> dict[str, Any]:
+    trees: Sequence[Tree], counts: Iterable[np.ndarray], table: Table, target: Target,
+    metric: Callable[[np.ndarray, np.ndarray], float] | None, settings: Settings,
+) -> dict[str, Any]:  # fmt: skip
     """The forest's ``oob_*`` attributes. ``counts`` yields how often each tree drew each row."""
     values = table.values.tocsr() if sparse.issparse(table.values) else table.values
     n_rows = values.shape[0]

@@ -1,7 +1,5 @@
 """What each parameter may be, and what it comes to on a given table."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real

@@ -1,7 +1,5 @@
 """Model files."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from pathlib import Path
@@ -67,9 +65,8 @@ def _identify(model: Fitted) -> Record:
             f"A model file holds only gputree's own estimators, not {type(model).__module__}.{name}. "
             "Use pickle for a subclass or a pipeline."
         )
-    parameters = {
-        key: value for key, value in model.get_params(deep=False).items() if key not in RUN_SETTINGS
-    }
+    given = model.get_params(deep=False)
+    parameters = {key: value for key, value in given.items() if key not in RUN_SETTINGS}
     if callable(parameters.get("oob_score")):
         raise TypeError(
             "A model file cannot hold a function. Call set_params(oob_score=True), or use pickle."

@@ -4,8 +4,6 @@
 the kernels trust what they are given.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -48,11 +46,9 @@ class TreeModel(Model):
         job = Job(*problem, float(self.ccp_alpha), self.engine, self.device)
         seed = parameters.resolve_seed(self.random_state, job.rules)
         with progress_bar(type(self).__name__, self.verbose) as progress:
-            grown = job.grow([seed], n_threads, progress)
+            (tree,), engine, device = job.grow([seed], n_threads, progress)
         n_drawn = parameters.count_features(self.max_features, len(schema.columns))
-        self._set_fitted(
-            schema, classes, grown.device, grown.engine, tree_=grown.trees[0], max_features_=n_drawn
-        )
+        self._set_fitted(schema, classes, device, engine, tree_=tree, max_features_=n_drawn)
         return self
 
     @property
@@ -82,9 +78,8 @@ class TreeModel(Model):
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The ``ccp_alphas`` at which an unpruned copy shrinks, and its leaves' total ``impurities``."""
-        alphas, impurities = pruning_path(
-            clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight).tree_
-        )
+        unpruned = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
+        alphas, impurities = pruning_path(unpruned.tree_)
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
     def explain(self, row: Any) -> Explanation:

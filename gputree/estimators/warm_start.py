@@ -1,7 +1,5 @@
 """Reading a warm start's data in the codes that the forest's earlier trees use."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The row weights that each tree grows on: class weights and bootstrap counts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

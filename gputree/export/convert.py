@@ -1,7 +1,5 @@
 """A model as scikit-learn's own estimator."""
 
-from __future__ import annotations
-
 from copy import deepcopy
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Why one row gets its prediction."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

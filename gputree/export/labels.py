@@ -1,7 +1,5 @@
 """What every output first asks of a model: its tree, its names and its figures as text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any

@@ -1,7 +1,5 @@
 """A tree as one SQL expression."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta

@@ -4,8 +4,6 @@ A split's *score* is a float64 function of each side's sums, and its gain is a m
 correctly rounded operations are used, so the score has the same bits on every device.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

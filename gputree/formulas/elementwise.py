@@ -4,8 +4,6 @@ Each takes arrays here, and has a scalar form in ``kernels/jit/compile.py``. So 
 with these and plain operators is one piece of code for NumPy, CuPy and compiled kernels.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -4,8 +4,6 @@ A node has one *channel* per class or output. A class's channel holds the weight
 holds weight x (y - origin), in a fixed point that is fitted to the node.
 """
 
-from __future__ import annotations
-
 from gputree.formulas.elementwise import formula, in_units, times, to_float, to_int, ulp, where
 from gputree.problem import Array
 

@@ -1,7 +1,5 @@
 """A fit's rules and shape as plain numbers, which kernels can read."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Randomness is a hash of the seed and the node's path, so it cannot depend on the order of work."""
 
-from __future__ import annotations
-
 from gputree.formulas.elementwise import formula, times, to_float, to_int, where
 from gputree.formulas.splitting import CATEGORY_ORDERS
 from gputree.problem import Array

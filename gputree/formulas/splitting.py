@@ -1,7 +1,5 @@
 """What a split is: its variants, its threshold, the way of missing values, and its children."""
 
-from __future__ import annotations
-
 import math
 
 from gputree.formulas.elementwise import formula, times, where

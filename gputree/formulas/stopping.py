@@ -1,7 +1,5 @@
 """Which nodes may split, and which splits are allowed."""
 
-from __future__ import annotations
-
 from gputree.formulas.elementwise import formula, to_float, to_int, where
 from gputree.formulas.plan import Plan
 from gputree.problem import Array

@@ -1,7 +1,5 @@
 """The seam between the estimators and the code that grows trees."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass

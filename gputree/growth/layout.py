@@ -1,7 +1,5 @@
 """From node records to a ``Tree``."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
@@ -9,20 +7,16 @@ import numpy as np
 from gputree.formulas.criteria import CRITERIA
 from gputree.formulas.plan import Plan
 from gputree.growth.leaf_budget import RANKED_BY, best_first
-from gputree.growth.records import AT_LEAVES, NODE, Records
+from gputree.growth.records import AT_LEAVES, Records
 from gputree.growth.sample import Sample
 from gputree.problem import MAX_CATEGORIES
 from gputree.tree import LEAF, Tree
 
 
 def build_tree(
-    nodes: Records,
-    values: np.ndarray,
-    subsets: np.ndarray,
-    plan: Plan,
-    n_classes: tuple[int, ...],
+    nodes: Records, values: np.ndarray, subsets: np.ndarray, plan: Plan, n_classes: tuple[int, ...],
     sample: Sample,
-) -> Tree:
+) -> Tree:  # fmt: skip
     """Lay out nodes as a ``Tree``. They come depth first: in order of start, then of depth.
 
     ``values`` is (nodes, channels): each class's weight, in any unit, or each output's prediction.
@@ -41,9 +35,8 @@ def build_tree(
         split_at[nodes["boundary"][splits]] = splits
         subsets = np.sort(split_at[subsets // MAX_CATEGORIES] * MAX_CATEGORIES + subsets % MAX_CATEGORIES)
 
-    weight = nodes["weight"].astype(
-        np.min_scalar_type(int(sample.total)) if sample.integer_weights else float
-    )
+    narrowest = np.min_scalar_type(int(sample.total)) if sample.integer_weights else float
+    weight = nodes["weight"].astype(narrowest)
     limits = (nodes["lower"].copy(), nodes["upper"].copy()) if plan.monotonic else None
     if plan.classify:
         weights = values.astype(weight.dtype)
@@ -80,12 +73,10 @@ def _within_budget(
     made = np.append(nodes["boundary"][splits[chosen]], 0)
     for name, default in AT_LEAVES.items():
         nodes[name][splits[~chosen]] = default
-    kept, names = (
-        np.flatnonzero(np.isin(nodes["parent"], made)),
-        nodes if isinstance(nodes, dict) else NODE.names,
-    )
+    kept = np.flatnonzero(np.isin(nodes["parent"], made))
     subsets = subsets[np.isin(subsets // MAX_CATEGORIES, made)]
-    return {name: nodes[name][kept] for name in names or ()}, values[kept], subsets
+    nodes = {name: nodes[name][kept] for name in nodes} if isinstance(nodes, dict) else nodes.take(kept)
+    return nodes, values[kept], subsets
 
 
 # Pickles of a Tree may name the five functions below, so their names and arguments are fixed.

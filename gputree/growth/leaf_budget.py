@@ -1,7 +1,5 @@
 """Best-first growth, a level at a time: which splits fit within ``max_leaf_nodes``."""
 
-from __future__ import annotations
-
 import heapq
 from collections import defaultdict
 

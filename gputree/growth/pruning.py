@@ -4,8 +4,6 @@ Everything here sums gains, never differences of whole subtrees, so a large risk
 not erase a small one in another.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from heapq import heappop, heappush
 

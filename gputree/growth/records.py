@@ -1,7 +1,5 @@
 """Node records, which every engine emits."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeAlias, get_args, get_type_hints
 

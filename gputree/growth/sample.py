@@ -1,7 +1,5 @@
 """One tree's rows and weights, in the form that makes sums exact."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

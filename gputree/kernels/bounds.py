@@ -6,8 +6,6 @@ also have convex terms, which is what bounds a whole bin. With NO_BOUND the slac
 never rises and everything is scored.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Scoring thresholds one after another from a carried prefix: the fused search, on either device."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas import criteria, fixed_point, splitting, stopping
@@ -16,15 +14,9 @@ from gputree.problem import Array
 
 @helper
 def consider(
-    best: Array,
-    node: Scoring,
-    totals: Array,
-    left: Array,
-    feature: int,
-    direction: int,
-    variant: int,
+    best: Array, node: Scoring, totals: Array, left: Array, feature: int, direction: int, variant: int,
     cut: float,
-) -> None:
+) -> None:  # fmt: skip
     """Score the split with these sums on its left, and keep it if it is allowed and the best."""
     no_inline()
     left_weight = weight_of(node, left, 0)

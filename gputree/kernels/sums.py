@@ -5,8 +5,6 @@ classification each class. Row ``place`` adds ``amounts[addend, place]`` to slot
 and addend 0 is always its weight.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas.plan import Plan

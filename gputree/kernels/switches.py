@@ -1,7 +1,5 @@
 """The criteria's formulas for kernels, which know a criterion by its code and cannot look up a function."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

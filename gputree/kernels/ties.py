@@ -1,7 +1,5 @@
 """Keeping a node's best split. ``growth/array/ties.py`` is the array form."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas import randomness
@@ -22,15 +20,9 @@ def forget(best: Array) -> None:
 
 @inline
 def keep_best(
-    best: Array,
-    node: Scoring,
-    score: float,
-    feature: int,
-    variant: int,
-    cut: float,
-    middle: float,
+    best: Array, node: Scoring, score: float, feature: int, variant: int, cut: float, middle: float,
     left_weight: float,
-) -> None:
+) -> None:  # fmt: skip
     """Keep the better of ``best`` and this split, whichever was found first."""
     if score >= best[SCORE]:
         precedence = float(randomness.precedence(node.key, feature, variant))

@@ -104,9 +104,8 @@ class Predictor:
             size = model._chunk_rows(walker, device, 1 if walker.takes_sparse else width)
 
             def read_chunk(start: int, stop: int) -> Array:
-                rows = SparseRows(
-                    values.indptr[start : stop + 1], values.indices, values.data, column_of, width
-                )
+                offsets = values.indptr[start : stop + 1]
+                rows = SparseRows(offsets, values.indices, values.data, column_of, width)
                 return rows if walker.takes_sparse else rows.dense()
         else:
             model, like = self, values if device == home else devices.move(values[:0, :], device)
@@ -159,9 +158,8 @@ class Predictor:
         if seconds > 10 * KERNEL_CALL and NUMBA_STARTED.is_set():
             return "fused"
         warmup, saved = warmup_of(on_gpu, like.dtype), seconds - KERNEL_CALL
-        return (
-            "fused" if warmup.pays(saved, COMPILE_SECONDS, lambda: _compiled().kernel_on(on_gpu)) else engine
-        )
+        pays = warmup.pays(saved, COMPILE_SECONDS, lambda: _compiled().kernel_on(on_gpu))
+        return "fused" if pays else engine
 
     @cached_property
     def _narrowed(self) -> tuple[Predictor, np.ndarray]:
@@ -201,9 +199,8 @@ def _in_chunks(answer_chunk: Callable[[int, int], Array], n_rows: int, size: int
         part = answer_chunk(start, stop)
         with lock:
             if result is None:  # the first chunk to finish tells the shape and the type
-                result = namespace(part).empty(
-                    (n_rows, *part.shape[1:]), dtype=part.dtype, device=part.device
-                )
+                shape = n_rows, *part.shape[1:]
+                result = namespace(part).empty(shape, dtype=part.dtype, device=part.device)
         result[start:stop, ...] = part
 
     run_items(fill, -(-n_rows // size), n_threads)

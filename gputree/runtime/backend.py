@@ -3,8 +3,6 @@
 Everything here that writes by index goes through ``_put``, ``_put_max`` or ``_put_sum``.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Devices by name, "cpu" or "cuda:N": which ones work, and what they hold."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

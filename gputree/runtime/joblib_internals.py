@@ -1,7 +1,5 @@
 """Every private use of joblib. pyproject.toml caps it at the versions tested."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from joblib.parallel import get_active_backend

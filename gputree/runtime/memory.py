@@ -1,7 +1,5 @@
 """How much room a device has, so that a fit that cannot fit is refused at once."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import suppress

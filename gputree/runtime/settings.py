@@ -1,7 +1,5 @@
 """Where and how a call runs. Settings change its time, and never its result."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from gputree.runtime import devices

@@ -1,7 +1,5 @@
 """The CPU thread pool. Kernels and NumPy release the GIL, so plain threads run them in parallel."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait

@@ -1,7 +1,5 @@
 """Whether a kernel is worth its start-up time. Imports no Numba, which is part of that time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """The bytes of a model file: typed values as JSON, then raw arrays. See docs/model-format.md."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -4,8 +4,6 @@ Files and pickles hold the same record. Its names are fixed for good: when an es
 change, this module translates.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """What pickle, joblib and ``copy`` carry: a file's versioned record, and every other attribute as it is."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from gputree.fitted import Fitted, is_fitted

@@ -1,7 +1,5 @@
 """A schema as it is stored."""
 
-from __future__ import annotations
-
 from typing import Any, get_args
 
 from gputree.data.schema import Column, Kind, Schema

@@ -1,7 +1,5 @@
 """A tree's arrays as they are stored, and the checks that let kernels trust them afterwards."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

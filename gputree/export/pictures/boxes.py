@@ -1,7 +1,5 @@
 """The text and colour of each node, for all three kinds of picture."""
 
-from __future__ import annotations
-
 import colorsys
 import textwrap
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """A tree in Graphviz's DOT language."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from pathlib import Path

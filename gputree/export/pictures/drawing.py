@@ -1,7 +1,5 @@
 """Draws a tree on Matplotlib axes. Lengths are in ems of the boxes' text."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

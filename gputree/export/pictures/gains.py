@@ -1,7 +1,5 @@
 """Draws the gain of every candidate split at one node."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """A tree's top levels for a notebook: nested tables, with no script and nothing to fetch."""
 
-from __future__ import annotations
-
 from html import escape
 
 from gputree.export.pictures.boxes import ANSWERS, Boxes

@@ -1,7 +1,5 @@
 """The public plotting functions. Matplotlib is imported when one is called."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Any

@@ -35,9 +35,8 @@ class Band:
 
     @cached_property
     def by_node(self) -> Segments:
-        return (
-            self.level.by_node if self.covers_level else Segments.of_sizes(self.level.nodes.size[self.nodes])
-        )
+        level = self.level
+        return level.by_node if self.covers_level else Segments.of_sizes(level.nodes.size[self.nodes])
 
     @cached_property
     def places(self) -> Array:

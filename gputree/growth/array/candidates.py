@@ -1,9 +1,7 @@
 """Splits to try, and the sums on their two sides."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from gputree.formulas.splitting import MISSING_RIGHT
 from gputree.growth.array.blocks import Pairs
@@ -12,7 +10,7 @@ from gputree.growth.array.summary import WEIGHT, Level
 from gputree.problem import Array
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Candidates:
     """Pair by pair: one after each run, or one for each subset."""
 
@@ -20,6 +18,7 @@ class Candidates:
     by_pair: Segments
     n_channels: int  # any later ones are zero
     cut: Callable[[Array], Array]  # of the candidates with these numbers. A threshold's is its run's rank
+    _: KW_ONLY
     variant: int = MISSING_RIGHT
     eligible: Array | None = None  # None if all are
 

@@ -1,7 +1,5 @@
 """The table as the array engine reads it: each value's rank among its column's distinct values."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

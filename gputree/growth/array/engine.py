@@ -1,7 +1,5 @@
 """The array engine: array-API code, the same lines on NumPy and CuPy."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -77,9 +75,7 @@ class ArrayEngine(Engine[Columns]):
             target, plan = self.on_device(target, plan)
             finder, step = self.finder(encoded, plan), self._trees_per_batch(encoded.table, plan, n_trees)
             for first in range(0, n_trees, step):
-                batch = [
-                    samples.make(tree, target.values) for tree in range(first, min(first + step, n_trees))
-                ]
+                batch = [samples.make(tree, target.values) for tree in range(n_trees)[first : first + step]]
                 for _, members in groupby(batch, lambda sample: sample.integer_weights):
                     alike = list(members)
 

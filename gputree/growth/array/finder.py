@@ -1,7 +1,5 @@
 """The array engine's split finder: the best split of every open node of a level, all at once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -136,9 +134,8 @@ class Finder:
         rank = columns.ranks(block.band.rows, block.cell_features)
         left = rank <= block.spread(splits.cut)
         if columns.any_missing:
-            sent_left = where(
-                splits.variant == MISSING_LEFT, columns.missing_rank[splits.feature], splits.cut
-            )
+            missing_rank = columns.missing_rank[splits.feature]
+            sent_left = where(splits.variant == MISSING_LEFT, missing_rank, splits.cut)
             left |= rank == block.spread(sent_left)
         if columns.any_categorical:
             categorical = columns.categorical[splits.feature]

@@ -1,7 +1,5 @@
 """The gain of every split that one node could make."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

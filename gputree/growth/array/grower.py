@@ -1,7 +1,5 @@
 """The level loop. Its frontier may hold nodes of several trees, so a forest is the same loop."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,16 +50,13 @@ def grow_levels(
 def roots(samples: Sequence[Sample]) -> tuple[Frontier, Segments, Array, Array | None]:
     """The first level's nodes, rows and weights."""
     like, records = samples[0].rows, root_records(samples)
-    xp, own = (
-        namespace(like),
-        {"tree": np.arange(len(samples)), "root_weight": np.array([each.total for each in samples])},
-    )
+    xp, totals = namespace(like), np.array([sample.total for sample in samples])
+    own = {"tree": np.arange(len(samples)), "root_weight": totals}
     fields = (own[name] if name in own else records[name] for name in Frontier._fields)
     nodes = Frontier(*(to_device_of(field.astype(f"{field.dtype.kind}8"), like) for field in fields))
     weights = None
     if any(sample.weights is not None for sample in samples):
-        weights = xp.concat(
-            [to_float(xp.ones_like(each.rows)) if each.weights is None else each.weights for each in samples]
-        )
+        parts = [to_float(xp.ones_like(one.rows)) if one.weights is None else one.weights for one in samples]
+        weights = xp.concat(parts)
     rows = like if len(samples) == 1 else xp.concat([sample.rows for sample in samples])
     return nodes, Segments.of_sizes(nodes.size, rows.shape[0]), rows, weights

@@ -1,7 +1,5 @@
 """The level loop's records. They stay on the device until the trees are finished."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from functools import partial
 
@@ -16,6 +14,8 @@ from gputree.growth.leaf_budget import RANKED_BY, LeafBudget
 from gputree.growth.records import AT_LEAVES, NODE, Records
 from gputree.problem import MAX_CATEGORIES, Array
 from gputree.runtime.backend import arange, namespace, scatter, to_device_of, to_host
+
+_SPLIT = ("node", "bottleneck", "decrease", *AT_LEAVES)
 
 
 class Journal:
@@ -58,21 +58,17 @@ class Journal:
 
     def finish(self, n_trees: int) -> None:
         """Put the records in order, tree by tree and depth first. Afterwards any thread may read them."""
-        xp, nodes = self.xp, self._joined(self.levels)
+        xp, nodes = self.xp, _joined(self.levels)
         order = xp.argsort(nodes["tree"] << 32 | nodes["start"], stable=True)
         self.values = xp.take(nodes.pop("values").T, order, axis=0)
         ends = xp.searchsorted(nodes.pop("tree")[order], arange(n_trees + 1, order))
-        self.fields = {name: self._narrowed(name, field)[order] for name, field in nodes.items()}
-        splits = self._joined_splits(order)
+        self.fields = {name: _narrowed(name, field)[order] for name, field in nodes.items()}
+        splits = self._finished_splits() if self.splits else dict.fromkeys(_SPLIT, order[:0])
         places = scatter(order, arange(self.n_nodes, order), self.n_nodes)[splits.pop("node")]
         for name, field in splits.items():
-            self.fields[name] = scatter(
-                places, self._narrowed(name, field), self.n_nodes, AT_LEAVES.get(name, 0)
-            )
-        self.all_subsets, self.ends = (
-            np.concatenate(self.subsets, axis=1),
-            to_host(ends),
-        )  # waits for the rest
+            self.fields[name] = scatter(places, _narrowed(name, field), self.n_nodes, AT_LEAVES.get(name, 0))
+        self.all_subsets = np.concatenate(self.subsets, axis=1)
+        self.ends = to_host(ends)  # last, as it waits for all the rest
 
     def of_tree(self, tree: int) -> tuple[Records, np.ndarray, np.ndarray]:
         """The first arguments of ``build_tree``, on the host."""
@@ -80,30 +76,21 @@ class Journal:
         nodes = {name: to_host(field[own]) for name, field in self.fields.items()}
         return nodes, to_host(self.values[own, :]), subsets[trees == tree]
 
-    def _joined_splits(self, like: Array) -> Records:
-        if not self.splits:
-            return dict.fromkeys(("node", *AT_LEAVES, "bottleneck", "decrease"), like[:0])
-        splits = self._joined(self.splits)
-        low, high, is_subset = (
-            splits["gap_low"],
-            splits["gap_high"],
-            self.columns.categorical[splits["feature"]],
-        )
-        with np.errstate(all="ignore"):
-            ends = threshold_and_gap(
-                is_subset, self.plan.random_splits, splits.get("threshold", low), low, high
-            )
+    @np.errstate(all="ignore")
+    def _finished_splits(self) -> Records:
+        splits = _joined(self.splits)
+        low, high, is_drawn = splits["gap_low"], splits["gap_high"], self.plan.random_splits
+        is_subset = self.columns.categorical[splits["feature"]]
+        ends = threshold_and_gap(is_subset, is_drawn, splits.get("threshold", low), low, high)
         return splits | dict(zip(("threshold", "gap_low", "gap_high"), ends, strict=True))
 
-    def _joined(self, levels: list[Records]) -> Records:
-        """Each field over all the levels, which give it up."""
-        return {
-            name: self.xp.concat([each.pop(name) for each in levels], axis=-1) for name in list(levels[0])
-        }
 
-    def _narrowed(self, name: str, field: Array) -> Array:
-        return self.xp.astype(
-            field,
-            self.xp.int32 if NODE[name] == np.int32 or name == "missing_left" else self.xp.float64,
-            copy=False,
-        )
+def _joined(levels: list[Records]) -> Records:
+    """Each field over all the levels, which give it up."""
+    xp = namespace(next(iter(levels[0].values())))
+    return {name: xp.concat([level.pop(name) for level in levels], axis=-1) for name in list(levels[0])}
+
+
+def _narrowed(name: str, field: Array) -> Array:
+    xp = namespace(field)
+    return xp.astype(field, xp.int32 if NODE[name].kind == "i" else xp.float64, copy=False)

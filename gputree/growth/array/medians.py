@@ -1,6 +1,6 @@
 """Absolute error in array form: the weighted median of both sides of every split, by a wavelet matrix."""
 
-from __future__ import annotations
+from functools import partial
 
 from gputree.formulas import criteria, fixed_point, splitting
 from gputree.formulas.elementwise import to_float, where
@@ -32,21 +32,16 @@ def score_medians(sides: Sides) -> tuple[Array, list[Array]]:
     score, predictions = 0.0, []
     for medians, amount in zip(level.medians, amounts.outputs, strict=True):
         position = medians.position[place]
-        found, weight_below, amount_below = _seek_median(
-            position, weight, amount, start, stop, (total_weight + 1) // 2, n_bits
-        )
+        seek = partial(_seek_median, position, weight, amount, start, stop, n_bits)
+        found, weight_below, amount_below = seek((total_weight + 1) // 2)
         median = medians.value[xp.minimum(first + found, last)]  # an empty side finds nothing
-        deviation = fixed_point.absolute_deviation(
-            _range_sums(prefix_sum(amount), start, stop) - 2 * amount_below,
-            total_weight - 2 * weight_below,
-            median,
-            level.unit[node],
-            level.integer_weights,
-        )
+        excess = _range_sums(prefix_sum(amount), start, stop) - 2 * amount_below
+        excess_weight, unit = total_weight - 2 * weight_below, level.unit[node]
+        deviation = fixed_point.absolute_deviation(excess, excess_weight, median, unit, level.integer_weights)
         fall = medians.deviation[node[:count]] - deviation[:count] - deviation[count:]
         score += to_float(where(fall > 0, fall, 0))
         if level.plan.monotonic:
-            upper = _seek_median(position, weight, amount, start, stop, total_weight // 2 + 1, n_bits)[0]
+            upper = seek(total_weight // 2 + 1)[0]
             both = level.origin[node] + splitting.halfway(
                 median, medians.value[xp.minimum(first + upper, last)]
             )
@@ -59,7 +54,7 @@ def _range_sums(before: Array, start: Array, stop: Array) -> Array:
 
 
 def _seek_median(
-    position: Array, weight: Array, amount: Array, start: Array, stop: Array, wanted: Array, n_bits: int
+    position: Array, weight: Array, amount: Array, start: Array, stop: Array, n_bits: int, wanted: Array
 ) -> tuple[Array, Array, Array]:
     """In each range, the lowest position at which the weight reaches ``wanted``, and the sums below it.
 

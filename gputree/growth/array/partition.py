@@ -34,9 +34,8 @@ class Partition(NamedTuple):
         nodes, places = where_true(wanted), where_true(self.by_child.spread(wanted))
         children = Frontier(*(field[nodes] for field in self.children))
         by_child = Segments.of_sizes(children.size, places.shape[0])
-        return self._replace(
-            children=children, by_child=by_child, rows=self.rows[places], source=self.source[places]
-        )
+        rows, source = self.rows[places], self.source[places]
+        return self._replace(children=children, by_child=by_child, rows=rows, source=source)
 
 
 def partition(finder: Finder, level: Level, splits: Splits) -> Partition | None:
@@ -92,9 +91,8 @@ def partition(finder: Finder, level: Level, splits: Splits) -> Partition | None:
     if columns.any_categorical:
         opposes = columns.categorical[splits.feature][split] & (missing_left[split] == (side == 1))
         opposing = where_true(by_child.spread(opposes))
-        keys = xp.unique_values(
-            split[by_child.ids[opposing]] * MAX_CATEGORIES + xp.astype(values[opposing], xp.int64)
-        )
+        codes = xp.astype(values[opposing], xp.int64)
+        keys = xp.unique_values(split[by_child.ids[opposing]] * MAX_CATEGORIES + codes)
         subsets = keys // MAX_CATEGORIES, keys % MAX_CATEGORIES
     return Partition(children, by_child, rows, source, record, subsets)
 

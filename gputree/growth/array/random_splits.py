@@ -1,7 +1,5 @@
 """One random threshold for each feature."""
 
-from __future__ import annotations
-
 import math
 
 from gputree.formulas import randomness
@@ -25,7 +23,6 @@ def random_sides(columns: Columns, block: Block) -> tuple[Array, Array]:
     threshold = randomness.random_threshold(key, feature, low, high)
     goes_left = values <= block.spread(threshold)
     if columns.any_missing:
-        goes_left = where(
-            missing, block.spread(randomness.random_missing_left(key, feature, low, high)), goes_left
-        )
+        missing_left = randomness.random_missing_left(key, feature, low, high)
+        goes_left = where(missing, block.spread(missing_left), goes_left)
     return goes_left, threshold

@@ -1,7 +1,5 @@
 """Replacing each value of a table by its rank among its column's distinct values."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +7,8 @@ import numpy as np
 from gputree.formulas.elementwise import where
 from gputree.growth.array.blocks import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS
 from gputree.problem import Array
-from gputree.runtime.backend import (
-    arange,
-    flat,
-    float_bits,
-    gather,
-    namespace,
-    prefix_sum,
-    scatter,
-    sort_with,
-    to_host,
-)
+from gputree.runtime import backend
+from gputree.runtime.backend import arange, flat, gather, namespace, prefix_sum, scatter, sort_with, to_host
 from gputree.runtime.threads import run_items
 
 NAN_BITS = 2**31 - 1
@@ -73,7 +62,7 @@ def _sort_ranks(columns: Array) -> tuple[Array, Array]:
     column = arange(n_columns, columns)[:, None]
     starts = column * n_rows
     if columns.dtype == xp.float32:
-        keys = (column << 32) + NAN_BITS + ordered_bits(float_bits(columns))
+        keys = (column << 32) + NAN_BITS + ordered_bits(backend.float_bits(columns))
         keys, rows = sort_with(keys, n_columns << 32, arange(n_rows, columns), n_rows)
         order = flat(xp.reshape(rows, columns.shape) + starts)
     else:  # too wide to be sorted along with anything else
@@ -82,6 +71,5 @@ def _sort_ranks(columns: Array) -> tuple[Array, Array]:
         keys = gather(flat(columns), order)
     rank = xp.reshape(prefix_sum(keys[1:] != keys[:-1]), columns.shape)
     rank = xp.astype(rank - rank[:, :1], xp.int32)
-    return xp.reshape(scatter(order, flat(rank), order.shape[0]), columns.shape), xp.astype(
-        rank[:, -1], xp.int64
-    ) + 1
+    n_ranks = xp.astype(rank[:, -1], xp.int64) + 1
+    return xp.reshape(scatter(order, flat(rank), order.shape[0]), columns.shape), n_ranks

@@ -14,25 +14,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from gputree.growth.array.blocks import Pairs
 from gputree.growth.array.candidates import Candidates
 from gputree.growth.array.segments import Segments
 from gputree.growth.array.summary import COUNT, WEIGHT, Amounts
 from gputree.problem import Array
-from gputree.runtime.backend import (
-    arange,
-    group_sums,
-    namespace,
-    prefix_sum,
-    run_offsets,
-    sort_with,
-    where_true,
-)
+from gputree.runtime import backend
+from gputree.runtime.backend import arange, group_sums, namespace, prefix_sum, sort_with, where_true
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Runs(Candidates):
     """A candidate is the split after a run."""
 
@@ -83,7 +76,7 @@ def sorted_runs(
     else:
         bins, members = sort_with(bins, n_bins, arange(bins.shape[1], bins), bins.shape[1])
         amounts, places = amounts.take(members), None if places is None else places[members]
-    edges = run_offsets(bins)
+    edges = backend.run_offsets(bins)
     n_runs = edges.shape[0] - 1
     first_cell = xp.searchsorted(bins, xp.astype(first_bin, bins.dtype))
     by_pair = Segments(xp.searchsorted(edges, first_cell), n_runs)
@@ -94,14 +87,8 @@ def sorted_runs(
             return edges
         return prefix_sum(amount) if n_runs == bins.shape[0] else prefix_sum(amount)[edges]
 
-    return Runs(
-        pairs=pairs,
-        by_pair=by_pair,
-        n_channels=amounts.n_channels,
-        cut=lambda run: _rank(bins[edges[run]], first_bin),
-        before=before,
-        places=places,
-    )
+    cut = partial(_rank, lambda run: bins[edges[run]], first_bin)
+    return Runs(pairs, by_pair, amounts.n_channels, cut, before, places)
 
 
 def counted_runs(pairs: Pairs, amounts: Amounts, bins: Array, first_bin: Array, n_bins: int) -> Runs:
@@ -123,16 +110,10 @@ def counted_runs(pairs: Pairs, amounts: Amounts, bins: Array, first_bin: Array, 
         return prefix_sum(sums[used])
 
     by_pair = Segments(xp.searchsorted(used, first_bin), used.shape[0])
-    return Runs(
-        pairs=pairs,
-        by_pair=by_pair,
-        n_channels=amounts.n_channels,
-        cut=lambda run: _rank(used[run], first_bin),
-        before=before,
-    )
+    return Runs(pairs, by_pair, amounts.n_channels, partial(_rank, used.__getitem__, first_bin), before)
 
 
-def _rank(bins: Array, first_bin: Array) -> Array:
-    xp = namespace(bins)
-    bins = xp.astype(bins, xp.int64, copy=False)
+def _rank(bin_of: Callable[[Array], Array], first_bin: Array, run: Array) -> Array:
+    xp = namespace(run)
+    bins = xp.astype(bin_of(run), xp.int64, copy=False)
     return bins - first_bin[xp.searchsorted(first_bin[1:], bins, side="right")]

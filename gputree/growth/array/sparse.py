@@ -1,7 +1,5 @@
 """The array engine's split finder for sparse tables."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -57,6 +55,5 @@ class SparseFinder(Finder):
 
         runs = replace(stored, before=before)
         with np.errstate(all="ignore"):
-            return keep_best(
-                level, [best_thresholds(level, each) for each in self.with_missing_on_each_side(runs)]
-            )
+            found = [best_thresholds(level, each) for each in self.with_missing_on_each_side(runs)]
+            return keep_best(level, found)

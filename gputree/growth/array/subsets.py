@@ -1,7 +1,5 @@
 """Splits of categories into two subsets. Each run is a category, and missing values are one more."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -27,9 +25,8 @@ def search_subsets(level: Level, runs: Runs) -> Iterator[Splits]:
     position = runs.position().__getitem__
     for variant, (order, usable) in enumerate(_order_categories(level, runs)):
         eligible = runs.by_pair.spread(usable & ~exhaustive)
-        yield best_thresholds(
-            level, replace(runs.reordered(order), cut=position, variant=variant, eligible=eligible)
-        )
+        ordered = replace(runs.reordered(order), cut=position, variant=variant, eligible=eligible)
+        yield best_thresholds(level, ordered)
 
 
 def subset_sides(level: Level, runs: Runs, variant: Array, cut: Array) -> Array:
@@ -71,12 +68,6 @@ def _try_all_subsets(level: Level, runs: Runs, chosen: Array, count: int) -> Spl
         sums = runs.sums(statistic)
         return sum(sums[first_run + bit] * ((mask >> bit) & 1) for bit in range(count - 1))
 
-    subsets = Candidates(
-        pairs=runs.pairs.take(chosen),
-        by_pair=by_pair,
-        n_channels=runs.n_channels,
-        cut=mask.__getitem__,
-        variant=ALL_SUBSETS,
-    )
-    sides = Sides(level, subsets, left)
+    subsets = Candidates(runs.pairs.take(chosen), by_pair, runs.n_channels, mask.__getitem__)
+    sides = Sides(level, replace(subsets, variant=ALL_SUBSETS), left)
     return argmax_per_node(sides, score_splits(sides))

@@ -10,16 +10,8 @@ from gputree.formulas.elementwise import to_float, to_int, where
 from gputree.formulas.plan import Plan
 from gputree.growth.array.segments import Segments
 from gputree.problem import Array, Target
-from gputree.runtime.backend import (
-    arange,
-    flat,
-    group_max,
-    group_sums,
-    namespace,
-    prefix_sum,
-    scatter,
-    where_true,
-)
+from gputree.runtime import backend
+from gputree.runtime.backend import arange, flat, group_sums, namespace, prefix_sum, scatter, where_true
 
 COUNT, WEIGHT = -2, -1  # with the channels 0, 1, .., the statistics that are summed
 
@@ -116,14 +108,9 @@ class Level:
 
 
 def summarise(
-    plan: Plan,
-    target: Target,
-    nodes: Frontier,
-    by_node: Segments,
-    rows: Array,
-    weights: Array | None,
+    plan: Plan, target: Target, nodes: Frontier, by_node: Segments, rows: Array, weights: Array | None,
     integer_weights: bool,
-) -> Level:
+) -> Level:  # fmt: skip
     """Put each node's weights and targets in fixed point, and sum them."""
     xp = namespace(rows)
     zeros = xp.zeros_like(nodes.lower)
@@ -169,7 +156,7 @@ def without_absent_classes(level: Level) -> Level:
 
 def _precise_sum(terms: Array, group: Array, sizes: Array) -> Array:
     """Sums of floats that are the same in any order: in a fixed point fitted to each group's largest term."""
-    largest = namespace(terms).maximum(group_max(abs(terms), group, sizes.shape[0]), 0.0)
+    largest = namespace(terms).maximum(backend.group_max(abs(terms), group, sizes.shape[0]), 0.0)
     unit = fixed_point.value_unit(largest, sizes)
     steps = fixed_point.weighted_steps(terms, unit[group], 1, True)
     return fixed_point.from_steps(to_float(group_sums(steps, group, sizes.shape[0])), unit)
@@ -178,9 +165,8 @@ def _precise_sum(terms: Array, group: Array, sizes: Array) -> Array:
 def _mean(level: Level, values: Array, largest: Array, weights: Array) -> Array:
     """Each node's weighted mean of values whose magnitude is at most ``largest``."""
     if level.fractions is not None:
-        return (
-            _precise_sum(values * level.fractions, level.by_node.ids, level.nodes.size) / level.precise_weight
-        )
+        total = _precise_sum(values * level.fractions, level.by_node.ids, level.nodes.size)
+        return total / level.precise_weight
     unit = fixed_point.value_unit(largest, level.weight)
     steps = fixed_point.weighted_steps(values, level.by_node.spread(unit), weights, True)
     return fixed_point.from_steps(to_float(level.by_node.sums(steps)) / level.precise_weight, unit)
@@ -218,13 +204,8 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
     amounts, totals, values = [], [], []
     for index, output in enumerate(outputs):
         low, high, base = lowest[index, :], highest[index, :], origin[index, :]
-        amount = fixed_point.target_amount(
-            plan.is_rate,
-            output - by_node.spread(base),
-            by_node.spread(level.unit),
-            weights,
-            level.integer_weights,
-        )
+        distance, unit = output - by_node.spread(base), by_node.spread(level.unit)
+        amount = fixed_point.target_amount(plan.is_rate, distance, unit, weights, level.integer_weights)
         anchor = fixed_point.summary_origin(plan.is_rate, low, high)
         offsets, ends = output - by_node.spread(anchor), (low - anchor, high - anchor)
         if plan.by_median:

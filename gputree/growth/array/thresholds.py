@@ -1,7 +1,5 @@
 """The heart of the array engine: a prefix sum, a score and an argmax, for a whole level at once."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 
@@ -41,11 +39,8 @@ def score_splits(sides: Sides) -> Scores:
         allowed &= stopping.both_reach(*sides.sums(COUNT), plan.min_leaf)
     if plan.monotonic:
         direction = candidates.by_pair.spread(plan.directions[candidates.pairs.feature])
-        (left, right), lower, upper = (
-            predictions,
-            sides.of_node(level.nodes.lower),
-            sides.of_node(level.nodes.upper),
-        )
+        left, right = predictions
+        lower, upper = sides.of_node(level.nodes.lower), sides.of_node(level.nodes.upper)
         allowed &= stopping.keeps_order(direction, left, right, lower, upper)
         middle = splitting.halfway(left, right)
     return Scores(where(allowed, score, -math.inf), middle)

@@ -1,7 +1,5 @@
 """Allocating a tree's rows and a thread's working space. Pages that a fit never touches cost nothing."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas.plan import Plan
@@ -27,9 +25,8 @@ def make_rows(plan: Plan, sample: Sample, n_table_rows: int) -> Rows:
     if sample.weights is not None:
         weights[sample.rows] = sample.weights
     order, amounts = sample.rows.astype(np.uint32), np.ones(slots.shape, np.int64)
-    return Rows(
-        order, np.empty_like(order), slots, amounts, weights, sample.integer_weights, counted, sample.total
-    )
+    spare = np.empty_like(order)
+    return Rows(order, spare, slots, amounts, weights, sample.integer_weights, counted, sample.total)
 
 
 def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:

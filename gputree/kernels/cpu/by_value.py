@@ -1,7 +1,5 @@
 """Searching one feature from its values: by sorting them, by category, or at a random threshold."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas import splitting
@@ -27,27 +25,22 @@ def search_feature(
     keys, places, left, direction = scratch.keys, scratch.places, scratch.left, data.directions[feature]
     count = node.size  # of cells; the other rows are a sparse table's zeros
     if stored is not None and medians is None:
-        count = read_stored(
-            stored, rows.order[node.start : node.start + node.size], node.start, feature, keys, places
-        )
+        order = rows.order[node.start : node.start + node.size]
+        count = read_stored(stored, order, node.start, feature, keys, places)
         if count == 0:
             return False
     else:
         read_values(data, stored, rows, scratch, node, feature)
 
     if at_random is not None:
-        varies, threshold, missing_left = draw_threshold(
-            keys, count, node, feature, data.n_categories[feature]
-        )
+        varies, cut, missing_left = draw_threshold(keys, count, node, feature, data.n_categories[feature])
         if not varies:
             return False
         if medians is None:
-            try_threshold(
-                best, node, totals, rows, scratch, count, threshold, missing_left, feature, direction
-            )
+            try_threshold(best, node, totals, rows, scratch, count, cut, missing_left, feature, direction)
             return True
         for cell in range(count):
-            keys[cell] = not (missing_left if keys[cell] == np.inf else keys[cell] <= threshold)
+            keys[cell] = not (missing_left if keys[cell] == np.inf else keys[cell] <= cut)
     elif categories is not None and data.n_categories[feature]:
         return search_subsets(plan, categories, medians, rows, scratch, node, totals, best, feature)
 
@@ -63,10 +56,8 @@ def search_feature(
             for cell in range(count):
                 source = cell - shift if cell >= shift else present + cell
                 scratch.other_keys[cell], scratch.other_places[cell] = keys[source], places[source]
-            score_medians(
-                best, node, medians, rows.amounts, rows.integer_weights, scratch.other_keys,
-                scratch.other_places, shift, feature, direction, variant,
-            )  # fmt: skip
+            sorted_cells = scratch.other_keys, scratch.other_places
+            score_medians(best, node, medians, rows, *sorted_cells, shift, feature, direction, variant)
             continue
         left[: node.width] = 0
         if variant == splitting.MISSING_LEFT:

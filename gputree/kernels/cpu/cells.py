@@ -1,7 +1,5 @@
 """Reading one feature for the rows of one node."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.kernels.cpu.workspace import Data, Matrix, Node, Rows, Scratch, Stored, value_at

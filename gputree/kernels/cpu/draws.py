@@ -1,7 +1,5 @@
 """Which features to search in a node, on the CPU."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas import randomness
@@ -20,13 +18,8 @@ def draw(
     """List the plain features of these draws, less those known to be constant. Returns how many."""
     n_features, count = plan.n_features, 0
     if plan.n_drawn == n_features:
-        return _list(
-            features,
-            0,
-            plain[len(plain) * first // n_features : len(plain) * last // n_features],
-            scratch,
-            node,
-        )
+        own = plain[len(plain) * first // n_features : len(plain) * last // n_features]
+        return _list(features, 0, own, scratch, node)
     pivots, drawn = scratch.pivots, scratch.drawn
     is_new = first <= plan.n_drawn  # later draws follow earlier ones at the same node
     if is_new:

@@ -1,7 +1,5 @@
 """A table and a target as the CPU kernel reads them."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import sparse
 
@@ -28,11 +26,8 @@ class CodedTable:
         self.matrix = as_matrix(np.empty((0, 0)) if sparse.issparse(values) else values)
         self.columns: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # of a sparse table
         if sparse.issparse(values):
-            self.columns = (
-                values.indptr.astype(np.int64),
-                values.indices.astype(np.uint32),
-                values.data.astype(float),
-            )
+            structure = values.indptr.astype(np.int64), values.indices.astype(np.uint32)
+            self.columns = *structure, values.data.astype(float)
         self._buckets: Buckets | None = None
         self._tails: dict[int, Tails] = {}  # by the number of channels
         self._n_searched = 0
@@ -50,9 +45,8 @@ class CodedTable:
         if n_channels not in self._tails and self.columns is not None:
             self._tails[n_channels] = sparse_tails(self.table.values, self.columns[2], n_channels)
         elif n_channels not in self._tails and self._buckets is not None:
-            self._tails[n_channels] = dense_tails(
-                self._buckets, self.table.n_categories, n_channels, self.n_threads
-            )
+            n_categories = self.table.n_categories
+            self._tails[n_channels] = dense_tails(self._buckets, n_categories, n_channels, self.n_threads)
         return self._tails.get(n_channels)
 
 
@@ -75,9 +69,8 @@ class Inputs:
         elif self.options.sparse:
             cell_cost = SORTED_COST * table.values.nnz / plan.n_features / self.n_rows
         self.n_plain = min(plan.n_drawn, len(tails.plain))  # searched in each node
-        self.row_cost = max(
-            1, int(self.n_plain * cell_cost + (tails.stops - tails.starts).sum() / self.n_rows)
-        )
+        tail_cost = (tails.stops - tails.starts).sum() / self.n_rows
+        self.row_cost = max(1, int(self.n_plain * cell_cost + tail_cost))
         self.worst_row_cost = max(self.row_cost, len(tails.plain))  # a node without a split draws them all
         self.data = Data(
             coded.matrix,

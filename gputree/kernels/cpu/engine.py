@@ -1,7 +1,5 @@
 """The fused engine on a CPU. A forest's threads take whole trees."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from scipy.sparse import issparse

@@ -5,12 +5,10 @@ with its weight and amount. The median walks to its new position in the largest 
 overshoot: usually a step or two, and O(log n) at worst.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas import criteria, fixed_point, splitting, stopping
-from gputree.kernels.cpu.workspace import Medians, Node
+from gputree.kernels.cpu.workspace import Medians, Node, Rows
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.ties import keep_best
 
@@ -33,11 +31,8 @@ def _seek_median(
         while position & ((1 << (shift + BITS)) - 1) == 0 and size >> (shift + BITS):
             offset += (size >> shift) + 1
             larger = offset + (position >> (shift + BITS)) - back
-            if (
-                (below - intervals[larger, WEIGHT] < wanted)
-                if back
-                else (below + intervals[larger, WEIGHT] >= wanted)
-            ):
+            held = intervals[larger, WEIGHT]
+            if below - held < wanted if back else below + held >= wanted:
                 break
             shift, interval = shift + BITS, larger
         sign = 1 - 2 * back
@@ -49,12 +44,11 @@ def _seek_median(
 
 @large_section
 def score_medians(
-    best: np.ndarray, node: Node, medians: Medians, amounts: np.ndarray, integer_weights: bool,
+    best: np.ndarray, node: Node, medians: Medians, rows: Rows,
     keys: np.ndarray, places: np.ndarray, first: int, feature: int, direction: int, variant: int,
 ) -> None:  # fmt: skip
     """Try a split after each sorted cell, from ``first`` on, whose key differs from the next."""
-    size, intervals = node.size, medians.intervals
-    constrained = direction != 0
+    size, intervals, amounts, constrained = node.size, medians.intervals, rows.amounts, direction != 0
     medians.score[:size] = 0.0
     for output in range(len(medians.position)):
         positions, values = medians.position[output], medians.value[output, node.start : node.start + size]
@@ -78,23 +72,24 @@ def score_medians(
                 split = at - np.uint64(side)  # the split after this cell
                 if step < size - 1 and keys[split] == keys[split + np.uint64(1)]:
                     continue
-                median, below, amount_below = _seek_median(
-                    intervals, size, median, below, amount_below, (weight + 1) // 2
-                )
+                half = (weight + 1) // 2
+                median, below, amount_below = _seek_median(intervals, size, median, below, amount_below, half)
                 deviation = fixed_point.absolute_deviation(
-                    total - 2 * amount_below, weight - 2 * below, values[median], node.unit, integer_weights
+                    total - 2 * amount_below,
+                    weight - 2 * below,
+                    values[median],
+                    node.unit,
+                    rows.integer_weights,
                 )
                 if side:  # the last cell's left side is the whole node
-                    medians.score[split] += float(
-                        max(0, medians.deviation[size - 1] - medians.deviation[split] - deviation)
-                    )
+                    fall = medians.deviation[size - 1] - medians.deviation[split] - deviation
+                    medians.score[split] += float(max(0, fall))
                 else:
                     medians.deviation[split] = deviation
                 if constrained:
                     upper = _seek_median(intervals, size, median, below, amount_below, weight // 2 + 1)[0]
-                    medians.sides[side, split] = node.origin + splitting.halfway(
-                        values[median], values[upper]
-                    )
+                    middle = splitting.halfway(values[median], values[upper])
+                    medians.sides[side, split] = node.origin + middle
 
     weight = 0
     for cell in range(size - 1):
@@ -108,6 +103,5 @@ def score_medians(
             and stopping.keeps_order(direction, left, right, node.lower, node.upper)
         ):
             score = criteria.median_score(medians.score[cell], weight, node.weight - weight)
-            keep_best(
-                best, node, score, feature, variant, keys[cell], splitting.halfway(left, right), float(weight)
-            )
+            middle = splitting.halfway(left, right)
+            keep_best(best, node, score, feature, variant, keys[cell], middle, float(weight))

@@ -1,7 +1,5 @@
 """Applying a node's best split to its rows, on the CPU."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas import splitting
@@ -22,20 +20,9 @@ from gputree.kernels.cpu.workspace import (
     Stored,
     value_at,
 )
+from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import large_section, section
-from gputree.kernels.jit.simd import (
-    WIDTH,
-    bits,
-    highest,
-    lane_of,
-    larger,
-    load,
-    lowest_bit,
-    pick,
-    smaller,
-    splat,
-    store,
-)
+from gputree.kernels.jit.simd import WIDTH, bits, highest, lane_of, larger, load, pick, smaller, splat, store
 from gputree.kernels.ties import CUT, FEATURE, LEFT_WEIGHT, VARIANT
 
 CODED_ROWS = 96  # from here, bucket codes settle most rows sooner than their values can be fetched
@@ -49,11 +36,8 @@ def partition(
 ) -> None:  # fmt: skip
     """Partition the node's rows, keeping their order, and describe the split in ``record``."""
     feature, variant, cut = int(best[FEATURE]), int(best[VARIANT]), best[CUT]
-    keys, missing_left, categorical = (
-        scratch.keys,
-        variant == splitting.MISSING_LEFT,
-        data.n_categories[feature] > 0,
-    )
+    keys, categorical = scratch.keys, data.n_categories[feature] > 0
+    missing_left = variant == splitting.MISSING_LEFT
     order, spare = rows.order[node.start : node.start + node.size], rows.spare[node.start :]
     if node.size >= CODED_ROWS and len(data.buckets.codes) and not categorical:
         n_left, low, high, any_missing = _partition_by_code(
@@ -82,17 +66,11 @@ def partition(
 
     record.feature, record.boundary = feature, node.start + n_left
     record.bottleneck = min(record.bottleneck, record.decrease)
-    seen_left, seen_right, left_weight = (
-        any_missing and missing_left,
-        any_missing and not missing_left,
-        int(best[LEFT_WEIGHT]),
-    )
-    record.missing_left = splitting.missing_go_left(
-        seen_left, seen_right, left_weight, node.weight - left_weight
-    )
-    record.threshold, record.gap_low, record.gap_high = splitting.threshold_and_gap(
-        categorical, plan.random_splits, cut, low, high
-    )
+    seen_left, seen_right = any_missing and missing_left, any_missing and not missing_left
+    left_weight, right_weight = int(best[LEFT_WEIGHT]), node.weight - int(best[LEFT_WEIGHT])
+    record.missing_left = splitting.missing_go_left(seen_left, seen_right, left_weight, right_weight)
+    ends = splitting.threshold_and_gap(categorical, plan.random_splits, cut, low, high)
+    record.threshold, record.gap_low, record.gap_high = ends
 
 
 @section
@@ -161,7 +139,7 @@ def _partition_by_code(
         goes_left = bits((own >= first_left) & (own <= last))
         near = bits((own >= below) & (own <= above)) & ((1 << min(WIDTH, len(order) - at)) - 1)
         while near and not exact:
-            lane, near = lowest_bit(near), near & (near - 1)
+            lane, near = simd.lowest_bit(near), near & (near - 1)
             value = value_at(matrix, order[at + lane], feature)
             goes_left |= (value <= cut) << lane
             low, high = max(low, value if value <= cut else low), min(high, high if value <= cut else value)

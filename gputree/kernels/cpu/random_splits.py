@@ -1,7 +1,5 @@
 """One random threshold for each feature, on the CPU."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -11,21 +9,9 @@ from gputree.kernels.cpu.binned.bounds import emphasise, estimate, read_candidat
 from gputree.kernels.cpu.binned.histogram import PAIRED
 from gputree.kernels.cpu.cells import fetch_value
 from gputree.kernels.cpu.workspace import Data, Matrix, Node, Rows, Scratch, value_at
+from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import large_section, section
-from gputree.kernels.jit.simd import (
-    WIDTH,
-    bits,
-    highest,
-    larger,
-    load,
-    lowest_bit,
-    pick,
-    reals,
-    smaller,
-    splat,
-    store,
-    with_lane,
-)
+from gputree.kernels.jit.simd import WIDTH, bits, larger, load, lowest_bit, pick, reals, smaller, splat, store
 from gputree.kernels.scan import consider
 from gputree.kernels.sums import has_one_channel
 from gputree.kernels.ties import CUTOFF
@@ -35,14 +21,9 @@ AHEAD, FAR_ROWS = 12, 256  # in a node of this many rows, fetch each that far ah
 
 @section
 def try_in_lanes(
-    data: Data,
-    rows: Rows,
-    scratch: Scratch,
-    node: Node,
-    totals: np.ndarray,
-    best: np.ndarray,
+    data: Data, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray, best: np.ndarray,
     features: np.ndarray,
-) -> None:
+) -> None:  # fmt: skip
     """Try ordered features of a dense table, up to WIDTH at a time, one in each lane."""
     matrix, in_lane, n_features, done = data.matrix, scratch.opened, len(scratch.constant_until), 0
     while done < len(features) and not scratch.halt[0]:
@@ -107,17 +88,13 @@ def _try_lanes(
     for slot in range(node.width):
         store(sums, slot * stride + WIDTH, splat(0))
     for cell in range(len(order)):
-        values = (
-            load(kept, cell * WIDTH) if keeps else _read_row(matrix, order[cell], features, wanted, first)
-        )
+        row = order[cell]
+        values = load(kept, cell * WIDTH) if keeps else _read_row(matrix, row, features, wanted, first)
         on_left, place = pick(values == values, values, stand_in) <= threshold, np.uint64(node.start + cell)
         if in_registers:
-            amount = (
-                rows.amounts[0, place] * np.int64(rows.slots[0, place])
-                if node.classify
-                else rows.amounts[1, place]
-            )
-            weight += pick(on_left, splat(rows.amounts[0, place]), 0)
+            own = rows.amounts[0, place]
+            amount = own * np.int64(rows.slots[0, place]) if node.classify else rows.amounts[1, place]
+            weight += pick(on_left, splat(own), 0)
             last_sum += pick(on_left, splat(amount), 0)
         else:
             for addend in range(len(rows.slots)):
@@ -130,16 +107,15 @@ def _try_lanes(
     segment = scratch.segments[0]
     segment.start, segment.stop, segment.shift, segment.bounded = WIDTH, stride, PAIRED, 0
     estimates = estimate(scratch, stride, segment, node, totals, emphasise(scratch.emphases, node, totals))[0]
-    leaders = bits(estimates == highest(estimates)) & varies  # first, to raise the cutoff
+    leaders = bits(estimates == simd.highest(estimates)) & varies  # first, to raise the cutoff
     for lanes in (leaders, varies - leaders):
         lanes &= bits(estimates >= max(best[CUTOFF], 0.0))
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             read_candidate(scratch.left, sums, stride, node.width, WIDTH + lane)
             feature, variant = features[lane], int(stand_ins[lane] < 0.0)
-            consider(
-                best, node, totals, scratch.left, feature, data.directions[feature], variant, thresholds[lane]
-            )
+            direction = data.directions[feature]
+            consider(best, node, totals, scratch.left, feature, direction, variant, thresholds[lane])
 
 
 @section
@@ -151,7 +127,7 @@ def _read_row(matrix: Matrix, row: int, features: np.ndarray, wanted: int, first
     for lane in range(WIDTH):
         if lane == WIDTH // 2 and not wanted >> lane:
             break
-        values = with_lane(values, lane, value_at(matrix, row, features[lane]))
+        values = simd.with_lane(values, lane, value_at(matrix, row, features[lane]))
     return values
 
 
@@ -165,9 +141,8 @@ def draw_threshold(
     """
     if n_categories:
         for cell in range(count):
-            keys[cell] = randomness.random_category_value(
-                node.key, feature, keys[cell] if keys[cell] < np.inf else np.nan
-            )
+            code = keys[cell] if keys[cell] < np.inf else np.nan
+            keys[cell] = randomness.random_category_value(node.key, feature, code)
     low, high = (np.inf, -np.inf) if count == node.size else (0.0, 0.0)
     missing = False
     for cell in range(count):
@@ -175,11 +150,8 @@ def draw_threshold(
         high = max(high, keys[cell] if keys[cell] < np.inf else -np.inf)
         missing |= keys[cell] == np.inf
     threshold = randomness.random_threshold(node.key, feature, low, high)
-    return (
-        low < high or (missing and low == high),
-        threshold,
-        randomness.random_missing_left(node.key, feature, low, high),
-    )
+    varies = low < high or (missing and low == high)
+    return varies, threshold, randomness.random_missing_left(node.key, feature, low, high)
 
 
 @section
@@ -194,7 +166,6 @@ def try_threshold(
     for addend in range(len(slots)):
         for cell in range(count):
             goes_left = (keys[cell] <= threshold) | (missing_left & (keys[cell] == np.inf))
-            left[slots[addend, places[cell]]] += amounts[addend, places[cell]] * (
-                np.int64(goes_left) - np.int64(zero_left)
-            )
+            sign = np.int64(goes_left) - np.int64(zero_left)
+            left[slots[addend, places[cell]]] += sign * amounts[addend, places[cell]]
     consider(best, node, totals, left, feature, direction, int(missing_left), threshold)

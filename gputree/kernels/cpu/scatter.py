@@ -5,8 +5,6 @@ is known. There, a loop that loads an index and stores through it runs one cell 
 and others like them, find several addresses first and only then store.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@ Large nodes go level by level, with their features shared among the threads. The
 whole subtrees, one to a thread.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -39,7 +37,7 @@ _list_subsets = Kernel(step.list_subsets)
 
 @cache
 def kernel_for(options: KernelOptions) -> Kernel:
-    """Each variant is compiled when first needed, without the code for the others."""
+    """Each is compiled when first needed, without the code for the others."""
     return Kernel(step.advance, "".join(str(int(flag)) for flag in options))
 
 
@@ -63,9 +61,8 @@ class Growth:
         self.spaces: dict[int, tuple[Scratch, Extras]] = {}
 
     def grow(self, progress: Progress) -> Tree:
-        nodes, values = (self.grow_best_first if self.plan.max_leaves else self.grow_all)(
-            root_records([self.sample]), progress
-        )
+        grow = self.grow_best_first if self.plan.max_leaves else self.grow_all
+        nodes, values = grow(root_records([self.sample]), progress)
         subsets = self.subsets(nodes)
         del self.rows, self.spaces  # so that they do not add to the peak of memory
         return build_tree(nodes, values, subsets, self.plan, self.inputs.n_classes, self.sample)
@@ -192,10 +189,8 @@ class Growth:
         return self.spaces[worker]
 
     def advance(self, worker: int, pool: Pool, steps: int, first: int, last: int, part: int) -> int:
-        scratch, extras = self.space(worker)
-        n_spare = self.run(
-            self.plan, self.inputs.data, self.rows, scratch, extras, pool, steps, first, last, part
-        )
+        (scratch, extras), data = self.space(worker), self.inputs.data
+        n_spare = self.run(self.plan, data, self.rows, scratch, extras, pool, steps, first, last, part)
         check_halt()
         return n_spare
 

@@ -1,7 +1,5 @@
 """The CPU's search of one node: the quickest exact method for each feature."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas.criteria import NO_BOUND

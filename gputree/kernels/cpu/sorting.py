@@ -1,7 +1,5 @@
 """A stable sort of float keys with their places, for kernels, which cannot call NumPy's."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.kernels.jit.numba_internals import large_section, section
@@ -13,13 +11,9 @@ PER_PILE = 8
 
 @large_section
 def sort_cells(
-    keys: np.ndarray,
-    places: np.ndarray,
-    other_keys: np.ndarray,
-    other_places: np.ndarray,
-    tally: np.ndarray,
+    keys: np.ndarray, places: np.ndarray, other_keys: np.ndarray, other_places: np.ndarray, tally: np.ndarray,
     count: int,
-) -> None:
+) -> None:  # fmt: skip
     """Sort the first ``count`` cells. No key is NaN, and the arrays of keys have a lane to spare.
 
     Cells are dealt into piles of equal range, which leaves little to do if they are spread evenly.
@@ -71,14 +65,9 @@ def _pile(key: float, low: float, scale: float, last: float) -> np.uint64:
 
 @section
 def _sort_by_counting(
-    keys: np.ndarray,
-    places: np.ndarray,
-    to_keys: np.ndarray,
-    to_places: np.ndarray,
-    ranks: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
+    keys: np.ndarray, places: np.ndarray, to_keys: np.ndarray, to_places: np.ndarray, ranks: np.ndarray,
+    start: int, stop: int,
+) -> None:  # fmt: skip
     """Each key goes after those that are smaller, and after the equal ones before it."""
     for at in range(start, stop, WIDTH):
         own, smaller = load(keys, at), splat(start)
@@ -95,13 +84,9 @@ def _sort_by_counting(
 
 @section
 def _merge_pieces(
-    keys: np.ndarray,
-    places: np.ndarray,
-    other_keys: np.ndarray,
-    other_places: np.ndarray,
-    start: int,
+    keys: np.ndarray, places: np.ndarray, other_keys: np.ndarray, other_places: np.ndarray, start: int,
     stop: int,
-) -> None:
+) -> None:  # fmt: skip
     disorder = False
     for piece in range(start + PIECE, stop, PIECE):
         disorder |= keys[piece] < keys[piece - 1]
@@ -116,14 +101,9 @@ def _merge_pieces(
 
 @section
 def _merge(
-    keys: np.ndarray,
-    places: np.ndarray,
-    to_keys: np.ndarray,
-    to_places: np.ndarray,
-    first: int,
-    middle: int,
+    keys: np.ndarray, places: np.ndarray, to_keys: np.ndarray, to_places: np.ndarray, first: int, middle: int,
     last: int,
-) -> None:
+) -> None:  # fmt: skip
     left, right, to = np.uint64(first), np.uint64(middle), np.uint64(first)
     one = np.uint64(1)
     while left < np.uint64(middle) and right < np.uint64(last):

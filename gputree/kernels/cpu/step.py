@@ -1,7 +1,5 @@
 """The CPU kernel that takes nodes through their three steps: summarise, search and partition."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas import randomness, splitting, stopping

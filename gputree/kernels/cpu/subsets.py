@@ -1,7 +1,5 @@
 """Subset splits on the CPU. ``growth/array/subsets.py`` defines which are tried, and in what order."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.formulas import splitting
@@ -22,13 +20,11 @@ def search_subsets(
     plan: Plan, categories: Categories, medians: Medians | None, rows: Rows, scratch: Scratch,
     node: Node, totals: np.ndarray, best: np.ndarray, feature: int,
 ) -> bool:  # fmt: skip
-    count = _sum_categories(categories, rows, scratch, node)
+    count, left, sums = _sum_categories(categories, rows, scratch, node), scratch.left, categories.sums
     if count == 1:
         return False
     if splitting.tries_all_subsets(plan, count):
-        _try_all_subsets(
-            best, node, totals, scratch.left, categories.sums, categories.by_code[:count], feature
-        )
+        _try_all_subsets(best, node, totals, left, sums, categories.by_code[:count], feature)
         return True
     for variant in range(CATEGORY_ORDERS):
         slot = _heavy_channel(node, totals, plan.binary, variant)
@@ -36,17 +32,13 @@ def search_subsets(
             break
         _order_categories(categories, scratch, node, count, slot)
         if medians is None:
-            _try_order(
-                best, node, totals, scratch.left, categories.sums, scratch.places[:count], feature, variant
-            )
+            _try_order(best, node, totals, left, sums, scratch.places[:count], feature, variant)
             continue
         keys, places = scratch.keys, scratch.places
         for cell in range(node.size):
             keys[cell], places[cell] = categories.position[categories.cell_number[cell]], node.start + cell
         sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, node.size)
-        score_medians(
-            best, node, medians, rows.amounts, rows.integer_weights, keys, places, 0, feature, 0, variant
-        )
+        score_medians(best, node, medians, rows, keys, places, 0, feature, 0, variant)
     return True
 
 
@@ -112,15 +104,9 @@ def _order_categories(categories: Categories, scratch: Scratch, node: Node, coun
 
 @large_section
 def _try_order(
-    best: np.ndarray,
-    node: Node,
-    totals: np.ndarray,
-    left: np.ndarray,
-    sums: np.ndarray,
-    order: np.ndarray,
-    feature: int,
-    variant: int,
-) -> None:
+    best: np.ndarray, node: Node, totals: np.ndarray, left: np.ndarray, sums: np.ndarray, order: np.ndarray,
+    feature: int, variant: int,
+) -> None:  # fmt: skip
     left[: node.width] = 0
     for index in range(len(order) - 1):
         for slot in range(node.width):
@@ -131,14 +117,9 @@ def _try_order(
 
 @large_section
 def _try_all_subsets(
-    best: np.ndarray,
-    node: Node,
-    totals: np.ndarray,
-    left: np.ndarray,
-    sums: np.ndarray,
-    by_code: np.ndarray,
+    best: np.ndarray, node: Node, totals: np.ndarray, left: np.ndarray, sums: np.ndarray, by_code: np.ndarray,
     feature: int,
-) -> None:
+) -> None:  # fmt: skip
     """In Gray code order, where each subset differs from the last by one category."""
     left[: node.width] = 0
     mask = 0
@@ -156,15 +137,9 @@ def _try_all_subsets(
 
 @section
 def subset_sides(
-    plan: Plan,
-    categories: Categories,
-    rows: Rows,
-    scratch: Scratch,
-    node: Node,
-    totals: np.ndarray,
-    variant: int,
-    cut: float,
-) -> bool:
+    plan: Plan, categories: Categories, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray,
+    variant: int, cut: float,
+) -> bool:  # fmt: skip
     """Turn the codes in ``scratch.keys`` into 0 for left and 1 for right, but leave missing ones as they
     are. Returns whether those go left."""
     count = _sum_categories(categories, rows, scratch, node)
@@ -173,12 +148,10 @@ def subset_sides(
             categories.position[categories.by_code[index]] = 1 - (int(cut) >> index & 1)
         cut = 0.0
     else:
-        _order_categories(
-            categories, scratch, node, count, _heavy_channel(node, totals, plan.binary, variant)
-        )
+        slot = _heavy_channel(node, totals, plan.binary, variant)
+        _order_categories(categories, scratch, node, count, slot)
     for cell in range(node.size):
         number = categories.cell_number[cell]
-        scratch.keys[cell] = (
-            np.float64(categories.position[number] > cut) if categories.codes[number] else np.inf
-        )
+        goes_right = np.float64(categories.position[number] > cut)
+        scratch.keys[cell] = goes_right if categories.codes[number] else np.inf
     return categories.position[categories.by_code[count - 1]] <= cut

@@ -1,7 +1,5 @@
 """A node's fixed point, sums, value and impurity. ``growth/array/summary.py`` is the array form."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -41,9 +39,8 @@ def summarise(
     record.feature, record.threshold, record.boundary, record.missing_left = UNDEFINED, UNDEFINED, 0, 0
     record.gap_low = record.gap_high = np.nan
     node.least_weight = stopping.least_side_weight(plan, rows.total_weight, node.weight_unit)
-    node.is_open = not pure and stopping.may_split(
-        plan, record.depth, node.size, node.weight, node.least_weight
-    )
+    may_split = stopping.may_split(plan, record.depth, node.size, node.weight, node.least_weight)
+    node.is_open = may_split and not pure
     if not len(rows.weights):
         node.least_weight = max(node.least_weight, plan.min_leaf)
     node.slack, node.cutoff = 0.0, -np.inf
@@ -87,13 +84,9 @@ def _precise_sum(terms: np.ndarray, largest: float) -> float:
 
 @large_section
 def _mean(
-    values: np.ndarray,
-    largest: float,
-    node: Node,
-    weights: np.ndarray,
-    fractions: np.ndarray,
+    values: np.ndarray, largest: float, node: Node, weights: np.ndarray, fractions: np.ndarray,
     integer_weights: bool,
-) -> float:
+) -> float:  # fmt: skip
     """The weighted mean of values whose magnitude is at most ``largest``. May spoil them."""
     if not integer_weights:
         largest = 0.0
@@ -126,15 +119,9 @@ def _precise_class_weights(
 
 @section
 def _sum_classes(
-    plan: Plan,
-    data: Data,
-    rows: Rows,
-    scratch: Scratch,
-    order: np.ndarray,
-    values: np.ndarray,
-    node: Node,
+    plan: Plan, data: Data, rows: Rows, scratch: Scratch, order: np.ndarray, values: np.ndarray, node: Node,
     totals: np.ndarray,
-) -> bool:
+) -> bool:  # fmt: skip
     """Only the classes present get slots. Returns whether the node is pure."""
     sums, slot_of, weights = scratch.left, scratch.slot_of, rows.amounts[0, node.start :]
     sums[: plan.n_channels] = 0
@@ -231,9 +218,8 @@ def _sum_values(
         origin = node.origin = 0.0 if is_rate else low
         total, amounts = 0, rows.amounts[1 + output, node.start :]
         for cell in range(len(order)):
-            amounts[cell] = fixed_point.target_amount(
-                is_rate, targets[cell] - origin, unit, weights[cell], integer_weights
-            )
+            distance = targets[cell] - origin
+            amounts[cell] = fixed_point.target_amount(is_rate, distance, unit, weights[cell], integer_weights)
             total += amounts[cell]
         totals[node.first_channel + output] = total
         anchor, terms = fixed_point.summary_origin(is_rate, low, high), scratch.other_keys[: len(order)]
@@ -245,12 +231,8 @@ def _sum_values(
         else:
             for cell in range(len(order)):
                 terms[cell] = targets[cell] - anchor
-            centre = min(
-                max(
-                    _mean(terms, max(-least, most), node, weights, scratch.fractions, integer_weights), least
-                ),
-                most,
-            )
+            mean = _mean(terms, max(-least, most), node, weights, scratch.fractions, integer_weights)
+            centre = min(max(mean, least), most)
             values[output] = min(max(anchor + centre, low), high)
         worst = _fill_losses(plan.code, terms, targets, anchor, centre, least, most)
         record.impurity += _mean(terms, worst, node, weights, scratch.fractions, integer_weights)

@@ -4,8 +4,6 @@ A *place* is an index into ``Rows.order``. A node is a range of places, so threa
 nodes share the arrays of ``Rows`` without meeting.
 """
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 import numpy as np

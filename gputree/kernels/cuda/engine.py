@@ -1,7 +1,5 @@
 """The fused engine on a GPU. It takes no sparse tables, random splits or absolute error."""
 
-from __future__ import annotations
-
 from gputree.formulas.plan import KernelOptions, Plan, kernel_options
 from gputree.growth.array.columns import Columns, UnrankedColumns
 from gputree.growth.array.engine import ArrayEngine
@@ -30,12 +28,9 @@ class CudaEngine(ArrayEngine):
 
     def search_bytes(self, table: Table, plan: Plan) -> int:
         """Ranks if they are needed, and what sorting or partitioning one sheet takes."""
-        values, n_rows = table.values, table.values.shape[0]
-        sorted_cells, sheet_cells = (
-            min(max(most, n_rows), n_rows * plan.n_drawn) for most in (SORTED_CELLS, SHEET_CELLS)
-        )
-        ranks = 0 if _sorts_by_bits(table) else 4 * values.size
-        return ranks + max(16 * sorted_cells, 17 * sheet_cells)
+        n_rows, n_cells = table.values.shape[0], table.values.shape[0] * plan.n_drawn
+        sorting, moving = (min(max(most, n_rows), n_cells) for most in (SORTED_CELLS, SHEET_CELLS))
+        return max(16 * sorting, 17 * moving) + (0 if _sorts_by_bits(table) else 4 * table.values.size)
 
     def encode(self, table: Table) -> Columns:
         columns = super().encode(table)
@@ -43,9 +38,8 @@ class CudaEngine(ArrayEngine):
 
     def finder(self, columns: Columns, plan: Plan) -> Finder:
         warmup_of(True, kernel_options(columns.table, plan)).ready = True
-        return (PresortedFinder if plan.n_drawn == plan.n_features else TileFinder)(
-            columns, plan, self.launch
-        )
+        kind = PresortedFinder if plan.n_drawn == plan.n_features else TileFinder
+        return kind(columns, plan, self.launch)
 
 
 def _sorts_by_bits(table: Table) -> bool:

@@ -1,7 +1,5 @@
 """Partitioning sorted cells along with their rows, so that they need no other sort."""
 
-from __future__ import annotations
-
 from gputree.growth.array.summary import Level
 from gputree.kernels.cuda.sorting import Launch, Sheet, empty_sheet
 from gputree.kernels.jit.compile import Body
@@ -47,10 +45,8 @@ def partition(launch: Launch, sheets: list[Sheet], level: Level, source: Array) 
     xp, n_kept, half = namespace(source), source.shape[0], level.by_node.count // 2
     n_places = sheets[0].places.shape[1]
     new_place = scatter(source, xp.astype(arange(n_kept, source), xp.int32), n_places, -1)
-    n_left, n_strands = (
-        level.by_node.offsets[half : half + 1],
-        -(-n_places // STRAND),
-    )  # left children come first
+    n_left = level.by_node.offsets[half : half + 1]  # the left children come first
+    n_strands = -(-n_places // STRAND)
     for index, sheet in enumerate(sheets):
         n_draws = sheet.ranks.shape[0]
         counts = xp.empty((n_draws, 2, n_strands), dtype=xp.int8, device=source.device)

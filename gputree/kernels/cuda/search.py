@@ -1,7 +1,5 @@
 """The level loop's finders for CUDA, which launch the kernels of ``tiles.py``."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 
@@ -42,20 +40,17 @@ class TileFinder(Finder):
     def search_draws(self, level: Level, nodes: Array, draws: range) -> Splits:
         xp = self.xp
         chosen = xp.full((LATENESS + 1, nodes.shape[0]), -math.inf, dtype=xp.float64, device=nodes.device)
-        for first_draw, features, sheet, first_cell in self.sheets_of(Band(level, nodes), draws):
+        for first, features, sheet, starts in self.sheets_of(Band(level, nodes), draws):
             count = -(-sheet.ranks.shape[1] // self.length) + nodes.shape[0]
-            tiles = Tiles(
-                self.length, count, first_draw, level.plan.n_drawn, nodes, first_cell, features, self.traits
-            )
+            tiles = Tiles(self.length, count, first, level.plan.n_drawn, nodes, starts, features, self.traits)
             self.search_tiles(tiles, sheet, chosen)
 
         found = where_true(chosen[ties.FEATURE, :] >= 0)
         best = xp.take(chosen, found, axis=1)
         fields = ties.FEATURE, LATENESS, ties.VARIANT, ties.CUT
         feature, lateness, variant, cut = (xp.astype(best[field, :], xp.int64) for field in fields)
-        splits = Splits(
-            nodes[found], feature, lateness, best[ties.SCORE, :], variant, cut, best[ties.MIDDLE, :]
-        )
+        score, middle = best[ties.SCORE, :], best[ties.MIDDLE, :]
+        splits = Splits(nodes[found], feature, lateness, score, variant, cut, middle)
         if not self.columns.any_categorical:
             return splits
         return keep_best(level, [splits, *self.search_blocks(level, nodes, draws)])
@@ -66,14 +61,12 @@ class TileFinder(Finder):
     def search_tiles(self, tiles: Tiles, sheet: Sheet, chosen: Array) -> None:
         xp, n_draws = self.xp, sheet.ranks.shape[0]
         n_items = n_draws * tiles.per_draw
-        sums = xp.zeros(
-            (1 + self.columns.any_missing, self.width, n_items), dtype=xp.int64, device=chosen.device
-        )
+        n_kinds = 1 + self.columns.any_missing
+        sums = xp.zeros((n_kinds, self.width, n_items), dtype=xp.int64, device=chosen.device)
         self.launch(sum_tile, n_items, tiles, self.nodes, sheet, sums)
         bests = xp.empty((LATENESS + 1, n_items), dtype=xp.float64, device=chosen.device)
-        self.launch(
-            scan_tile, n_items, tiles, self.nodes, sheet, prefix_sum(flat(sums)), sums[0, ...], bests, chosen
-        )
+        before = prefix_sum(flat(sums))
+        self.launch(scan_tile, n_items, tiles, self.nodes, sheet, before, sums[0, ...], bests, chosen)
         step = 1
         while step == 1 or step < n_draws * -(-sheet.ranks.shape[1] // self.length):
             self.launch(merge_tiles, n_items, tiles, self.nodes, step, step * MERGED, bests, chosen)
@@ -91,12 +84,8 @@ class TileFinder(Finder):
             features = xp.empty(shape, dtype=xp.int64, device=band.nodes.device)
             drawn = level.nodes.key, band.nodes, first, level.plan.n_features, features
             self.launch(draw_feature, math.prod(shape), *drawn)
-            yield (
-                first,
-                features,
-                sorted_sheet(self.launch, self.columns, band, features),
-                by_node.offsets[:-1],
-            )
+            sheet = sorted_sheet(self.launch, self.columns, band, features)
+            yield first, features, sheet, by_node.offsets[:-1]
 
 
 class PresortedFinder(TileFinder):
@@ -131,10 +120,8 @@ def _describe(level: Level, width: int) -> Nodes:
     counted, outputs = int(plan.min_leaf > 1), level.amounts.outputs
     layout = lay_out(plan, counted, level.amounts.output_of.count(0), plan.n_channels)
     if plan.classify:
-        totals, addends = (
-            [level.totals],
-            [(label + counted if counted else label, weight) for label in outputs],
-        )
+        totals = [level.totals]
+        addends = [(label + counted if counted else label, weight) for label in outputs]
     else:
         totals, addends = [level.weight[None, :], level.totals], list(enumerate([weight, *outputs], counted))
     if counted:

@@ -1,7 +1,5 @@
 """Sorted cells as a GPU keeps them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 

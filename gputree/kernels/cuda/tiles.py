@@ -6,8 +6,6 @@ before it, a second kernel scans the tiles from there, and a third merges their 
 is its multiple's plus its node's, so no table of them is needed. Some numbers stand for empty tiles.
 """
 
-from __future__ import annotations
-
 import collections
 from typing import Any, NamedTuple, cast, get_type_hints
 
@@ -109,15 +107,9 @@ def sum_tile(item: int, tiles: Tiles, nodes: Nodes, sheet: Sheet, sums: Array) -
 
 @Body
 def scan_tile(
-    item: int,
-    tiles: Tiles,
-    nodes: Nodes,
-    sheet: Sheet,
-    before: Array,
-    lefts: Array,
-    bests: Array,
+    item: int, tiles: Tiles, nodes: Nodes, sheet: Sheet, before: Array, lefts: Array, bests: Array,
     chosen: Array,
-) -> None:
+) -> None:  # fmt: skip
     """``before`` is the flat prefix sum of the tiles' sums. ``lefts`` and ``bests`` have a column per item.
 
     A node's tiles share their cutoff in ``chosen``, which spares most thresholds their exact score. They race

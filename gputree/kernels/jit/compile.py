@@ -4,8 +4,6 @@ A *body* is a function ``body(item, *args)`` that does one work item. ``Body.on_
 ``cuda_launch.launch`` run the same body over all items. Bodies and helpers allocate nothing.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from functools import cache, partial

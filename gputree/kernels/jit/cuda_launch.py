@@ -1,7 +1,5 @@
 """The CUDA launcher: one thread per work item. The only module that imports numba-cuda."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module

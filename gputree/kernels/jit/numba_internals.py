@@ -1,7 +1,5 @@
 """Every private use of Numba. pyproject.toml caps it at the versions tested."""
 
-from __future__ import annotations
-
 import inspect
 from functools import cache
 from pathlib import Path
@@ -48,9 +46,7 @@ def section(function: Function, inlined: bool = True) -> Function:
     @cache
     def compiled(argument_types: tuple[Any, ...]) -> Any:
         flags, target = compiler.Flags(), cpu_target.target_context
-        cpu_target.options.parse_as_flags(
-            flags, OPTIONS | {"forceinline": inlined, "no_cpython_wrapper": True}
-        )
+        cpu_target.options.parse_as_flags(flags, OPTIONS | options)
         flags.no_compile = True
         library = _LinkOnly(target.codegen(), function.__name__)
         return compiler.compile_extra(

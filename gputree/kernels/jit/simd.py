@@ -5,8 +5,6 @@ Lanes support ``+ - * / & | ^ >>`` and comparisons, with each other or with one 
 A product may be fused into a sum, so real arithmetic in lanes is for estimates only.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -43,9 +41,8 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
 def _splat(builder: Any, value: Any) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
-    one = builder.insert_element(
-        ir.Constant(ir.VectorType(value.type, WIDTH), None), value, ir.IntType(32)(0)
-    )
+    empty = ir.Constant(ir.VectorType(value.type, WIDTH), None)
+    one = builder.insert_element(empty, value, ir.IntType(32)(0))
     return _shuffle(builder, one, one, [0] * WIDTH)
 
 
@@ -54,10 +51,8 @@ def _operator(function: Any, emit: Callable[..., Any], result: Lanes | None = No
 
     def result_type(left: Any, right: Any) -> Lanes | None:
         lanes = left if isinstance(left, Lanes) else right
-        fits = isinstance(lanes, Lanes) and {types.unliteral(left), types.unliteral(right)} <= {
-            lanes,
-            lanes.dtype,
-        }
+        kinds = {types.unliteral(left), types.unliteral(right)}
+        fits = isinstance(lanes, Lanes) and kinds <= {lanes, lanes.dtype}
         return (result or lanes) if fits else None
 
     def lower(_: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -142,9 +137,8 @@ def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
 @intrinsic
 def with_lane(_: Any, lanes: Any, lane: Any, number: Any) -> Any:
     """``lanes`` with one replaced. Eight of these are quicker than many CPUs' own gather instruction."""
-    return lanes(lanes, numba.int64, lanes.dtype), lambda _, builder, __, args: builder.insert_element(
-        args[0], args[2], args[1]
-    )
+    signature = lanes(lanes, numba.int64, lanes.dtype)
+    return signature, lambda _, builder, __, args: builder.insert_element(args[0], args[2], args[1])
 
 
 @intrinsic
@@ -155,9 +149,8 @@ def lane_of(_: Any, lanes: Any, lane: Any) -> Any:
 @intrinsic
 def as_word(_: Any, octets: Any) -> Any:
     """Lanes of bytes as one unsigned number, with the first lowest."""
-    return numba.uint64(Lanes(numba.uint8)), lambda _, builder, __, args: builder.bitcast(
-        *args, ir.IntType(64)
-    )
+    signature = numba.uint64(Lanes(numba.uint8))
+    return signature, lambda _, builder, __, args: builder.bitcast(*args, ir.IntType(64))
 
 
 @intrinsic

@@ -11,8 +11,6 @@ A leaf is its own child, and its sign is NaN. Most have one nonzero value, kept 
 position in ``first``. For the others, ``first`` is the number of values plus their row of ``mixed``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -4,8 +4,6 @@ The cost follows the stored entries. A tile is (columns, rows): sparse rows most
 ask for the same column together.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@ A CPU loses its time to mispredicted branches and to waits for memory. So it get
 take turns at a step that has no branch. A GPU hides waits with threads, and gets one row to a tile.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -170,15 +168,9 @@ def _add_leaf(forest: Forest, leaf: index, totals: Array, row_start: index) -> N
 
 @Body
 def walk_tile(
-    tile: int,
-    forest: Forest,
-    rows: Rows,
-    cursors: Cursors,
-    infinite: Array,
-    adds: bool,
-    totals: Array,
+    tile: int, forest: Forest, rows: Rows, cursors: Cursors, infinite: Array, adds: bool, totals: Array,
     leaves: Array,
-) -> None:
+) -> None:  # fmt: skip
     """Add to the tile's ``totals`` (rows * values), or else fill its ``leaves`` (rows * trees)."""
     start = index(tile) * rows.per_tile
     stop = min(start + rows.per_tile, rows.n_rows)

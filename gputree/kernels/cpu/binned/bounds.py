@@ -6,8 +6,6 @@ own rows and the others; a regression sums its rows' drifts. That bounds the bin
 bound reaches the best so far go on to ``refine.py``.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -15,22 +13,9 @@ import numpy as np
 from gputree.kernels.bounds import emphasis, one_channel_emphasis
 from gputree.kernels.cpu.binned.histogram import PAIRED
 from gputree.kernels.cpu.workspace import Data, Node, Scratch, Segment
+from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.jit.simd import (
-    WIDTH,
-    bits,
-    delayed,
-    highest,
-    larger,
-    load,
-    lowest_bit,
-    pick,
-    reals,
-    small_reals,
-    smaller,
-    splat,
-    store,
-)
+from gputree.kernels.jit.simd import WIDTH, bits, delayed, highest, larger, load, pick, smaller, splat, store
 from gputree.kernels.scan import consider
 from gputree.kernels.sums import has_one_channel
 from gputree.kernels.ties import CUTOFF
@@ -65,21 +50,16 @@ def estimate(
 
 @section
 def _estimate(
-    scratch: Scratch,
-    stride: int,
-    segment: Segment,
-    node: Node,
-    totals: np.ndarray,
-    first_slot: int,
+    scratch: Scratch, stride: int, segment: Segment, node: Node, totals: np.ndarray, first_slot: int,
     small: bool,
-) -> tuple[Any, bool]:
+) -> tuple[Any, bool]:  # fmt: skip
     """With ``small``, the sums are classes' weights, below 2**52."""
     sums, weight = scratch.sums, float(node.weight)
     least, bounded, binned = float(node.least_weight), segment.bounded, segment.shift != PAIRED
     top, earlier, earlier_inverse, divides = splat(NEVER), splat(0.0), splat(np.inf), 0
 
     def to_reals(lanes: Any) -> Any:
-        return small_reals(lanes) if small else reals(lanes)
+        return simd.small_reals(lanes) if small else simd.reals(lanes)
 
     for at in range(segment.start, segment.stop, WIDTH):
         left_weight = load(sums, node.counted * stride + at)
@@ -120,10 +100,8 @@ def _estimate(
 def value_range(data: Data, segment: Segment, candidate: int) -> tuple[float, float]:
     """The least and greatest value of a candidate's bin, over the whole table."""
     number, feature, buckets = candidate - segment.start, np.uint64(segment.feature), data.buckets
-    first, last = (
-        ((number - 1) << segment.shift) + 1,
-        min(number << segment.shift, buckets.last_code[feature]),
-    )
+    first = ((number - 1) << segment.shift) + 1
+    last = min(number << segment.shift, buckets.last_code[feature])
     return buckets.low[feature, np.uint64(first)], buckets.high[feature, np.uint64(last)]
 
 
@@ -135,15 +113,9 @@ def read_candidate(left: np.ndarray, sums: np.ndarray, stride: int, width: int, 
 
 @section
 def try_candidates(
-    data: Data,
-    scratch: Scratch,
-    stride: int,
-    segments: np.ndarray,
-    top: Any,
-    node: Node,
-    totals: np.ndarray,
+    data: Data, scratch: Scratch, stride: int, segments: np.ndarray, top: Any, node: Node, totals: np.ndarray,
     best: np.ndarray,
-) -> None:
+) -> None:  # fmt: skip
     """Score the candidates whose estimate reaches the cutoff. The highest go first, to raise it."""
     peak = highest(top)
     if peak < 0.0:
@@ -154,19 +126,14 @@ def try_candidates(
             estimates = load(scratch.estimates, at)
             hits, last_cut = bits((estimates >= max(floor, best[CUTOFF])) & (estimates < ceiling)), np.nan
             while hits:
-                candidate, hits = at + lowest_bit(hits), hits & (hits - 1)
+                candidate, hits = at + simd.lowest_bit(hits), hits & (hits - 1)
                 while candidate >= segments[index].stop:
                     index += 1
                 segment = segments[index]
-                cut = (
-                    scratch.cuts[candidate]
-                    if segment.shift == PAIRED
-                    else value_range(data, segment, candidate)[1]
-                )
+                is_paired = segment.shift == PAIRED
+                cut = scratch.cuts[candidate] if is_paired else value_range(data, segment, candidate)[1]
                 if scratch.estimates[candidate] >= best[CUTOFF] and cut != last_cut and cut > -np.inf:
                     read_candidate(scratch.left, scratch.sums, stride, node.width, candidate)
-                    feature, variant = segment.feature, segment.variant
-                    consider(
-                        best, node, totals, scratch.left, feature, data.directions[feature], variant, cut
-                    )
+                    feature, direction = segment.feature, data.directions[segment.feature]
+                    consider(best, node, totals, scratch.left, feature, direction, segment.variant, cut)
                     last_cut = cut

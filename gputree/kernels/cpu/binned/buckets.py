@@ -4,8 +4,6 @@ The buckets come from a sample, and their quality affects only speed: the search
 that could hold the best threshold.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from gputree.kernels.cpu.cells import fetch_value
@@ -41,14 +39,8 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 def no_buckets(n_features: int) -> Buckets:
     none = np.empty((0, 0))
-    return Buckets(
-        none.astype(np.uint8),
-        none,
-        none,
-        np.zeros(n_features, np.int64),
-        np.zeros(n_features, bool),
-        np.ones(n_features, bool),
-    )
+    flags = np.zeros(n_features, bool), np.ones(n_features, bool)
+    return Buckets(none.astype(np.uint8), none, none, np.zeros(n_features, np.int64), *flags)
 
 
 def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
@@ -101,11 +93,8 @@ def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recip
     """Choose each bucket's upper edge from a sorted sample. ``recipe`` gets the grid's three numbers,
     the first step of the binary search that tells apart the edges in one grid cell, and for whole numbers
     what to add to put a value's code in its lowest byte."""
-    size, n_distinct, integral = (
-        0,
-        0,
-        len(sample) >= MAX_EDGES,
-    )  # a shorter table has too few codes to skip any
+    size = n_distinct = 0
+    integral = len(sample) >= MAX_EDGES  # a shorter table has too few codes to skip any
     while size < len(sample) and sample[size] == sample[size]:
         n_distinct += size == 0 or sample[size] != sample[size - 1]
         integral &= sample[size] == np.floor(sample[size])

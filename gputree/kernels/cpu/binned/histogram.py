@@ -8,26 +8,14 @@ missing values on one side, padded to whole lanes. There are two kinds:
 - Paired, for small nodes. Candidate i is the split after row i's value, summed by comparing all pairs.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
 from gputree.kernels.cpu.workspace import Node, Segment
+from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import large_section, section
-from gputree.kernels.jit.simd import (
-    WIDTH,
-    as_word,
-    lane_of,
-    load,
-    pick,
-    prefetch,
-    running_sum,
-    splat,
-    store,
-    with_lane,
-)
+from gputree.kernels.jit.simd import WIDTH, as_word, lane_of, load, pick, prefetch, splat, store, with_lane
 
 PAIRED = -1  # as a shift
 AHEAD = 12  # rows
@@ -68,13 +56,8 @@ def fill_histograms(
     start, stop, addend, bins = node.start, node.start + node.size, 0, (sums, stride, shift, drifts)
     while addend < len(slots):
         both = addend == 0 and not node.classify  # a regression's weight and first output share a pass
-        per_row = (
-            order[start:stop],
-            slots[addend, start:],
-            amounts[addend, start:],
-            amounts[addend + both, start:],
-            row_drifts,
-        )
+        own, outputs = amounts[addend, start:], amounts[addend + both, start:]
+        per_row = order[start:stop], slots[addend, start:], own, outputs, row_drifts
         for chunk in range(0, node.size, CHUNK):
             done, cells = 0, (np.uint64(chunk), np.uint64(min(chunk + CHUNK, node.size)))
             while done < len(targets):
@@ -129,7 +112,8 @@ def _add_rows(
                 own = with_lane(own, lane, np.uint64(codes[order[cell], group[lane, 0]]))
         return ((own + offsets) >> step) + (np.uint64(0) if both else slots[cell] * plane_size)
 
-    following, weight_sums = candidates_of(start), sums[slots[0] * plane_size * np.uint64(both) :]
+    first_plane = slots[0] * plane_size if both else np.uint64(0)
+    following, weight_sums = candidates_of(start), sums[first_plane:]
     output_sums, with_drifts = weight_sums[stride:], both and len(row_drifts) > 0
     for cell in range(start, stop):
         prefetch(codes[order[min(cell + np.uint64(AHEAD), last)]], first)
@@ -151,7 +135,7 @@ def sum_bins(sums: np.ndarray, stride: int, width: int, start: int, stop: int) -
     for slot in range(width):
         so_far = splat(0)
         for at in range(slot * stride + start, slot * stride + stop, WIDTH):
-            so_far = running_sum(so_far, load(sums, at))
+            so_far = simd.running_sum(so_far, load(sums, at))
             store(sums, at, so_far)
 
 

@@ -3,8 +3,6 @@
 As with buckets, how the bins are chosen affects only speed.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -53,9 +51,8 @@ def dense_tails(buckets: Buckets, n_categories: np.ndarray, n_channels: int, n_t
     # Bin each column's distinct values, and then look up the cells by their codes.
     distinct = buckets.low[chosen, : buckets.last_code[chosen].max() + 1]
     offsets = np.arange(len(chosen) + 1) * distinct.shape[1]
-    tails = _make_bins(
-        np.arange(n_features), chosen, offsets, distinct.ravel(), buckets.low[chosen, usual], 0
-    )
+    usual_values = buckets.low[chosen, usual]
+    tails = _make_bins(np.arange(n_features), chosen, offsets, distinct.ravel(), usual_values, 0)
     bin_of = np.zeros((n_features, distinct.shape[1]), np.uint32)
     usual_codes, masks = np.zeros((2, n_features + WIDTH), np.uint8)
     bin_of[chosen], usual_codes[chosen], masks[chosen] = tails.bins.reshape(distinct.shape), usual, 255
@@ -63,24 +60,15 @@ def dense_tails(buckets: Buckets, n_categories: np.ndarray, n_channels: int, n_t
     bins = np.empty(codes.size + WIDTH, np.uint32)  # most of its pages are never touched
     tails = tails._replace(starts=starts, stops=stops, bins=bins)
     cuts = np.linspace(0, len(codes), n_threads + 1).astype(int)
-    run_items(
-        lambda part, _: _list_rows.run(
-            tails, buckets.codes, usual_codes, masks, bin_of, *cuts[part : part + 2]
-        ),
-        n_threads,
-        n_threads,
-    )
+    arrays = tails, buckets.codes, usual_codes, masks, bin_of
+    run_items(lambda part, _: _list_rows.run(*arrays, *cuts[part : part + 2]), n_threads, n_threads)
     return tails
 
 
 def _make_bins(
-    features: np.ndarray,
-    chosen: np.ndarray,
-    offsets: np.ndarray,
-    values: np.ndarray,
-    usual: np.ndarray,
+    features: np.ndarray, chosen: np.ndarray, offsets: np.ndarray, values: np.ndarray, usual: np.ndarray,
     rare: int,
-) -> Tails:
+) -> Tails:  # fmt: skip
     """Tails with a bin for each of ``values``, of which feature ``chosen[i]``'s start at ``offsets[i]``."""
     n_octets = 1 + min(2 * len(chosen), len(values))
     tails = no_tails(0)._replace(
@@ -89,10 +77,8 @@ def _make_bins(
         mixed=np.zeros(n_octets * WIDTH),
         is_ladder=np.zeros(n_octets, bool),
     )
-    is_plain = np.ones(len(features), bool)
-    n_bins = _bin_tails.run(
-        tails, is_plain, chosen, offsets.astype(np.int64), values, usual, rare, np.empty(WIDTH)
-    )
+    is_plain, offsets = np.ones(len(features), bool), offsets.astype(np.int64)
+    n_bins = _bin_tails.run(tails, is_plain, chosen, offsets, values, usual, rare, np.empty(WIDTH))
     return tails._replace(
         plain=features[is_plain],
         feature=tails.feature[:n_bins],
@@ -124,9 +110,8 @@ def _bin_tails(
             if not count:
                 continue
             # Counts get a step of 1, and a long tail must not crowd the rest into one bin.
-            step = min(
-                (farthest - nearest) / (WIDTH - 1), max((total / count - nearest) / 3, nearest - start)
-            )
+            mean_step = max((total / count - nearest) / 3, nearest - start)
+            step = min((farthest - nearest) / (WIDTH - 1), mean_step)
             if nearest < farthest and count > rare:
                 first, last, n_bins = n_bins, WIDTH - 1, n_bins + WIDTH
                 tails.is_ladder[first // WIDTH] = True
@@ -161,14 +146,9 @@ def _measure_tail(column: np.ndarray, sign: float, start: float) -> tuple[int, f
 
 @Kernel
 def _list_rows(
-    tails: Tails,
-    codes: np.ndarray,
-    usual: np.ndarray,
-    masks: np.ndarray,
-    bin_of: np.ndarray,
-    first: int,
+    tails: Tails, codes: np.ndarray, usual: np.ndarray, masks: np.ndarray, bin_of: np.ndarray, first: int,
     last: int,
-) -> None:
+) -> None:  # fmt: skip
     """By feature: its ``usual`` code, 255 in ``masks`` if it has tails, and the bin of each code."""
     bins, count = tails.bins, np.uint64(first * len(bin_of))
     for row in range(first, last):

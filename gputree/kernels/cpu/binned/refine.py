@@ -1,7 +1,5 @@
 """Searching inside the bins that ``bounds.py`` could not rule out: a second bound, and then a sort."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -14,23 +12,21 @@ from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch, Segment, value_at
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, bits, load, lowest_bit
+from gputree.kernels.ties import CUTOFF
 
 
 @section
-def open_bins(
+def _open_bins(
     data: Data, scratch: Scratch, stride: int, segment: Segment, node: Node, totals: np.ndarray, cutoff: float
 ) -> int:
     """List in ``scratch.opened`` the bins whose bound reaches the cutoff. Returns how many."""
-    count = 0
+    count, sums, largest = 0, scratch.sums, node.largest
     for at in range(segment.start, segment.stop, WIDTH):
         hits = bits(load(scratch.bounds, at) >= max(cutoff, 0.0))
         while hits:
             candidate, hits = at + lowest_bit(hits), hits & (hits - 1)
             least, greatest = value_range(data, segment, candidate)
-            if (
-                least < greatest
-                and corner_bound(node, totals, scratch.sums, stride, candidate, node.largest) >= cutoff
-            ):
+            if least < greatest and corner_bound(node, totals, sums, stride, candidate, largest) >= cutoff:
                 scratch.opened[count], count = candidate, count + 1
     return count
 
@@ -38,9 +34,12 @@ def open_bins(
 @section
 def refine(
     data: Data, rows: Rows, scratch: Scratch, stride: int, segment: Segment,
-    node: Node, totals: np.ndarray, best: np.ndarray, opened: np.ndarray,
+    node: Node, totals: np.ndarray, best: np.ndarray,
 ) -> None:  # fmt: skip
-    """Sort and scan the bins of these candidates."""
+    """Sort and scan the segment's bins whose bounds reach the cutoff."""
+    opened = scratch.opened[: _open_bins(data, scratch, stride, segment, node, totals, best[CUTOFF])]
+    if not len(opened):
+        return
     keys, places, is_open, feature = scratch.keys, scratch.places, scratch.is_open, segment.feature
     for candidate in opened:
         is_open[candidate - segment.start] = True

@@ -1,20 +1,11 @@
 """Searching many features at once: fill a batch (``histogram.py``), and screen it (``bounds.py``)."""
 
-from __future__ import annotations
-
 import numpy as np
 
+from gputree.kernels.cpu.binned import histogram
 from gputree.kernels.cpu.binned.bounds import NEVER, emphasise, estimate, try_candidates
-from gputree.kernels.cpu.binned.histogram import (
-    PAIRED,
-    fill_histograms,
-    list_by_slot,
-    measure_drifts,
-    padded,
-    sum_bins,
-    sum_pairs,
-)
-from gputree.kernels.cpu.binned.refine import open_bins, refine
+from gputree.kernels.cpu.binned.histogram import PAIRED, list_by_slot, padded, sum_bins, sum_pairs
+from gputree.kernels.cpu.binned.refine import refine
 from gputree.kernels.cpu.cells import read_dense
 from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch, Segment
 from gputree.kernels.jit.numba_internals import section
@@ -52,8 +43,8 @@ def search_batch(
         row_drifts = scratch.keys[:0]
         if any_bounded and not node.classify:
             scratch.drifts[:stop], row_drifts = 0.0, scratch.keys[: node.size]
-            measure_drifts(row_drifts, node, totals, rows.amounts)
-        fill_histograms(
+            histogram.measure_drifts(row_drifts, node, totals, rows.amounts)
+        histogram.fill_histograms(
             sums, stride, scratch.targets[:count], shift, node, buckets.codes,
             rows.order, rows.slots, rows.amounts, scratch.drifts, row_drifts,
         )  # fmt: skip
@@ -84,15 +75,10 @@ def search_batch(
 
     try_candidates(data, scratch, stride, segments[:n_segments], top, node, totals, best)
     for segment in segments[:n_segments]:
-        if (
-            best[CUTOFF] != node.cutoff
-        ):  # shared with the threads that search other features; any one's will do
+        if best[CUTOFF] != node.cutoff:  # which threads on other features share; any one's will do
             best[CUTOFF] = node.cutoff = max(best[CUTOFF], node.cutoff)
-        n_open = (
-            open_bins(data, scratch, stride, segment, node, totals, best[CUTOFF]) if segment.bounded else 0
-        )
-        if n_open:
-            refine(data, rows, scratch, stride, segment, node, totals, best, scratch.opened[:n_open])
+        if segment.bounded:
+            refine(data, rows, scratch, stride, segment, node, totals, best)
     return count
 
 

@@ -8,8 +8,6 @@ Bins come in *octets*, one bin to a lane. An octet is a *ladder*, one tail's bin
 it holds whole tails, one to a bin. Octet 0 takes the cells that belong to no tail.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -19,21 +17,9 @@ from gputree.kernels.bounds import corners
 from gputree.kernels.cpu.binned.bounds import NEVER, emphasise
 from gputree.kernels.cpu.scatter import add_to
 from gputree.kernels.cpu.workspace import Node, Rows, Tails, TailSums
+from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import large_section, section
-from gputree.kernels.jit.simd import (
-    WIDTH,
-    bits,
-    highest,
-    larger,
-    load,
-    lowest_bit,
-    pick,
-    reals,
-    running_sum,
-    smaller,
-    splat,
-    store,
-)
+from gputree.kernels.jit.simd import WIDTH, bits, load, lowest_bit, pick, reals, running_sum, splat, store
 
 
 @large_section
@@ -46,7 +32,7 @@ def bound_tails(
     for octet in space.octets[1:n_octets]:
         estimates = _bound_octet(tails, space, octet, emphases, first_slot, node, totals)
         if bits(estimates > peak):
-            peak = highest(estimates)
+            peak = simd.highest(estimates)
             leader = octet * WIDTH + lowest_bit(bits(estimates == peak))
     if leader < 0:
         return -1
@@ -75,11 +61,8 @@ def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Node) -> Any:
     places = range(np.uint64(node.start), np.uint64(node.start + node.size))
     for addend in range(len(rows.slots)):
         for place in places:
-            row, plane, amount = (
-                rows.order[place],
-                rows.slots[addend, place] * stride,
-                rows.amounts[addend, place],
-            )
+            row, amount = rows.order[place], rows.amounts[addend, place]
+            plane = rows.slots[addend, place] * stride
             start, stop = tails.starts[row], tails.stops[row]
             for at in range(start, stop, WIDTH):
                 add_to(sums[plane:], load(bins, at), stop - at, amount)
@@ -101,14 +84,9 @@ def _add_rows(tails: Tails, rows: Rows, space: TailSums, node: Node) -> Any:
 
 @section
 def _bound_octet(
-    tails: Tails,
-    space: TailSums,
-    octet: int,
-    emphases: np.ndarray,
-    first_slot: int,
-    node: Node,
+    tails: Tails, space: TailSums, octet: int, emphases: np.ndarray, first_slot: int, node: Node,
     totals: np.ndarray,
-) -> Any:
+) -> Any:  # fmt: skip
     """Write the octet's bounds and clear its sums. Returns the estimate of the split after each bin."""
     sums, stride, at, is_ladder = space.sums, len(tails.feature), octet * WIDTH, tails.is_ladder[octet]
     space.is_listed[octet], held_weight = False, splat(0)
@@ -123,9 +101,9 @@ def _bound_octet(
         left = running_sum(splat(0), held) if is_ladder else held
         worst = term = _term(left, total, before + inside, after)
         if bits(is_mixed):
-            heavy = smaller(reals(held) * (1.0 / node.largest), inside)
+            heavy = simd.smaller(reals(held) * (1.0 / node.largest), inside)
             for corner, on_left, on_right in corners(left - held, left, before, inside, after, heavy)[:3]:
-                worst = larger(_term(corner, total, on_left, on_right), worst)
+                worst = simd.larger(_term(corner, total, on_left, on_right), worst)
         estimates += term * emphases[slot]
         bounds += worst * emphases[slot]
     for slot in range(node.width):
