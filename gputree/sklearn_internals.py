@@ -64,8 +64,6 @@ def sklearn_tree(tree: Tree, threshold: np.ndarray) -> Any:
         nodes["split_kind"][tree.children_left == LEAF] = -1  # and 0 for a threshold
         sizes.append(np.full(tree.n_features, -1, np.intp))  # each feature's number of categories
     converted = _tree.Tree(*sizes)
-    values = np.ascontiguousarray(tree.value)
-    converted.__setstate__(
-        {"max_depth": tree.max_depth, "node_count": len(nodes), "nodes": nodes, "values": values}
-    )
+    shape = {"max_depth": tree.max_depth, "node_count": len(nodes)}
+    converted.__setstate__(shape | {"nodes": nodes, "values": np.ascontiguousarray(tree.value)})
     return converted

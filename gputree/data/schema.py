@@ -37,9 +37,8 @@ class Schema:
 
     def n_categories(self) -> np.ndarray:
         """As ``Table`` has it."""
-        return np.array(
-            [len(each.categories) if each.kind == "category" else 0 for each in self.columns], np.int64
-        )
+        counts = [len(column.categories) if column.kind == "category" else 0 for column in self.columns]
+        return np.array(counts, np.int64)
 
     @cached_property
     def encoded(self) -> tuple[int, ...]:

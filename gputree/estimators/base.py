@@ -66,9 +66,7 @@ class Model(MultiOutputMixin, Parameters):
             target, classes = recode_target(target, classes, known, self.n_outputs_), known
         weights = read_weights(sample_weight, n_rows)
         if classes and not self._balances_draws:
-            weights = with_class_weights(
-                self.class_weight, classes, target, weights, by_weight=self._is_forest
-            )
+            weights = with_class_weights(self.class_weight, classes, target, weights, self._is_forest)
         return Problem(table, target, resolve_rules(self, schema, target), weights), classes
 
     @property
@@ -182,9 +180,7 @@ class Classifier(ClassifierMixin, Model):
         device = devices.location(codes) if all(each.dtype.kind in "biuf" for each in classes) else "cpu"
         codes = devices.move(codes, device)
         with devices.using(device):
-            labels = [
-                devices.move(each, device).take(codes[:, output]) for output, each in enumerate(classes)
-            ]
+            labels = [devices.move(each, device).take(codes[:, at]) for at, each in enumerate(classes)]
             if len(labels) == 1:
                 return labels[0]
             if device == "cpu" and len({each.dtype.kind for each in classes}) > 1:

@@ -34,12 +34,9 @@ def dask_backend() -> DaskBackend | None:
 
 def grow_on_cluster(backend: DaskBackend, job: Job, seeds: Sequence[int], progress: Progress) -> Grown:
     """This uses the backend's client, since ``joblib.Parallel`` cannot resend data that a worker loses."""
-    job = replace(
-        job,
-        table=replace(job.table, values=devices.move(job.table.values, "cpu")),
-        target=replace(job.target, values=devices.move(job.target.values, "cpu")),
-        weights=devices.move(job.weights, "cpu"),
-    )
+    table = replace(job.table, values=devices.move(job.table.values, "cpu"))
+    target = replace(job.target, values=devices.move(job.target.values, "cpu"))
+    job = replace(job, table=table, target=target, weights=devices.move(job.weights, "cpu"))
     done: dict[int, Grown] = {}  # by the position of the batch's first tree
     n_threads = joblib.effective_n_jobs(-1)  # waits for a first worker
     n_workers = max(1, len(backend.client.nthreads()))
@@ -66,17 +63,15 @@ def _run_batches(
     from distributed import as_completed
 
     client, finishing = backend.client, as_completed(loop=backend.client.loop)
-    shared = client.scatter(job, broadcast=True, hash=False)
+    shared, given = client.scatter(job, broadcast=True, hash=False), backend.submit_options
     running: dict[Any, tuple[int, str]] = {}
     try:
         while waiting or running:
             idle = client.nthreads().keys() - {worker for _, worker in running.values()}
             for worker, start in zip(idle, list(waiting), strict=False):
                 # If the worker dies, Dask moves the batch to another.
-                options = {"workers": worker, "allow_other_workers": True, "pure": False}
-                future = client.submit(
-                    _grow_batch, shared, waiting.pop(start), **options | backend.submit_options
-                )
+                options = {"workers": worker, "allow_other_workers": True, "pure": False, **given}
+                future = client.submit(_grow_batch, shared, waiting.pop(start), **options)
                 running[future] = start, worker
                 finishing.add(future)
             if not running:

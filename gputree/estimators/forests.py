@@ -11,19 +11,13 @@ import numpy as np
 from gputree.data import read_table
 from gputree.data.schema import Schema
 from gputree.engines import Grown
-from gputree.estimators import parameters
+from gputree.estimators import parameters, trees
 from gputree.estimators.base import Classifier, Model, Regressor
 from gputree.estimators.cluster import dask_backend, grow_on_cluster
 from gputree.estimators.inspection import decision_paths
 from gputree.estimators.job import Job, progress_bar
 from gputree.estimators.out_of_bag import out_of_bag
-from gputree.estimators.trees import (
-    DecisionTreeClassifier,
-    DecisionTreeRegressor,
-    ExtraTreeClassifier,
-    ExtraTreeRegressor,
-    TreeModel,
-)
+from gputree.estimators.trees import TreeModel
 from gputree.estimators.warm_start import recode_table
 from gputree.estimators.weights import Bootstrap
 from gputree.fitted import Fitted, classes_by_output
@@ -41,6 +35,7 @@ _FOREST = parameters.GROWTH | constraints(
     warm_start=["boolean"],
     max_samples=[None, parameters.at_least(1), Interval(RealNotInt, 0.0, None, closed="neither")],
 )
+_BALANCING = constraints(class_weight=[None, dict, list, {"balanced", "balanced_subsample"}])
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -97,9 +92,9 @@ class ForestModel(Model):
 
         scores = {}
         if self.oob_score:
-            trees, counts = [member.tree_ for member in members], _counts(members, samplings)
+            grown, counts = [member.tree_ for member in members], _counts(members, samplings)
             metric = self.oob_score if callable(self.oob_score) else None
-            scores = out_of_bag(trees, counts, job.table, job.target, metric, self._settings(n_rows))
+            scores = out_of_bag(grown, counts, job.table, job.target, metric, self._settings(n_rows))
         device, engine = members[-1].device_, members[-1].engine_
         self._set_fitted(schema, classes, device, engine, estimators_=members, _samplings=samplings, **scores)
         return self
@@ -232,11 +227,7 @@ class ForestClassifier(ForestModel, Classifier):
     max_features: float | str | None = "sqrt"
     class_weight: Any = None
 
-    _parameter_constraints: ClassVar = (
-        _FOREST
-        | parameters.CLASSIFICATION
-        | constraints(class_weight=[None, dict, list, {"balanced", "balanced_subsample"}])
-    )
+    _parameter_constraints: ClassVar = _FOREST | parameters.CLASSIFICATION | _BALANCING
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -250,13 +241,13 @@ class ForestRegressor(ForestModel, Regressor):
 class RandomForestClassifier(ForestClassifier):
     """A forest of ``DecisionTreeClassifier``, each grown on a bootstrap by default."""
 
-    _tree_type = DecisionTreeClassifier
+    _tree_type = trees.DecisionTreeClassifier
 
 
 class RandomForestRegressor(ForestRegressor):
     """A forest of ``DecisionTreeRegressor``, each grown on a bootstrap by default."""
 
-    _tree_type = DecisionTreeRegressor
+    _tree_type = trees.DecisionTreeRegressor
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -265,7 +256,7 @@ class ExtraTreesClassifier(ForestClassifier):
 
     bootstrap: bool = False
 
-    _tree_type = ExtraTreeClassifier
+    _tree_type = trees.ExtraTreeClassifier
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -274,4 +265,4 @@ class ExtraTreesRegressor(ForestRegressor):
 
     bootstrap: bool = False
 
-    _tree_type = ExtraTreeRegressor
+    _tree_type = trees.ExtraTreeRegressor

@@ -13,7 +13,7 @@ from gputree.runtime.backend import to_host
 
 
 def with_class_weights(
-    class_weight: Any, classes: list[np.ndarray], target: Target, weights: Array | None, *, by_weight: bool
+    class_weight: Any, classes: list[np.ndarray], target: Target, weights: Array | None, by_weight: bool
 ) -> Array | None:
     """``weights`` times each row's class weights. "balanced" counts rows, or their weight ``by_weight``."""
     if class_weight is None:

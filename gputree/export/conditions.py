@@ -49,10 +49,8 @@ def sides(tree: Tree, nodes: np.ndarray, thresholds: np.ndarray) -> Iterator[tup
             listed = frozenset(tree.categories(node).tolist())
             yield Condition(feature, missing, listed=listed), Condition(feature, not missing, listed=listed)
         else:
-            yield (
-                Condition(feature, missing, -math.inf, threshold),
-                Condition(feature, not missing, threshold),
-            )
+            left = Condition(feature, missing, -math.inf, threshold)
+            yield left, Condition(feature, not missing, threshold)
 
 
 def short_thresholds(

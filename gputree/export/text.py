@@ -42,9 +42,8 @@ def export_text(
     splits, leaves = shown[~is_leaf & ~is_cut], shown[is_leaf]
     heights = np.maximum.reduceat(depth, shown)[is_cut] - max_depth  # a subtree is a range of numbers
 
-    endings = dict(
-        zip(leaves.tolist(), _leaf_texts(tree, leaves, classes, decimals, show_weights), strict=True)
-    )
+    texts = _leaf_texts(tree, leaves, classes, decimals, show_weights)
+    endings = dict(zip(leaves.tolist(), texts, strict=True))
     for node, height in zip(shown[is_cut].tolist(), heights.tolist(), strict=True):
         endings[node] = f"truncated branch of depth {height}"
     conditions = sides(tree, splits, short_thresholds(tree, schema, splits, decimals))

@@ -128,11 +128,8 @@ def _reduce_groups(kind: str, values: Array, group: Array, n_groups: int, empty:
     copies = max(1, min(1024, count // (4 * n_groups)))
     result = xp.full(n_groups * copies, empty, dtype=xp.uint64, device=values.device)
     put, combine = (_put_max, xp.max) if kind == "max" else (_put_sum, xp.sum)
-    put(
-        result,
-        group if copies == 1 else group * copies + arange(count, group) % copies,
-        _view(values, np.uint64),
-    )
+    index = group if copies == 1 else group * copies + arange(count, group) % copies
+    put(result, index, _view(values, np.uint64))
     return _view(result if copies == 1 else combine(xp.reshape(result, (n_groups, copies)), axis=1), np.int64)
 
 

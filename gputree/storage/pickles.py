@@ -15,9 +15,8 @@ def get_state(model: Fitted) -> Record:
 def set_state(model: Fitted, state: Record) -> None:
     with refusing(f"this pickled {type(model).__name__}"):
         check_version(state["format"])
-        model.__dict__.update(
-            state["attributes"]
-        )  # a parameter newer than the pickle has its class's default
+        # A parameter newer than the pickle has its class's default.
+        model.__dict__.update(state["attributes"])
         if state["fitted"] is not None:
             read_fitted(model, state["fitted"], _create)
 

@@ -46,10 +46,8 @@ def _canonical(numbers: np.ndarray) -> np.ndarray:
 def field(record: dict[str, Any], name: str, kind: str, *shape: int) -> np.ndarray:
     """An array of a record, checked for its shape and kind of number, and widened to 64 bits."""
     array = record[name]
-    require(
-        isinstance(array, np.ndarray) and array.dtype.kind == kind and array.shape == shape,
-        f"the array {name} has the wrong type or shape",
-    )
+    fits = isinstance(array, np.ndarray) and array.dtype.kind == kind and array.shape == shape
+    require(fits, f"the array {name} has the wrong type or shape")
     # Writable and owned, whatever joblib made of it: a kernel is compiled for one kind of array.
     return np.require(array, f"{kind}8", ["C", "W", "A", "E"])
 
@@ -118,9 +116,7 @@ def _check_links(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     splits = np.flatnonzero(is_split)
     rights = right[splits]
     require(len(left) == 2 * len(splits) + 1 and np.array_equal(is_split, right != LEAF), fault)
-    require(
-        (left[splits] == splits + 1).all() and ((rights > splits + 1) & (rights < len(left))).all(), fault
-    )
+    require(((left[splits] == splits + 1) & (rights > splits + 1) & (rights < len(left))).all(), fault)
     # The nodes that follow a leaf are the right children, once each. One belongs to a split if the same
     # number of right children are still awaited on reaching both.
     require(np.array_equal(np.bincount(rights, minlength=len(left))[1:], ~is_split[:-1]), fault)

@@ -101,9 +101,8 @@ class Boxes:
         if self.classes:
             total = 1 if self.proportion else tree.weighted_n_node_samples[node]
             outputs = list(zip(values, self.classes, strict=False))
-            found.append(
-                ("value", self._joined([self._weights(row * total, names) for row, names in outputs]))
-            )
+            weights = [self._weights(row * total, names) for row, names in outputs]
+            found.append(("value", self._joined(weights)))
             if self.show_class:
                 found.append(("class", self._joined([names[row.argmax()] for row, names in outputs])))
         else:

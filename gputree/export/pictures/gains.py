@@ -68,15 +68,10 @@ def draw_gains(
     names, winner = raw_feature_names(model, feature_names, "x[{}]"), tree.feature[node]
     wording = Wording(model.schema_.columns, list(map(printable, names)), max_labels=MAX_LABELS, at_most="≤")
     if features is None:
-        best = [
-            np.inf if feature == winner else gains.max(initial=-1)
-            for feature, (_, gains) in enumerate(candidates)
-        ]
+        best = [np.inf if at == winner else gains.max(initial=-1) for at, (_, gains) in enumerate(candidates)]
         chosen = np.argsort(np.negative(best), kind="stable")[:MAX_PANELS].tolist()
     else:
-        chosen = [
-            _position(feature, names) for feature in ([features] if isinstance(features, str) else features)
-        ]
+        chosen = [_position(each, names) for each in ([features] if isinstance(features, str) else features)]
         check_count("The number of features", len(chosen), 1)
 
     n_rows = math.ceil(len(chosen) / PANELS_PER_ROW)
@@ -85,9 +80,8 @@ def draw_gains(
         figure = plt.figure(figsize=(max(2.7 * n_columns, 5), 2.1 * n_rows + 0.7), layout="constrained")
     panels: list[Any] = []
     for index, feature in enumerate(chosen):
-        panels.append(
-            ax := figure.add_subplot(n_rows, n_columns, index + 1, sharey=panels[0] if panels else None)
-        )
+        ax = figure.add_subplot(n_rows, n_columns, index + 1, sharey=panels[0] if panels else None)
+        panels.append(ax)
         _draw_panel(ax, wording, feature, *candidates[feature])
         ax.tick_params(labelleft=index % n_columns == 0, labelsize=8)
         ax.set_ylabel("gain" * (index % n_columns == 0))
@@ -108,9 +102,8 @@ def draw_gains(
                 ax.plot(0.5, gain, transform=ax.get_yaxis_transform(), **star)
     if features is None and len(chosen) < len(names):
         title += f"\n{len(chosen)} of {len(names):,} features, by highest gain"
-    figure.suptitle(
-        textwrap.fill(title, 28 * max(n_columns, 2), replace_whitespace=False), fontsize=11, **LITERAL
-    )
+    title = textwrap.fill(title, 28 * max(n_columns, 2), replace_whitespace=False)
+    figure.suptitle(title, fontsize=11, **LITERAL)
     panels[0].set_ylim(bottom=0)
     return figure
 

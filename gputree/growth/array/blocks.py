@@ -57,6 +57,14 @@ class Band:
             return amounts._replace(output_of=amounts.output_of[: 1 + int(xp.max(amounts.outputs[0]))])
         return amounts
 
+    def draw(self, draws: Array) -> Block:
+        """The features that these draws give in each of the nodes."""
+        plan, draw = self.level.plan, draws[:, None]
+        if plan.n_drawn == plan.n_features:
+            return Block(self, draw, namespace(draw).zeros_like(draw))
+        features = randomness.shuffled(self.level.nodes.key[self.nodes], draw, plan.n_features)
+        return Block(self, features, where(draw < plan.n_drawn, 0, draw))
+
 
 class Block:
     """Some draws of a feature in each node of a band. Its cells are a matrix, (draws, the band's rows).
@@ -97,12 +105,3 @@ class Block:
         """Of the cells, flattened."""
         sizes = self.level.nodes.size[self.pairs.node]
         return Segments.of_sizes(sizes, self.shape[0] * self.band.by_node.length)
-
-
-def drawn_block(band: Band, draws: Array) -> Block:
-    """The features that these draws give in each of the band's nodes."""
-    plan, draw = band.level.plan, draws[:, None]
-    if plan.n_drawn == plan.n_features:
-        return Block(band, draw, namespace(draw).zeros_like(draw))
-    features = randomness.shuffled(band.level.nodes.key[band.nodes], draw, plan.n_features)
-    return Block(band, features, where(draw < plan.n_drawn, 0, draw))

@@ -7,14 +7,7 @@ import numpy as np
 
 from gputree.formulas.elementwise import where
 from gputree.formulas.splitting import MISSING_LEFT
-from gputree.growth.array.blocks import (
-    CELLS_IN_FLIGHT,
-    DEVICE_BLOCK_CELLS,
-    HOST_BLOCK_CELLS,
-    Band,
-    Block,
-    drawn_block,
-)
+from gputree.growth.array.blocks import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS, Band, Block
 from gputree.growth.array.columns import Columns
 from gputree.growth.array.random_splits import random_sides
 from gputree.growth.array.runs import Runs, counted_runs, sorted_runs
@@ -59,7 +52,7 @@ class Finder:
         def search_block(index: int, worker: int) -> None:
             own = found.setdefault(worker, [])
             with np.errstate(all="ignore"):  # a split with an empty side divides by zero, and is forbidden
-                own += self.search(drawn_block(band, to_device_of(blocks[index], nodes)))
+                own += self.search(band.draw(to_device_of(blocks[index], nodes)))
             if sum(splits.node.shape[0] for splits in own) > self.block_cells + nodes.shape[0]:
                 own[:] = [keep_best(level, own)]
 

@@ -7,7 +7,7 @@ import numpy as np
 from gputree.formulas.elementwise import to_float, where
 from gputree.formulas.plan import make_plan
 from gputree.formulas.splitting import MISSING_LEFT, threshold_between
-from gputree.growth.array.blocks import Band, Block, drawn_block
+from gputree.growth.array.blocks import Band, Block
 from gputree.growth.array.candidates import Sides
 from gputree.growth.array.engine import ArrayEngine
 from gputree.growth.array.finder import Finder
@@ -34,7 +34,7 @@ def root_gains(problem: Problem, n_threads: int) -> list[tuple[Array, Array]]:
 
         @np.errstate(all="ignore")
         def feature_gains(feature: int, _: int) -> tuple[Array, Array]:
-            block = drawn_block(band, band.nodes + feature)
+            block = band.draw(band.nodes + feature)
             if table.n_categories[feature]:
                 score = keep_best(level, list(finder.search(block))).score
                 thresholds = finder.xp.full_like(score, math.nan)

@@ -5,21 +5,11 @@ import numpy as np
 from gputree.formulas import splitting
 from gputree.formulas.plan import Plan
 from gputree.growth.records import Record
+from gputree.kernels.cpu import workspace
 from gputree.kernels.cpu.cells import read_values
 from gputree.kernels.cpu.random_splits import draw_threshold
 from gputree.kernels.cpu.subsets import subset_sides
-from gputree.kernels.cpu.workspace import (
-    Buckets,
-    Categories,
-    Data,
-    Matrix,
-    Medians,
-    Node,
-    Rows,
-    Scratch,
-    Stored,
-    value_at,
-)
+from gputree.kernels.cpu.workspace import Categories, Data, Medians, Node, Rows, Scratch, Stored, value_at
 from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, bits, highest, lane_of, larger, load, pick, smaller, splat, store
@@ -107,8 +97,8 @@ def _partition_by_key(
 
 @large_section
 def _partition_by_code(
-    matrix: Matrix, buckets: Buckets, order: np.ndarray, spare: np.ndarray, codes: np.ndarray,
-    feature: int, cut: float, missing_left: bool,
+    matrix: workspace.Matrix, buckets: workspace.Buckets, order: np.ndarray, spare: np.ndarray,
+    codes: np.ndarray, feature: int, cut: float, missing_left: bool,
 ) -> tuple[int, float, float, bool]:  # fmt: skip
     """The same, reading the values of only the rows in the buckets nearest the cut."""
     lows, highs, exact = buckets.low[feature], buckets.high[feature], buckets.exact[feature]
