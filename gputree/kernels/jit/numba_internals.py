@@ -28,6 +28,12 @@ def is_cached(folder: str, name: str) -> bool:
 
 
 class _LinkOnly(JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if self.name in function.name and function.blocks and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -59,8 +65,6 @@ def section(function: Function, inlined: bool = True) -> Function:
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = compiled(signature.args)
         context.add_linking_libs([result.library])
-        if not inlined:
-            result.library.get_function(result.fndesc.mangled_name).add_function_attribute("noinline")
         return context.call_internal(builder, result.fndesc, signature, arguments)
 
     vars(signature_of)["pysig"] = inspect.signature(function)
