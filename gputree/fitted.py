@@ -37,7 +37,7 @@ def is_fitted(model: Fitted) -> bool:
     return "schema_" in vars(model)
 
 
-def classes_by_output(model: Any) -> list[np.ndarray]:
+def classes_by_output(model: Fitted) -> list[np.ndarray]:
     """Each output's labels; empty for a regressor."""
     classes = getattr(model, "classes_", [])
     return classes if isinstance(classes, list) else [classes]

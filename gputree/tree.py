@@ -114,9 +114,6 @@ class Tree:
         gains = risks - risks[self.children_left] - risks[self.children_right]
         return np.where((self.children_left != LEAF) & (gains > 1e-14 * risks), gains, 0.0)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in vars(self)}  # arrays, not the functions that make them
-
 
 def goes_right(value: Any, threshold: Any, missing_go_to_left: Any, is_listed: Any) -> Any:
     """The routing that ``Tree`` describes, for one row or for arrays. ``is_listed`` is in ``categories``."""

@@ -11,7 +11,7 @@ from gputree.kernels.cpu.workspace import SEGMENT, Categories, Data, Medians, Ro
 from gputree.kernels.jit.simd import WIDTH
 from gputree.runtime.threads import halt_flag
 
-BATCH_CANDIDATES, BATCH_SUMS = 9000, 1 << 16  # a batch stays in the second-level cache
+MOST_CANDIDATES, MOST_SUMS = 9000, 1 << 16  # histograms stay in the second-level cache
 
 
 def make_rows(plan: Plan, sample: Sample, n_table_rows: int) -> Rows:
@@ -33,9 +33,9 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
     n_tail_bins = len(data.tails.feature)
     size = len(rows.order) + WIDTH
     # One allocation, aligned so that lanes do not straddle cache lines.
-    memory = np.empty(3 * BATCH_CANDIDATES + min(BATCH_CANDIDATES * width, BATCH_SUMS) + WIDTH)
+    memory = np.empty(3 * MOST_CANDIDATES + min(MOST_CANDIDATES * width, MOST_SUMS) + WIDTH)
     memory = memory[-memory.ctypes.data % 64 // 8 :]
-    per_candidate = memory[: 3 * BATCH_CANDIDATES].reshape(3, -1)
+    per_candidate = memory[: 3 * MOST_CANDIDATES].reshape(3, -1)
     return Scratch(
         keys=np.empty(size),
         places=np.empty(size, np.uint32),
@@ -49,9 +49,9 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         left=np.empty(width, np.int64),
         slot_of=np.empty(width, np.int64),
         emphases=np.empty(width),
-        segments=np.empty(BATCH_CANDIDATES // WIDTH, SEGMENT),
-        targets=np.empty((BATCH_CANDIDATES // WIDTH, 2), np.uint64),
-        sums=memory[3 * BATCH_CANDIDATES :].view(np.int64),
+        segments=np.empty(MOST_CANDIDATES // WIDTH, SEGMENT),
+        targets=np.empty((MOST_CANDIDATES // WIDTH, 2), np.uint64),
+        sums=memory[3 * MOST_CANDIDATES :].view(np.int64),
         members=np.empty((PAIRED_ROWS * len(rows.slots), 2), np.int64),
         cuts=per_candidate[0],
         drifts=per_candidate[0],  # only paired candidates have cuts, and only binned ones have drifts

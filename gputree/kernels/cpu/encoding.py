@@ -58,12 +58,12 @@ class Inputs:
         self.plan, self.options, self.columns = plan, kernel_options(table, plan), coded.columns
         self.n_classes, self.n_rows = target.n_classes, table.values.shape[0]
         self.most_categories = int(table.n_categories.max())
-        self.in_batches = not (self.options.sparse or plan.random_splits or plan.by_median)
-        buckets = coded.buckets(plan, n_trees) if self.in_batches and bounded else None
+        self.by_histogram = not (self.options.sparse or plan.random_splits or plan.by_median)
+        buckets = coded.buckets(plan, n_trees) if self.by_histogram and bounded else None
         has_tails = plan.n_drawn == plan.n_features and bounded and (buckets or self.options.sparse)
         tails = (coded.tails(plan.n_channels) if has_tails else None) or no_tails(plan.n_features)
 
-        cell_cost = SORTED_COST if self.in_batches and not buckets else 1
+        cell_cost = SORTED_COST if self.by_histogram and not buckets else 1
         if plan.by_median:
             cell_cost = SORTED_COST * plan.n_outputs
         elif self.options.sparse:

@@ -183,7 +183,7 @@ class Growth:
                 make_categories(size, self.width, inputs.most_categories) if inputs.most_categories else None,
                 make_medians(size, *self.sorted_targets) if inputs.options.medians else None,
                 self.plan.random_splits or None,
-                inputs.in_batches or None,
+                inputs.by_histogram or None,
             )
             self.spaces[worker] = make_scratch(self.plan, inputs.data, self.rows, self.width), extras
         return self.spaces[worker]

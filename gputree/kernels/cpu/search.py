@@ -5,7 +5,7 @@ import numpy as np
 from gputree.formulas.criteria import NO_BOUND
 from gputree.formulas.plan import Plan
 from gputree.kernels.cpu.binned.histogram import PAIRED
-from gputree.kernels.cpu.binned.search import search_batch
+from gputree.kernels.cpu.binned.search import search_histograms
 from gputree.kernels.cpu.binned.tails import bound_tails, list_rivals
 from gputree.kernels.cpu.by_value import search_feature
 from gputree.kernels.cpu.draws import draw, keep_winner
@@ -54,7 +54,7 @@ def search(
 def _search_listed(
     plan: Plan, data: Data, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray, best: np.ndarray,
     count: int, stored: Stored | None, categories: Categories | None, medians: Medians | None,
-    at_random: bool | None, in_batches: bool | None,
+    at_random: bool | None, by_histogram: bool | None,
 ) -> None:  # fmt: skip
     """Search the first ``count`` features of the BY_VALUE list, moving those that it can to other lists."""
     features, n_listed = scratch.features, scratch.n_listed
@@ -67,14 +67,16 @@ def _search_listed(
             n_ordered += data.n_categories[feature] == 0
             n_listed[BY_VALUE] += data.n_categories[feature] > 0
         try_in_lanes(data, rows, scratch, node, totals, best, features[FINE, :n_ordered])
-    if in_batches is not None:
+    if by_histogram is not None:
         capacity = min(len(scratch.estimates), len(scratch.sums) // node.width) - 2 * WIDTH
         coarse_shift = _assign_methods(data, features, n_listed, node, capacity)
         for method in range(BY_VALUE):
             shift = PAIRED if method == BY_PAIRS else coarse_shift * (method == COARSE)
             listed, done = features[method, : n_listed[method]], 0
             while done < len(listed) and not scratch.halt[0]:
-                done += search_batch(data, rows, scratch, node, totals, best, listed[done:], shift, capacity)
+                done += search_histograms(
+                    data, rows, scratch, node, totals, best, listed[done:], shift, capacity
+                )
     for feature in features[BY_VALUE, : n_listed[BY_VALUE]]:
         if scratch.halt[0]:
             break

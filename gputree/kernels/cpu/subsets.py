@@ -74,10 +74,10 @@ def _sum_categories(categories: Categories, rows: Rows, scratch: Scratch, node: 
 @section
 def _heavy_channel(node: Node, totals: np.ndarray, binary: bool, variant: int) -> int:
     """The slot with the ``variant``-th largest total, the earlier of equals first; -1 if it is empty."""
-    chosen = -1
+    chosen, first = -1, node.width - 1 if binary else node.first_channel
     for _ in range(variant + 1):
         previous, chosen = chosen, -1
-        for slot in range(node.width - 1 if binary else node.first_channel, node.width):
+        for slot in range(first, node.width):
             later = (
                 previous < 0
                 or totals[slot] < totals[previous]

@@ -25,7 +25,7 @@ class Node(Scoring):
 
 
 class Segment:
-    """One feature's range of a batch's candidates. See ``binned/histogram.py``."""
+    """One feature's range of the histograms' candidates. See ``binned/histogram.py``."""
 
     feature: int
     start: int
@@ -179,7 +179,7 @@ class Extras(NamedTuple):
     categories: Categories | None
     medians: Medians | None
     at_random: Literal[True] | None
-    in_batches: Literal[True] | None
+    by_histogram: Literal[True] | None
 
 
 class Pool(NamedTuple):

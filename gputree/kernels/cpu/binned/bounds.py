@@ -1,4 +1,4 @@
-"""Finding the best of a batch: estimate every candidate in lanes, and score only those that could win.
+"""Finding the best of the histograms: estimate every candidate in lanes, and score only those that could win.
 
 A threshold may also lie inside a bin. Whatever the order of its rows, a channel's imbalance can drift no
 further than all the rows above the node's mean would take it, or all those below. For a class, those are its

@@ -1,4 +1,4 @@
-"""Histograms: a batch of candidate splits of one node, with the exact sums on their left, without sorting.
+"""Histograms: many candidate splits of one node, with the exact sums on their left, without sorting.
 
 Slot s of candidate c is ``sums[s * stride + c]``. A *segment* is the candidates of one feature with its
 missing values on one side, padded to whole lanes. There are two kinds:

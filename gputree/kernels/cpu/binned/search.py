@@ -1,4 +1,4 @@
-"""Searching many features at once: fill a batch (``histogram.py``), and screen it (``bounds.py``)."""
+"""Searching many features at once: fill their histograms, bound the bins, and refine the open ones."""
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from gputree.kernels.ties import CUTOFF
 
 
 @section
-def search_batch(
+def search_histograms(
     data: Data, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray, best: np.ndarray,
     features: np.ndarray, shift: int, capacity: int,
 ) -> int:  # fmt: skip
-    """Search as many of the features as fit in one batch. Returns how many."""
+    """Search as many of the features as have room. Returns how many."""
     segments, sums, buckets = scratch.segments, scratch.sums, data.buckets
     count, stop, needed, any_bounded = 0, WIDTH, 0, False  # bounds read the candidate before a segment
     for feature in features:
