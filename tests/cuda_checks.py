@@ -1,10 +1,11 @@
 """Stand-ins for a GPU: a strict array library on a pretend device, shuffled work items, and PTX."""
 
 import os
+import pkgutil
 import re
 import subprocess
 import sys
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
@@ -14,13 +15,25 @@ from unittest import mock
 import array_api_strict as strict
 import numba
 import numpy as np
+import pytest
 
-from gputree.kernels.jit.compile import OPTIONS
+import gputree.kernels.cuda
+from gputree.kernels.jit.compile import Body
+from gputree.kernels.jit.numba_internals import OPTIONS
 from gputree.runtime import backend
 
 DEVICE = strict.Device("device1")
 StrictArray = type(strict.asarray(0))
 _unchecked_get = StrictArray.__getitem__
+
+needs_numba_cuda = pytest.mark.skipif(sys.platform != "linux", reason="the test extra has it on Linux only")
+
+
+def growth_bodies():
+    """Every kernel of the CUDA engine."""
+    found = pkgutil.walk_packages(gputree.kernels.cuda.__path__, "gputree.kernels.cuda.")
+    modules = [import_module(module.name) for module in found]
+    return {body for module in modules for body in vars(module).values() if isinstance(body, Body)}
 
 
 def to_device(array):
@@ -108,17 +121,18 @@ class ShuffledLauncher:
         _in_any_order(body)(np.random.default_rng(n_items).permutation(n_items), arguments)
 
 
-def compile_ptx(body, argument_types):
+def compile_ptx(body, arguments):
     """The kernel that the CUDA launcher would run on an H100, after link-time optimisation."""
-    from gputree.kernels.jit import cuda_launch as cuda
+    from gputree.kernels.jit import cuda_launch
 
-    jitted, device = cuda._kernel(body), SimpleNamespace(compute_capability=(9, 0))
+    types = numba.int64, cuda_launch.type_of(cuda_launch.kind_of(arguments))
+    jitted, device = cuda_launch.kernel_of(body).run, SimpleNamespace(compute_capability=(9, 0))
     with (
         mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device),
         mock.patch("numba.cuda.cudadrv.devices.get_context", lambda: SimpleNamespace(device=device)),
     ):
         build = import_module("numba.cuda.dispatcher")._Kernel
-        kernel = build(jitted.py_func, (numba.int64, argument_types), **jitted.targetoptions)
+        kernel = build(jitted.py_func, types, **jitted.targetoptions)
         return kernel._codelibrary.get_lto_ptx()
 
 
@@ -129,29 +143,12 @@ def fusable_products(ptx):
     return set(products) & {operand for pair in operands for operand in pair}
 
 
-def launcher_types(arguments):
-    """The types that the CUDA launcher would give these arguments, were their arrays CuPy's."""
-    from gputree.kernels.jit import cuda_launch as cuda
-
-    def pose(argument):
-        if isinstance(argument, tuple):
-            return _like(argument, map(pose, argument))
-        interface = getattr(argument, "__array_interface__", None)
-        return argument if interface is None else SimpleNamespace(__cuda_array_interface__=interface)
-
-    with (
-        mock.patch("numba.cuda.cudadrv.devices._runtime.ensure_context", nullcontext),
-        mock.patch("numba.cuda.api.current_context"),
-    ):
-        return numba.typeof(cuda._share(pose(arguments)))
-
-
-def run_python(code, **environment):
-    """Run code in a new process that can import the tests' modules, for settings that Numba reads once."""
-    tests = Path(__file__).parent
-    environment["PYTHONPATH"] = os.pathsep.join([str(tests), str(tests.parent)])
+def run_python(code, root=Path(__file__).parents[1], **environment):
+    """Run code in a new process that can import the tests' modules, and the package from ``root``."""
+    paths = [str(Path(__file__).parent), str(root), os.environ.get("PYTHONPATH")]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     result = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
+        [sys.executable, "-c", code], cwd=root, env=os.environ | environment, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr[-4000:]
     return result.stdout

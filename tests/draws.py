@@ -26,6 +26,7 @@ def pick(rng, choices):
 COLUMNS = {
     "normal": lambda rng, n: rng.normal(size=n),
     "float32": lambda rng, n: rng.normal(size=n).astype(np.float32),
+    "skewed": lambda rng, n: np.exp(4 * rng.normal(size=n)),
     "binary": lambda rng, n: rng.integers(2, size=n),
     "few": lambda rng, n: rng.integers(-2, 3, size=n),
     "repeats": lambda rng, n: rng.integers(n // 3 + 2, size=n) / 8,
@@ -110,6 +111,14 @@ class Problem:
     def fit(self, **params):
         return estimator(**self.params | params).fit(self.X, self.y, sample_weight=self.sample_weight)
 
+    def engine_for(self, engine, device, **_):
+        """What ``engine_`` should say. CUDA has no kernels for some fits, and gives them to array code."""
+        random, medians = (
+            self.params.get("splitter") == "random",
+            self.params["criterion"] == "absolute_error",
+        )
+        return "array" if device != "cpu" and (random or medians or sparse.issparse(self.X)) else engine
+
     def check(self, model):
         check_tree(model, self.X, self.y, self.sample_weight)
 
@@ -120,8 +129,8 @@ def draw_problem(rng, criterion, n_rows, weights="none", layout=np.asarray, **op
     kinds, n_features = params.pop("columns", PLAIN), params.pop("n_features", 3)
     X = np.column_stack([COLUMNS[pick(rng, kinds)](rng, n_rows) for _ in range(n_features)]).astype(float)
     if n_categories := params.pop("categories", 0):
-        X[:, 0] = rng.integers(n_categories, size=n_rows)
-        params["categorical_features"] = [0]
+        for feature in params.setdefault("categorical_features", [0]):
+            X[:, feature] = rng.integers(n_categories, size=n_rows)
     X[rng.random(X.shape) < params.pop("missing", 0) * rng.choice([0, 1, 1, 3], n_features)] = np.nan
 
     ranks = np.column_stack([np.unique(column, return_inverse=True)[1] for column in X.T])
@@ -137,9 +146,59 @@ def draw_problem(rng, criterion, n_rows, weights="none", layout=np.asarray, **op
     return Problem(layout(X), y, WEIGHTS[weights](rng, n_rows), params)
 
 
+def draw_mixture(seed, sizes, criteria=CRITERIA, kinds=("dense", "categories", "sparse")):
+    """A problem whose kinds of column, target and weight, and whose rules, are all drawn too."""
+    rng = seeded("mixture", seed)
+    n_features, kind, criterion = int(rng.integers(1, 8)), pick(rng, kinds), pick(rng, criteria)
+    options = {
+        "n_features": n_features,
+        "columns": [*PLAIN, "skewed"],
+        "n_classes": pick(rng, [2, 2, 3, 9]),
+        "target": pick(rng, ["smooth", "counts"]),
+        "noise": pick(rng, [0.2, 1, 20]),
+        "max_depth": pick(rng, [4, 9]),
+    }
+    for name, chance, value in [
+        ("missing", 0.4, 0.15),
+        ("n_outputs", 0.25, 2),
+        ("min_samples_split", 0.2, 7),
+        ("min_samples_leaf", 0.2, 3),
+        ("min_weight_fraction_leaf", 0.1, 0.05),
+        ("min_impurity_decrease", 0.1, 0.002),
+        ("max_features", 0.3, int(rng.integers(1, n_features + 1))),
+        ("max_leaf_nodes", 0.15, 9),
+        ("splitter", 0.15, "random"),
+    ]:
+        if rng.random() < chance:
+            options[name] = value
+    signs = rng.integers(-1, 2, n_features)
+    if kind == "categories":
+        listed = sorted(set(rng.integers(n_features, size=2).tolist()))
+        options |= {"categories": pick(rng, [3, 7, 40, 400]), "categorical_features": listed}
+        signs[listed] = 0
+    weights = pick(rng, ["none", "none", "zeros", "fractional", "extreme"])
+    problem = draw_problem(rng, criterion, pick(rng, sizes), weights, **options)
+
+    problem.X = problem.X.astype(pick(rng, [np.float32, np.float64]))
+    if kind == "sparse":
+        stored = rng.random(problem.X.shape) < rng.choice([0.05, 0.5, 1], n_features)
+        problem.X = sparse.csc_array(problem.X * stored)
+    if criterion in ("squared_error", "absolute_error"):
+        problem.y = problem.y - pick(rng, [0, 2])  # of both signs
+    has_order = problem.y.ndim == 1 and (criterion in REGRESSION or len(set(problem.y)) == 2)
+    if has_order and rng.random() < 0.2:
+        problem.params["monotonic_cst"] = signs.tolist()
+    return problem
+
+
 def assert_same_tree(found, expected):
     """Every field of the two trees is equal to the bit."""
     for field in dataclasses.fields(expected):
         ours, theirs = (np.asarray(getattr(tree, field.name)) for tree in (found, expected))
         np.testing.assert_array_equal(ours, theirs, err_msg=field.name, strict=True)
         assert ours.tobytes() == theirs.tobytes(), f"{field.name} differs in the sign of a zero or of NaN"
+
+
+def assert_same_trees(found, expected):
+    for tree, other in zip(found, expected, strict=True):
+        assert_same_tree(tree, other)

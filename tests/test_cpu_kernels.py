@@ -9,19 +9,23 @@ import tracemalloc
 import numpy as np
 import pytest
 from cuda_checks import run_python
-from problems import CRITERIA, assert_same_trees, grow, make_problem
+from draws import CRITERIA, assert_same_trees, draw_mixture
+from problems import grow, lowered, search_root
 from scipy import sparse
 
 from gputree.formulas.plan import kernel_options, make_plan
 from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets
 from gputree.kernels.cpu.encoding import CodedTable, Inputs
 from gputree.kernels.cpu.engine import CpuEngine
+from gputree.kernels.cpu.search import PAIRED_ROWS
 from gputree.problem import Rules, Table, Target
+
+SIZES = 3, 10, 40, 150, 700, 3000
 
 
 def mostly_usual_problem(seed, layout):
     """A few ordinary columns, and many whose cells mostly hold one value."""
-    table, target, rules, weights = make_problem(seed, [1200], CRITERIA[:4], ["dense"])
+    table, target, rules, weights = lowered(draw_mixture(seed, [1200], CRITERIA[:4], ["dense"]))
     rng = np.random.default_rng(seed)
     n_rows, n_more = len(table.values), 24
     leaning = target.values[:, :1] > np.median(target.values[:, 0])
@@ -50,11 +54,12 @@ def regression(values, targets, **rules):
 def compare(problem, n_threads=3):
     expected = grow(problem, engine="array", device="cpu")
     assert_same_trees(grow(problem, engine="fused", device="cpu", n_threads=n_threads), expected)
+    return expected
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_mixed_problems(seed):
-    compare(make_problem(seed, sizes=(3, 10, 40, 150, 700, 3000)))
+    compare(lowered(draw_mixture(seed, SIZES)))
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csc_array])
@@ -74,6 +79,7 @@ def test_a_short_table_of_whole_numbers_stays_within_its_codes():
     compare(regression(values, rng.normal(size=100)))
 
 
+@pytest.mark.ctrl_c
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 def test_ctrl_c_is_heard_while_nodes_draw_every_feature():
     def twin_rows(n_rows, n_features):
@@ -136,7 +142,18 @@ def test_drifts_reach_the_thresholds_inside_bins(seed, missing, n_outputs):
     values[rng.random(values.shape) < missing] = np.nan
     targets[:, n_outputs // 2] *= 100
     table = Table(values, np.zeros(4, np.int64))
-    compare((table, Target(targets), Rules("squared_error", max_depth=12), None), n_threads=1)
+    problem = table, Target(targets), Rules("squared_error", max_depth=12), None
+    tree, _ = compare(problem, n_threads=1)
+
+    root = search_root(problem)
+    for segment in root.scratch.segments[:4]:
+        assert segment["bounded"]
+        assert root.scratch.drifts[segment["start"] : segment["stop"]].any()
+    binned = tree.splits()[tree.n_node_samples[tree.splits()] > PAIRED_ROWS]
+    edges = root.data.buckets.high[tree.feature[binned], 1:]
+    low, high = tree.gap[binned].T[:, :, None]
+    inside_a_bin = ~((low <= edges) & (edges < high)).any(axis=1)
+    assert inside_a_bin.sum() >= 5
 
 
 def test_class_weights_that_round_up_to_a_total_of_2_to_the_52():
@@ -160,17 +177,18 @@ def test_whole_numbers_with_strays_that_the_sample_misses():
     compare(regression(values, rng.normal(size=4000), max_depth=8))
 
 
-# Between them, these variants hold every line of the kernel: sparse, categorical, medians, random splits.
-COVERING = [(0, 1, 0, 0), (1, 0, 0, 1), (1, 0, 0, 0), (0, 1, 1, 0), (0, 1, 0, 1)]
+# The commonest variant, and enough others to hold every line: sparse, categorical, medians, random splits.
+COVERING = [(0, 0, 0, 0), (0, 1, 0, 0), (1, 0, 0, 0), (0, 1, 1, 0), (0, 1, 0, 1), (1, 0, 1, 1)]
 
 
 def run_covering_variants():
-    problems = [make_problem(seed, sizes=(3, 10, 40, 150, 700, 3000)) for seed in range(400)]
-    problems += [mostly_usual_problem(seed, sparse.csc_array) for seed in range(6)]
-    for seed in range(6):
-        table, target, rules, weights = mostly_usual_problem(seed, np.asarray)
-        table.values[:, -1], table.n_categories[-1] = np.arange(len(table.values)) % 3, 3
-        problems.append((table, target, dataclasses.replace(rules, monotonic=None), weights))
+    problems = [lowered(draw_mixture(seed, SIZES)) for seed in range(400)]
+    for layout in (np.asarray, sparse.csc_array):
+        problems += [mostly_usual_problem(seed, layout) for seed in range(6)]
+    for seed in range(10):
+        drawn = draw_mixture(seed, SIZES[:5], ["absolute_error"], ["sparse"])
+        drawn.params["splitter"] = "random"
+        problems.append(lowered(drawn))
     seen = set()
     for problem in problems:
         if (variant := kernel_options(problem[0], make_plan(*problem[:3]))) in COVERING:

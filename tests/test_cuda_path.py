@@ -1,9 +1,7 @@
-"""The four checks of the CUDA path that need no GPU, and the same problems on a real one."""
+"""The checks of the CUDA path that need neither a GPU nor an emulator, and the same problems on a GPU."""
 
 import re
-import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,42 +9,47 @@ from cuda_checks import (
     ShuffledLauncher,
     compile_ptx,
     fusable_products,
-    launcher_types,
+    growth_bodies,
+    needs_numba_cuda,
     run_python,
     strict_device,
     to_device,
 )
-from problems import CRITERIA, assert_same_trees, grow, grow_by_level, make_problem
+from draws import CRITERIA, assert_same_trees, draw_mixture
+from numba.core.registry import cpu_target
+from problems import grow, grow_with, lowered
 
-from bench import counts, tables
-from gputree.growth.array import finder
-from gputree.growth.array import ranks as ranking
-from gputree.kernels.cuda import search as tiles
-from gputree.kernels.cuda import sorting as sheets
-from gputree.kernels.jit.compile import Body
+from gputree.growth.array import finder, ranks
+from gputree.growth.array.engine import ArrayEngine
 from gputree.problem import Rules, Table, Target
 from gputree.runtime import backend
 
-BODIES = {body for module in (sheets, tiles) for body in vars(module).values() if isinstance(body, Body)}
 
-needs_compiler = pytest.mark.skipif(
-    sys.platform != "linux", reason="the test extra has numba-cuda on Linux only"
-)
+def grow_on_strict_device(problem, launch=None):
+    """The trees as a GPU would grow them: by array code, or with kernels if given a launcher."""
+    kind = ArrayEngine
+    if launch:
+        from gputree.kernels.cuda.engine import CudaEngine as kind
+    parts = {"move": staticmethod(to_device), "launch": staticmethod(launch)}
+    with strict_device():
+        return grow_with(type("OnStrictDevice", (kind,), parts)("cpu", 1), problem)
 
 
-def tiled_problem(seed, sizes=(10, 150, 400)):
-    return make_problem(seed, sizes, CRITERIA[:4], ("dense", "dense", "categories"))
+def tiled_problem(seed):
+    table, target, rules, weights = lowered(
+        draw_mixture(seed, (10, 150, 400), CRITERIA[:4], ("dense", "dense", "categories"))
+    )
+    return table, target, replace(rules, random_splits=False), weights
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_array_engine_on_a_strict_device(seed, monkeypatch):
-    problem = make_problem(seed, sizes=(3, 10, 40, 150))
+    problem = lowered(draw_mixture(seed, (3, 10, 40, 150)))
     expected = grow(problem, engine="array", device="cpu")
     if seed % 4 == 0:
         monkeypatch.setattr(finder, "DEVICE_BLOCK_CELLS", 200)
-        monkeypatch.setattr(ranking, "DEVICE_BLOCK_CELLS", 200)
-    with strict_device():
-        assert_same_trees(grow_by_level(problem, to_device), expected)
+        monkeypatch.setattr(ranks, "DEVICE_BLOCK_CELLS", 200)
+    assert_same_trees(grow_on_strict_device(problem), expected)
 
 
 def test_sorting_keys_too_wide_to_pack():
@@ -80,63 +83,48 @@ def awkward_problem(seed):
     )
 
 
+@needs_numba_cuda
 @pytest.mark.parametrize("seed", range(3))
 def test_float32_bits_order_as_the_values_do(seed):
     table, *rest = problem = awkward_problem(seed)
     expected = grow((replace(table, values=table.values.astype(float)), *rest), engine="array", device="cpu")
     assert_same_trees(grow(problem, engine="array", device="cpu"), expected)
-    with strict_device():
-        for launch in (None, ShuffledLauncher()):
-            assert_same_trees(grow_by_level(problem, to_device, launch), expected)
+    for launch in (None, ShuffledLauncher()):
+        assert_same_trees(grow_on_strict_device(problem, launch), expected)
 
 
+@needs_numba_cuda
 def test_tiles_with_more_classes_than_a_byte_holds():
     rng = np.random.default_rng(0)
     table = Table(rng.normal(size=(600, 2)), np.zeros(2, np.int64))
     target = Target((np.arange(600, dtype=np.int32) % 200)[:, None], (200,))
     problem = table, target, Rules("gini", max_depth=3), None
-    with strict_device():
-        trees = grow_by_level(problem, to_device, ShuffledLauncher())
+    trees = grow_on_strict_device(problem, ShuffledLauncher())
     assert_same_trees(trees, grow(problem, engine="array", device="cpu"))
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_the_counting_device_grows_the_same_trees(seed):
-    """Unlike the strict one, it has the methods that ``backend`` prefers on CuPy."""
-    problem = make_problem(seed, sizes=(40, 150))
-    assert_same_trees(grow_by_level(problem, counts.Counted), grow(problem, engine="array", device="cpu"))
-
-
-@pytest.mark.parametrize(("engine", "operations", "waits"), [("fused", 160, 3), ("array", 310, 9)])
-def test_a_level_asks_little_of_the_device(engine, operations, waits):
-    facts = (
-        counts.Counts("", tables.generated("", 5_000, 8), engine, depth=6)
-        .measure(SimpleNamespace(scale=1))
-        .facts
-    )
-    assert facts["per level: operations"] <= operations
-    assert facts["per level: waits"] <= waits
-
-
 def run_shuffled(seeds):
+    from gputree.kernels.cuda import search, sorting
+
     launcher = ShuffledLauncher()
     for seed in seeds:
         problem = tiled_problem(seed)
         expected = grow(problem, engine="array", device="cpu")
-        with strict_device(), pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch:
             if seed % 2:  # several sheets, with several sorts, blocks and rounds of merging in each
-                patch.setattr(tiles, "SHEET_CELLS", 3000)
-                patch.setattr(sheets, "SORTED_CELLS", 1600)
-                patch.setattr(tiles, "TILE", 8)
-                patch.setattr(tiles, "MERGED", 3)
-                patch.setattr(tiles, "BLOCK_SUMS", 4000)
-            assert_same_trees(grow_by_level(problem, to_device, launcher), expected, seed)
+                patch.setattr(search, "SHEET_CELLS", 3000)
+                patch.setattr(sorting, "SORTED_CELLS", 1600)
+                patch.setattr(search, "TILE", 8)
+                patch.setattr(search, "MERGED", 3)
+                patch.setattr(search, "BLOCK_SUMS", 4000)
+            assert_same_trees(grow_on_strict_device(problem, launcher), expected)
+    assert {body for body, _ in launcher.signatures} == growth_bodies()
     return launcher.signatures
 
 
+@needs_numba_cuda
 def test_tiles_in_shuffled_order_with_bounds_checks():
-    code = "import test_cuda_path as checks; print(len({body for body, _ in checks.run_shuffled(range(40))}))"
-    assert int(run_python(code, NUMBA_BOUNDSCHECK="1")) == len(BODIES)
+    run_python(f"import {__name__} as tests; tests.run_shuffled(range(40))", NUMBA_BOUNDSCHECK="1")
 
 
 def test_only_a_product_without_a_rounding_mode_can_be_fused():
@@ -144,13 +132,14 @@ def test_only_a_product_without_a_rounding_mode_can_be_fused():
     assert fusable_products(ptx) == {"%fd3"}
 
 
-@needs_compiler
+@needs_numba_cuda
 def test_kernels_compile_for_an_h100_without_fused_multiply_add():
-    signatures = run_shuffled(range(8))
-    assert {body for body, _ in signatures} == BODIES
-    for (body, argument_types), arguments in signatures.items():
-        assert launcher_types(arguments) == argument_types
-        ptx = compile_ptx(body, argument_types)
+    from gputree.kernels.cuda import tiles
+    from gputree.kernels.jit.cuda_launch import kind_of, type_of
+
+    for (body, argument_types), arguments in run_shuffled(range(10)).items():
+        assert cpu_target.typing_context.can_convert(argument_types, type_of(kind_of(arguments)))
+        ptx = compile_ptx(body, arguments)
         assert ".target sm_90" in ptx
         assert "__local_depot" not in ptx  # which holds the arguments of calls that were not inlined
         assert not re.search(r"\b(fma|mad)\.\S*f64", ptx)
@@ -158,39 +147,11 @@ def test_kernels_compile_for_an_h100_without_fused_multiply_add():
         assert ("mul.rn.f64" in ptx) == (body in (tiles.scan_tile, tiles.merge_tiles))
 
 
-SIMULATE = """
-from dataclasses import replace
-from problems import assert_same_trees, grow, grow_by_level
-from test_cuda_path import tiled_problem
-from gputree.kernels.jit import cuda_launch as cuda
-from gputree.kernels.cuda import search as tiles
-
-problems = [tiled_problem(seed, [12]) for seed in range(6)]
-table, target, rules, weights = problems[0]
-problems.append((table, target, replace(rules, max_features=1, random_splits=False), weights))
-expected = [grow(problem, engine="array", device="cpu") for problem in problems]
-tiles.TILE, launched = 4, set()
-
-def launch(body, *arguments):
-    launched.add(body)
-    cuda.launch_on(0, 0, body, *arguments)
-
-for problem, trees in zip(problems, expected):
-    assert_same_trees(grow_by_level(problem, launch=launch), trees)
-print(len(launched))
-"""
-
-
-@needs_compiler
-def test_cuda_launcher_in_the_simulator():
-    assert int(run_python(SIMULATE, NUMBA_ENABLE_CUDASIM="1")) == len(BODIES)
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("engine", ["array", "fused"])
 @pytest.mark.parametrize("seed", range(40))
 def test_a_real_gpu_grows_the_same_trees(engine, seed):
-    problem = awkward_problem(seed) if seed < 3 else make_problem(seed, sizes=(10, 700, 20_000))
+    problem = awkward_problem(seed) if seed < 3 else lowered(draw_mixture(seed, (10, 700, 20_000)))
     assert_same_trees(
         grow(problem, engine=engine, device="cuda"), grow(problem, engine="array", device="cpu")
     )

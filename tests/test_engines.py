@@ -36,7 +36,7 @@ def rival(request):
 
 def compare(problem, rival):
     expected, found = problem.fit(**REFERENCE), problem.fit(**rival)
-    assert found.engine_ == rival["engine"]
+    assert found.engine_ == problem.engine_for(**rival)
     assert_same_tree(found.tree_, expected.tree_)
     np.testing.assert_array_equal(found.apply(problem.X), expected.apply(problem.X), strict=True)
     return found

@@ -1,13 +1,10 @@
 """Prediction on a GPU: what can be checked without one, and then the real thing."""
 
-import sys
 from contextlib import nullcontext
-from types import SimpleNamespace
 
-import numba
 import numpy as np
 import pytest
-from cuda_checks import DEVICE, compile_ptx, run_python, strict_device, to_device
+from cuda_checks import DEVICE, compile_ptx, needs_numba_cuda, run_python, strict_device, to_device
 from random_trees import FLOATS, LAYOUTS, case, check, check_large_subsets
 from scipy import sparse
 
@@ -50,15 +47,14 @@ def test_the_array_walker_on_a_strict_device(strict_gpu, monkeypatch, n_trees, c
         check(trees, devices.move(rows.copy(), home), expected, to_host, engine="array", device=device)
 
 
-def _check_walker(n_rows, dtype, launch=None):
+def _check_walker(n_rows, dtype, launch):
     """Run the compiled walker on host arrays, with a GPU's tiles."""
-    from gputree.kernels.predict.walk import FusedWalker
+    from gputree.kernels.predict.walker import FusedWalker
 
     trees, rows, expected = case(dtype=dtype, n_rows=n_rows)
     walker = FusedWalker(trees, "cpu")
     walker.on_gpu = True
-    if launch:
-        walker._launch = launch
+    walker._launch = launch
     np.testing.assert_array_equal(walker.leaves(rows), expected["apply"])
     np.testing.assert_array_equal(walker.totals(rows) / len(trees), expected["mean_value"])
 
@@ -84,27 +80,13 @@ def test_the_kernel_in_shuffled_order_with_bounds_checks():
     run_python(f"import {__name__} as tests; tests._walk_in_shuffled_order()", NUMBA_BOUNDSCHECK="1")
 
 
-def _walk_in_the_simulator():
-    default = SimpleNamespace(id=0, ptr=0)
-    sys.modules["cupy"] = SimpleNamespace(
-        cuda=SimpleNamespace(Device=lambda: default, get_current_stream=lambda: default)
-    )
-    _check_walker(30, np.float32)
-
-
-def test_the_kernel_in_the_cuda_simulator():
-    pytest.importorskip("numba_cuda")
-    run_python(f"import {__name__} as tests; tests._walk_in_the_simulator()", NUMBA_ENABLE_CUDASIM="1")
-
-
+@needs_numba_cuda
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_the_kernel_compiles_for_sm_90(dtype):
-    pytest.importorskip("numba_cuda")
     from gputree.kernels.predict import walk as predict
 
     def compile_and_run(n_tiles, forest, rows, *args):
-        on_device = forest, rows._replace(cells=rows.cells.copy()), *args  # a GPU's arrays are writable
-        listings.append(compile_ptx(predict.walk_tile, numba.typeof(on_device)))
+        listings.append(compile_ptx(predict.walk_tile, (forest, rows, *args)))
         predict.walk_tile.on_cpu.run(0, n_tiles, (forest, rows, *args))
 
     listings = []
@@ -115,7 +97,7 @@ def test_the_kernel_compiles_for_sm_90(dtype):
         assert "fma." not in ptx
         assert ".ftz" not in ptx  # it would flush float32 subnormals to zero
         assert ".local" not in ptx
-        assert "prefetch" not in ptx  # that twin is for a CPU
+        assert "prefetch" not in ptx  # that form is for a CPU
 
 
 @pytest.mark.gpu

@@ -72,6 +72,7 @@ INTERRUPT = """
 
 
 @linux_only
+@pytest.mark.ctrl_c
 def test_ctrl_c_stops_a_fit_and_leaves_no_model(backend):
     script = """
         X, y = np.arange(1e6).reshape(-1, 1), np.arange(10**6) % 2  # each level peels off one row
@@ -82,6 +83,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_no_model(backend):
 
 
 @linux_only
+@pytest.mark.ctrl_c
 @pytest.mark.parametrize("engine", ["array", "fused"])
 def test_ctrl_c_is_heard_within_one_costly_node(engine):
     script = """
