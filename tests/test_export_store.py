@@ -14,13 +14,16 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from draws import assert_same_tree
 from samples import chain, mixed_table
 from sklearn.exceptions import NotFittedError
 
 import gputree
 from gputree import DecisionTreeClassifier, RandomForestClassifier, export_text, load, save
+from gputree.data.schema import Column, Schema
 from gputree.storage import container
 from gputree.storage.tree_record import read_tree, tree_record
+from gputree.tree import Tree
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -284,6 +287,17 @@ def test_fuzzed_files_are_refused_or_safe(small_forest, path):
     assert 50 < n_loaded < 750
 
 
+# A file holds only seeds, and these are drawn again from them.
+VERSION_1_SAMPLES = [
+    [int(row) for row in rows.split()]
+    for rows in (
+        "1 5 5 7 7 10 13 15 15 15 17 19 22 22 23 23 24 24 24 26 26 28 28 28 29 32 32 35 37 38",
+        "0 3 3 3 3 6 7 10 12 15 15 16 18 19 21 22 22 22 23 26 26 27 28 33 34 34 35 36 37 38",
+        "0 1 2 3 3 4 5 5 5 7 8 9 13 15 16 17 18 21 23 26 28 28 28 29 32 34 35 36 36 38",
+    )
+]
+
+
 @pytest.mark.parametrize("name", ["tree.gputree", "regressor.gputree", "forest.gputree", "forest.pickle"])
 def test_version_1_still_opens(name):
     """These files stand for the ones that users keep. Never write them again."""
@@ -295,4 +309,43 @@ def test_version_1_still_opens(name):
     if file.stem == "forest":
         assert model.class_weight == {"no": 2.0, "it's": 1, "yes": 1}
         assert model.oob_decision_function_.shape == (len(X), 3)
-        assert [len(rows) for rows in model.estimators_samples_] == [30] * 3
+        assert [rows.tolist() for rows in model.estimators_samples_] == VERSION_1_SAMPLES
+
+
+def old_pickle(name):
+    return (FIXTURES / "version-1" / f"{name}.pickle").read_bytes()
+
+
+def words_in(pickled):
+    return {argument for _, argument, _ in pickletools.genops(pickled) if isinstance(argument, str)}
+
+
+@pytest.mark.parametrize("criterion", ["gini", "entropy"])
+def test_a_tree_pickled_before_its_arrays_were_made_still_opens(criterion):
+    pickled = old_pickle(f"{criterion}-tree")
+    assert {"_left_children", "_gaps", "_offsets", "_class_shares", "_class_impurity"} <= words_in(pickled)
+    with np.load(FIXTURES / "version-1" / "tree-arrays.npz") as arrays:
+        expected = Tree(**{field.name: arrays[f"{criterion}.{field.name}"] for field in fields(Tree)})
+    assert_same_tree(pickle.loads(pickled), expected)
+
+
+def test_pickled_results_still_open():
+    split, candidates, explanation, schema = (
+        pickle.loads(old_pickle(name)) for name in ("split", "candidates", "explanation", "schema")
+    )
+    assert (split.feature, split.missing_go_to_left, split.left_categories) == (1, False, ("Lima",))
+    assert (split.threshold, split.gain) == pytest.approx((np.nan, 0.35625), nan_ok=True)
+    assert candidates.thresholds.tolist() == [1.5, 2.5, 3.5]
+    assert candidates.gains.tolist() == pytest.approx([1 / 6, 1 / 2, 1 / 6])
+    assert str(explanation) == "  if city != Lima\n and age <= 60\nthen no (leaf 3, 3 training rows; no: 3)"
+    assert explanation.counts == {"maybe": 0, "no": 3, "yes": 0}
+    assert schema == Schema((Column(), Column("category", ("Lima", "Oslo", "Rome"))), ("age", "city"))
+    assert schema.n_categories().tolist() == [0, 3]
+
+
+def test_a_new_trees_pickle_names_no_private_function():
+    tree = DecisionTreeClassifier(max_depth=3, engine="array").fit(*mixed_table()).tree_
+    assert any(map(callable, vars(tree).values()))
+    pickled = pickle.dumps(tree)
+    assert {word for word in words_in(pickled) if word.startswith("gputree")} == {"gputree.tree"}
+    assert_same_tree(pickle.loads(pickled), tree)
