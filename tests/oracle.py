@@ -9,6 +9,7 @@ a split is *doubtful*: the tree may take it or ignore it.
 """
 
 import math
+from collections.abc import Callable
 from decimal import Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
@@ -52,13 +53,65 @@ def as_integers(numbers):
     return [integer // divisor for integer in integers], Fraction(divisor, denominator)
 
 
+def medians(tally, slack=0):
+    """The least and greatest targets with at most half of the weight, plus slack, on either side."""
+    total, below, found = sum(tally.values()), 0, []
+    for y in sorted(tally):
+        if 2 * max(below, total - below - tally[y]) - total <= slack:
+            found.append(y)
+        below += tally[y]
+    return found[0], found[-1]
+
+
+def gini(tally, total):
+    return Fraction(sum(weight * (total - weight) for weight in tally.values()), total**2)
+
+
+def entropy(tally, total):
+    return sum(weight * log(total, weight) for weight in tally.values()) / log(2) / total
+
+
+def squared_error(tally, total):
+    amount, squares = (sum(weight * y**power for y, weight in tally.items()) for power in (1, 2))
+    return Fraction(squares * total - amount**2, total**2)
+
+
+def poisson(tally, total):
+    amount = sum(weight * y for y, weight in tally.items())
+    return (
+        sum(weight * y * log(y) for y, weight in tally.items() if y) - amount * log(amount, total)
+    ) / total
+
+
+def absolute_error(tally, total):
+    median, _ = medians(tally)
+    return Fraction(sum(weight * abs(y - median) for y, weight in tally.items()), total)
+
+
+class Impurity(NamedTuple):
+    of: Callable  # (the weight of each distinct target, their total), all integers
+    degree: int = 0  # it scales as this power of the targets; zero for classes
+    worst: Callable = lambda spread, largest: 64  # the most that a row can lose, given the targets' range
+
+
+IMPURITIES = {
+    "gini": Impurity(gini, worst=lambda spread, largest: 2),
+    "entropy": Impurity(entropy),
+    "squared_error": Impurity(squared_error, 2, lambda spread, largest: spread**2),
+    "poisson": Impurity(poisson, 1, lambda spread, largest: 64 * largest),
+    "absolute_error": Impurity(absolute_error, 1, lambda spread, largest: spread),
+}
+ALIASES = {"log_loss": "entropy", "friedman_mse": "squared_error"}
+
+
 class Targets:
     """The weight, loss and prediction of any list of rows. A loss is impurity times weight."""
 
     def __init__(self, y, criterion, sample_weight=None):
         y = np.asarray(y).reshape(len(y), -1)
-        self.criterion = "entropy" if criterion == "log_loss" else criterion
-        self.classifies = self.criterion in ("gini", "entropy")
+        self.criterion = ALIASES.get(criterion, criterion)
+        self.measure = IMPURITIES[self.criterion]
+        self.classifies = not self.measure.degree
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         self.weights, self.weight_unit = as_integers(weights)
         self.rows = [row for row, weight in enumerate(self.weights) if weight > 0]
@@ -89,29 +142,7 @@ class Targets:
         total = sum(tally.values())
         if len(tally) == 1:
             return Fraction(0)
-        if self.criterion == "gini":
-            return Fraction(sum(weight * (total - weight) for weight in tally.values()), total)
-        if self.criterion == "entropy":
-            return sum(weight * log(total, weight) for weight in tally.values()) / log(2)
-        if self.criterion == "absolute_error":
-            median = self.medians(tally, 0)[0]
-            return unit * sum(weight * abs(y - median) for y, weight in tally.items())
-        amount = sum(weight * y for y, weight in tally.items())
-        if self.criterion == "poisson":
-            own = sum(weight * y * log(y) for y, weight in tally.items() if y)
-            return unit * (own - amount * log(amount, total))
-        squares = sum(weight * y * y for y, weight in tally.items())
-        return unit**2 * Fraction(squares * total - amount**2, total)
-
-    @staticmethod
-    def medians(tally, slack):
-        """The least and greatest targets with at most half of the weight, plus slack, on either side."""
-        total, below, medians = sum(tally.values()), 0, []
-        for y in sorted(tally):
-            if 2 * max(below, total - below - tally[y]) - total <= slack:
-                medians.append(y)
-            below += tally[y]
-        return medians[0], medians[-1]
+        return self.measure.of(tally, total) * (total * unit**self.measure.degree)
 
     def means(self, rows):
         total = self.weight(rows)
@@ -127,7 +158,7 @@ class Targets:
         ranges = []
         for column, unit in self.outputs:
             slack = 0 if self.whole else TOLERANCE * self.weight(rows)
-            low, high = (unit * y for y in self.medians(self.tally(rows, column), slack))
+            low, high = (unit * y for y in medians(self.tally(rows, column), slack))
             ranges.append(((low + high) / 2,) * 2 if self.whole else (low, high))
         return ranges
 
@@ -145,14 +176,7 @@ class Targets:
             return 0
         values = [[unit * column[row] for row in rows] for column, unit in self.outputs]
         spread = max(max(output) - min(output) for output in values)
-        worst_row_loss = {
-            "gini": 2,
-            "entropy": 64,
-            "squared_error": spread**2,
-            "absolute_error": spread,
-            "poisson": 64 * max(map(max, values)),
-        }
-        return 2 * len(rows) * step * worst_row_loss[self.criterion]
+        return 2 * len(rows) * step * self.measure.worst(spread, max(map(max, values)))
 
     def impurity(self, rows):
         return self.loss(rows) / self.weight(rows)

@@ -11,6 +11,7 @@ from draws import CRITERIA, draw_problem, seeded
 from oracle import Targets, threshold_splits
 
 from gputree import find_best_split, impurity, split_gains
+from gputree.formulas import criteria
 
 WEIGHTS = ["none", "zeros", "fractional"]
 
@@ -114,6 +115,16 @@ def test_the_best_split_is_the_root_of_the_tree(criterion):
         )
         assert (split.feature, split.threshold) == (tree.feature[0], tree.threshold[0])
         assert split.missing_go_to_left == tree.missing_go_to_left[0]
+
+
+@pytest.mark.parametrize("name", [name for criterion in criteria.CRITERIA for name in criterion.names])
+def test_every_name_of_a_criterion_is_taken(name):
+    x, y = [0, 1, 2, 3, 4], [1, 1, 4, 5, 5]
+    targets = Targets(y, name)
+    gains = [float(targets.gain(*sides)) for sides in threshold_splits(x, targets.rows)]
+    assert impurity(y, name) == pytest.approx(float(targets.impurity(targets.rows)))
+    assert split_gains(x, y, name)[0].gains.tolist() == pytest.approx(gains)
+    assert find_best_split(x, y, name).gain == pytest.approx(max(gains))
 
 
 def test_there_may_be_no_split(put):
