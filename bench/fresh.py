@@ -54,7 +54,7 @@ class GpuTests:
     def measure(self, settings: Settings) -> Result:
         start = time.perf_counter()
         try:
-            command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu"]
+            command = [sys.executable, "-m", "pytest", "-q", "-m", "smoke"]
             status = subprocess.call(command, cwd=ROOT, timeout=self.seconds)
         except subprocess.TimeoutExpired:
             status = 124

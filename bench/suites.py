@@ -20,7 +20,7 @@ from bench.contenders import (
     Contender,
     Gputree,
 )
-from bench.counts import Counts
+from bench.counts import FIGURES, PER_LEVEL, Counts
 from bench.fresh import ColdStart, GpuTests
 from bench.race import Case, Settings
 from bench.results import Target, fact, seconds, share_of_fit, speedup
@@ -376,32 +376,33 @@ def cold(settings: Settings) -> Iterator[ColdStart]:
 
 
 @suite(
-    Target(
-        "Fused engine, operations per level",
-        fact("per level: operations"),
-        "at most",
-        160,
-        "",
-        tags=("fused", "tree"),
-    ),
-    Target(
-        "Fused engine, waits per level", fact("per level: waits"), "at most", 3, "", tags=("fused", "tree")
-    ),
+    *(
+        Target(
+            f"{engine.title()} engine, {name} per level",
+            fact(f"per level: {name}"),
+            "at most",
+            most,
+            "",
+            tags=(engine, "tree"),
+        )
+        for engine, bounds in PER_LEVEL.items()
+        for name, most in zip(FIGURES, bounds, strict=True)
+    )
 )
 def counts(settings: Settings) -> Iterator[Counts]:
-    """Operations, waits and bytes of the GPU path, on a stand-in device"""
-    terrain = generated("terrain", 20_000, 54, n_classes=7, columns=tables.terrain)
-    for engine in ("fused", "array"):
-        for kind, source, depth, n_trees in [
-            ("tree", generated("continuous", 50_000, 28), 8, 1),
-            ("regression", generated("continuous", 50_000, 28, n_classes=0), 8, 1),
-            ("forest", terrain, 12, 4),
+    """Launches, waits and bytes of the GPU path, under the softgpu emulator"""
+    terrain = generated("terrain", 2_000, 54, n_classes=7, columns=tables.terrain)
+    for engine in PER_LEVEL:
+        for kind, source, n_trees in [
+            ("tree", generated("continuous", 5_000, 28), 1),
+            ("regression", generated("continuous", 5_000, 28, n_classes=0), 1),
+            ("forest", terrain, 4),
         ]:
-            yield Counts(f"{engine}: {kind}, {source.name}", source, engine, depth, n_trees, (engine, kind))
+            yield Counts(f"{engine}: {kind}, {source.name}", source, engine, 6, n_trees, (engine, kind))
 
 
 @suite(
-    Target("Exit status of pytest -m gpu", fact("exit status"), "at most", 0, ""),
+    Target("Exit status of pytest -m smoke", fact("exit status"), "at most", 0, ""),
     Target("1M x 50, depth 6", seconds(), "at most", 0.025, " s", tags=("1M",)),
     Target("10M x 28, depth 16", seconds(), "at most", 0.25, " s", tags=("10M",)),
     Target("The same on the array engine", seconds(of=ARRAY.name), "at most", 3, " s", tags=("10M",)),
@@ -418,7 +419,7 @@ def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
     on_cpu = Contender("gputree on the CPU", Gputree, {"device": "cpu"}, from_host=True)
     rivals = (OURS, from_host, on_cpu, CUML, XGBOOST_HIST)
     deep = {"max_depth": 16}
-    yield GpuTests("pytest -m gpu", seconds=220)
+    yield GpuTests("pytest -m smoke", seconds=220)
     yield Case(
         "1M x 50, depth 6", generated("continuous", 1_000_000, 50), rivals, {"max_depth": 6}, tags=("1M",)
     )

@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 
 from gputree.runtime.devices import cuda_problem
@@ -5,6 +7,8 @@ from gputree.runtime.devices import cuda_problem
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (problem := cuda_problem()):
+        if find_spec("softgpu"):  # or a broken emulator would pass by skipping everything
+            pytest.fail(f"the emulated GPU does not work: {problem}")
         pytest.skip(f"needs a GPU: {problem}")
 
 
