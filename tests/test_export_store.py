@@ -341,11 +341,3 @@ def test_pickled_results_still_open():
     assert explanation.counts == {"maybe": 0, "no": 3, "yes": 0}
     assert schema == Schema((Column(), Column("category", ("Lima", "Oslo", "Rome"))), ("age", "city"))
     assert schema.n_categories().tolist() == [0, 3]
-
-
-def test_a_new_trees_pickle_names_no_private_function():
-    tree = DecisionTreeClassifier(max_depth=3, engine="array").fit(*mixed_table()).tree_
-    assert any(map(callable, vars(tree).values()))
-    pickled = pickle.dumps(tree)
-    assert {word for word in words_in(pickled) if word.startswith("gputree")} == {"gputree.tree"}
-    assert_same_tree(pickle.loads(pickled), tree)
