@@ -44,8 +44,8 @@ def main(arguments: list[str] | None = None) -> int:
             continue
         accuracy = np.mean(predicted == y_test)
         print(f"{first:9.2f} s{1000 * warm:8.1f} ms{model.tree_.node_count:7}{accuracy:10.3f}")
-        results.append({"predictions": predicted, **_arrays(model.tree_)})
-        if unequal := [name for name in results[0] if not _same(results[0][name], results[-1][name])]:
+        results.append({"predictions": predicted.tobytes(), **_bits(model.tree_)})
+        if unequal := [name for name in results[0] if results[0][name] != results[-1][name]]:
             faults.append(f"The {engine} engine on {device} differs from the first in {', '.join(unequal)}.")
     print("", *faults or ["All grow the same tree and make the same predictions."], sep="\n")
     return 1 if faults else 0
@@ -57,12 +57,8 @@ def _fit_seconds(model: DecisionTreeClassifier, X: np.ndarray, y: np.ndarray) ->
     return perf_counter() - start
 
 
-def _arrays(tree: Tree) -> dict[str, np.ndarray]:
-    return {field.name: getattr(tree, field.name) for field in fields(tree)}
-
-
-def _same(left: np.ndarray, right: np.ndarray) -> bool:
-    return np.array_equal(left, right, equal_nan=True)
+def _bits(tree: Tree) -> dict[str, bytes]:
+    return {field.name: np.asarray(getattr(tree, field.name)).tobytes() for field in fields(tree)}
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ def grow(
     engine = choose_engine(table, plan, n_trees, settings)
     require_memory(engine.bytes_needed(table, plan, n_trees), engine.device)
     trees = engine.grow(engine.encode(table), target, plan, samples, progress)
+    warmup_of(engine.device != "cpu", kernel_options(table, plan)).ready |= engine.name == "fused"
     return Grown(trees, engine.name, engine.device)
 
 
@@ -46,7 +47,6 @@ def choose_engine(table: Table, plan: Plan, n_trees: int, settings: Settings) ->
     levels = min(plan.max_depth + 1, 1.3 * math.log2(values.shape[0] + 1))
     cells = n_trees * levels * (4 * values.nnz if issparse(values) else values.shape[0] * (plan.n_drawn + 4))
     passes = 20 * plan.n_outputs if plan.by_median else 1 + plan.n_channels / 8
-    has_cuda_kernels = not (options.sparse or options.medians or options.random_splits)
 
     def kernel_pays(on_gpu: bool) -> bool:
         saved = levels * SECONDS_PER_LEVEL + cells * passes * SECONDS_PER_CELL / (GPU_SPEED if on_gpu else 1)
@@ -55,7 +55,7 @@ def choose_engine(table: Table, plan: Plan, n_trees: int, settings: Settings) ->
 
     def engine_on(device: str) -> Engine[Any]:
         name, on_gpu = resolve_engine(settings.engine, device), device != "cpu"
-        may_fuse = name != "array" and (has_cuda_kernels or not on_gpu)
+        may_fuse = name != "array" and (options.run_on_cuda or not on_gpu)
         kind = _fused(on_gpu) if may_fuse and (name == "fused" or kernel_pays(on_gpu)) else ArrayEngine
         return kind(device, settings.n_threads)
 
@@ -69,7 +69,7 @@ def choose_engine(table: Table, plan: Plan, n_trees: int, settings: Settings) ->
 
 
 def _fused(on_gpu: bool) -> Any:
-    """The fused engine's class. Imports Numba."""
+    """The fused engine's class, which also names its ``kernel``. Imports Numba."""
     if on_gpu:
         from gputree.kernels.cuda.engine import CudaEngine
 

@@ -5,25 +5,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import (
-    Interval,
-    InvalidParameterError,
-    RealNotInt,
-    StrOptions,
-    make_constraint,
-)
+from sklearn.utils import _param_validation as validation
 
 from gputree.tree import LEAF, Tree
 
-__all__ = ["Estimator", "Interval", "RealNotInt", "constraints", "sklearn_tree"]
+Interval, RealNotInt = validation.Interval, validation.RealNotInt
 
 
 def constraints(**allowed: list[Any]) -> dict[str, list[Any]]:
     """scikit-learn's constraints, built once rather than in every fit. A set holds strings."""
-    return {
-        name: [StrOptions(each) if isinstance(each, set) else make_constraint(each) for each in options]
-        for name, options in allowed.items()
-    }
+    return {name: [*map(_constraint, options)] for name, options in allowed.items()}
+
+
+def _constraint(option: Any) -> Any:
+    return validation.StrOptions(option) if isinstance(option, set) else validation.make_constraint(option)
 
 
 class Estimator(BaseEstimator):
@@ -39,7 +34,7 @@ class Estimator(BaseEstimator):
                 raise self._invalid(name, " or ".join(map(str, options)))
 
     def _invalid(self, name: str, allowed: str) -> Exception:
-        return InvalidParameterError(
+        return validation.InvalidParameterError(
             f"The {name!r} parameter of {type(self).__name__} must be {allowed}. "
             f"Got {getattr(self, name)!r} instead."
         )

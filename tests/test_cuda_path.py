@@ -19,6 +19,7 @@ from draws import CRITERIA, assert_same_trees, draw_mixture
 from numba.core.registry import cpu_target
 from problems import grow, grow_with, lowered
 
+from gputree.formulas.plan import make_plan
 from gputree.growth.array import finder, ranks
 from gputree.growth.array.engine import ArrayEngine
 from gputree.problem import Rules, Table, Target
@@ -83,7 +84,6 @@ def awkward_problem(seed):
     )
 
 
-@needs_numba_cuda
 @pytest.mark.parametrize("seed", range(3))
 def test_float32_bits_order_as_the_values_do(seed):
     table, *rest = problem = awkward_problem(seed)
@@ -93,7 +93,6 @@ def test_float32_bits_order_as_the_values_do(seed):
         assert_same_trees(grow_on_strict_device(problem, launch), expected)
 
 
-@needs_numba_cuda
 def test_tiles_with_more_classes_than_a_byte_holds():
     rng = np.random.default_rng(0)
     table = Table(rng.normal(size=(600, 2)), np.zeros(2, np.int64))
@@ -122,7 +121,6 @@ def run_shuffled(seeds):
     return launcher.signatures
 
 
-@needs_numba_cuda
 def test_tiles_in_shuffled_order_with_bounds_checks():
     run_python(f"import {__name__} as tests; tests.run_shuffled(range(40))", NUMBA_BOUNDSCHECK="1")
 
@@ -155,3 +153,12 @@ def test_a_real_gpu_grows_the_same_trees(engine, seed):
     assert_same_trees(
         grow(problem, engine=engine, device="cuda"), grow(problem, engine="array", device="cpu")
     )
+
+
+def test_the_cuda_engine_refuses_a_plan_that_it_has_no_kernels_for():
+    from gputree.kernels.cuda.engine import CudaEngine
+
+    table, target = Table(np.zeros((2, 1)), np.zeros(1, np.int64)), Target(np.zeros((2, 1)))
+    engine = CudaEngine("cpu", 1)
+    with pytest.raises(ValueError, match="no CUDA kernels"):
+        engine.finder(engine.encode(table), make_plan(table, target, Rules("absolute_error")))

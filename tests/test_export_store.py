@@ -57,13 +57,10 @@ def small_forest():
     return X, forest.fit(X, y, sample_weight=np.arange(40.0))
 
 
-def assert_same_trees(first, second):
+def assert_same_models(first, second):
     for a, b in zip(*(getattr(model, "estimators_", [model]) for model in (first, second)), strict=True):
         assert (a.schema_, a.max_features_) == (b.schema_, b.max_features_)
-        for field in fields(a.tree_):
-            np.testing.assert_array_equal(
-                getattr(a.tree_, field.name), getattr(b.tree_, field.name), strict=True
-            )
+        assert_same_tree(a.tree_, b.tree_)
 
 
 @pytest.mark.parametrize("name", gputree.estimators.__all__)
@@ -78,7 +75,7 @@ def test_every_estimator_survives(name, n_outputs, round_trip):
     assert type(restored) is type(model)
     assert restored.get_params() == model.get_params()
     assert vars(restored).keys() == vars(model).keys()
-    assert_same_trees(restored, model)
+    assert_same_models(restored, model)
     np.testing.assert_array_equal(restored.predict(X), model.predict(X), strict=True)
 
 
@@ -133,11 +130,11 @@ def test_a_forest_keeps_its_samples_and_grows_on(round_trip):
     assert restored.estimators_[2].schema_ is restored.schema_
     np.testing.assert_array_equal(restored.oob_decision_function_, model.oob_decision_function_)
     np.testing.assert_array_equal(restored.estimators_samples_, model.estimators_samples_)
-    assert_same_trees(*(each.set_params(n_estimators=4).fit(X, y, weights) for each in (restored, model)))
+    assert_same_models(*(each.set_params(n_estimators=4).fit(X, y, weights) for each in (restored, model)))
 
 
 def test_deep_tree(round_trip):
-    assert_same_trees(round_trip(chain()), chain())
+    assert_same_models(round_trip(chain()), chain())
 
 
 def test_pickle_keeps_other_attributes_and_subclasses(small_forest, path):
@@ -203,7 +200,7 @@ def test_saving_again_keeps_permissions_and_links(small_forest, path):
     save(small_forest[1], link)
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
-    assert_same_trees(load(path), small_forest[1])
+    assert_same_models(load(path), small_forest[1])
 
 
 def resealed(content):

@@ -53,7 +53,6 @@ def cupy():
 @pytest.fixture
 def launched(monkeypatch):
     """The bodies that have run on the device, for at least one item."""
-    from gputree.kernels.cuda.engine import CudaEngine
     from gputree.kernels.jit import cuda_launch
 
     def launch_and_note(body, n_items, *arguments):
@@ -63,7 +62,6 @@ def launched(monkeypatch):
 
     bodies, launch = set(), cuda_launch.launch
     monkeypatch.setattr(cuda_launch, "launch", launch_and_note)
-    monkeypatch.setattr(CudaEngine, "launch", staticmethod(launch_and_note))
     return bodies
 
 
@@ -88,11 +86,11 @@ def test_a_fit_without_kernels_runs_array_code_and_says_so(launched, shape):
     assert not launched
 
 
-def compare_forests(engine):
+def compare_forests(engine, **settings):
     problem = small("float32", n_features=5, n_estimators=3)
     found, expected = (
         gputree.RandomForestClassifier(**problem.params, **backend).fit(problem.X, problem.y)
-        for backend in ({"engine": engine, "device": "cuda"}, REFERENCE)
+        for backend in ({"engine": engine, "device": "cuda"} | settings, REFERENCE)
     )
     assert found.engine_ == engine
     assert_same_trees(*([member.tree_ for member in forest.estimators_] for forest in (found, expected)))
@@ -102,6 +100,28 @@ def compare_forests(engine):
 @both_engines
 def test_forests(engine):
     compare_forests(engine)
+
+
+def test_host_threads_lay_out_the_trees_of_another_stream(cupy, monkeypatch):
+    monkeypatch.setattr("gputree.growth.array.engine.THREADED_CELLS", 1)
+    with cupy.cuda.Stream(non_blocking=True):
+        compare_forests("fused", n_jobs=3)
+
+
+@both_engines
+@pytest.mark.parametrize("max_features", [1, None])
+def test_a_forest_fits_in_little_more_memory_than_one_tree(cupy, engine, max_features):
+    problem = draw_problem(
+        seeded(engine), "gini", 2000, n_features=12, max_depth=2, max_features=max_features
+    )
+    forest = gputree.RandomForestClassifier(16, **problem.params, engine=engine, device="cuda")
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(pool.total_bytes() + 4_000_000)
+    try:
+        assert len(forest.fit(problem.X, problem.y)) == 16
+    finally:
+        pool.set_limit(0)
 
 
 def test_a_tree_and_a_forest_launch_every_kernel(launched):

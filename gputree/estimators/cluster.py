@@ -12,6 +12,7 @@ import joblib
 from gputree.engines import Grown
 from gputree.estimators.job import Job
 from gputree.growth.engine import Progress
+from gputree.problem import Problem
 from gputree.runtime import devices
 from gputree.runtime.joblib_internals import DaskBackend, active_dask_backend
 
@@ -34,9 +35,10 @@ def dask_backend() -> DaskBackend | None:
 
 def grow_on_cluster(backend: DaskBackend, job: Job, seeds: Sequence[int], progress: Progress) -> Grown:
     """This uses the backend's client, since ``joblib.Parallel`` cannot resend data that a worker loses."""
-    table = replace(job.table, values=devices.move(job.table.values, "cpu"))
-    target = replace(job.target, values=devices.move(job.target.values, "cpu"))
-    job = replace(job, table=table, target=target, weights=devices.move(job.weights, "cpu"))
+    table, target, rules, weights = job.problem
+    table = replace(table, values=devices.move(table.values, "cpu"))
+    target = replace(target, values=devices.move(target.values, "cpu"))
+    job = replace(job, problem=Problem(table, target, rules, devices.move(weights, "cpu")))
     done: dict[int, Grown] = {}  # by the position of the batch's first tree
     n_threads = joblib.effective_n_jobs(-1)  # waits for a first worker
     n_workers = max(1, len(backend.client.nthreads()))

@@ -72,7 +72,8 @@ class ForestModel(Model):
                 "with warm_start=True."
             )
         job, schema, classes = self._read_job(X, y, sample_weight, resume=bool(members))
-        n_rows = job.table.values.shape[0]
+        table, target, rules, weights = job.problem
+        n_rows = table.values.shape[0]
         if self.oob_score and any(rows != n_rows for _, rows, _, _ in samplings):
             raise ValueError(
                 "oob_score needs the rows that the earlier trees of this warm start were fitted on."
@@ -84,17 +85,17 @@ class ForestModel(Model):
             )
         else:
             # A longer sequence starts with the shorter one, so a warm start continues the same forest.
-            seed = parameters.resolve_seed(self.random_state, job.rules, self.bootstrap)
+            seed = parameters.resolve_seed(self.random_state, rules, self.bootstrap)
             seeds = np.random.SeedSequence(seed).generate_state(self.n_estimators)[len(members) :].tolist()
             members += self._as_members(self._grow(job, seeds), seeds, schema, classes)
-            drawn = job.weights if isinstance(job.weights, Bootstrap) else None
+            drawn = weights if isinstance(weights, Bootstrap) else None
             samplings.append((len(seeds), n_rows, drawn and drawn.n_draws, drawn and drawn.weights))
 
         scores = {}
         if self.oob_score:
             grown, counts = [member.tree_ for member in members], _counts(members, samplings)
             metric = self.oob_score if callable(self.oob_score) else None
-            scores = out_of_bag(grown, counts, job.table, job.target, metric, self._settings(n_rows))
+            scores = out_of_bag(grown, counts, table, target, metric, self._settings(n_rows))
         device, engine = members[-1].device_, members[-1].engine_
         self._set_fitted(schema, classes, device, engine, estimators_=members, _samplings=samplings, **scores)
         return self
@@ -105,15 +106,16 @@ class ForestModel(Model):
         table, schema = read_table(X, self.categorical_features, thread_count(self.n_jobs))
         if resume:
             table, schema = recode_table(X, table, schema, self.schema_), self.schema_
-        (_, target, rules, weights), classes = self._read_problem(table, schema, y, sample_weight, resume)
-        if self.oob_score and len(classes) > 1 and max(target.n_classes) > 2:
+        problem, classes = self._read_problem(table, schema, y, sample_weight, resume)
+        if self.oob_score and len(classes) > 1 and max(problem.target.n_classes) > 2:
             raise ValueError(
                 "The type of target cannot be used to compute OOB estimates: multiclass-multioutput."
             )
         if self.bootstrap:
-            weights = self._bootstrap(table.values.shape[0], devices.move(weights, "cpu"))
-        options = float(self.ccp_alpha), self.engine, self.device, self._balances_draws
-        return Job(table, target, rules, weights, *options), schema, classes
+            weights = devices.move(problem.weights, "cpu")
+            problem = problem._replace(weights=self._bootstrap(table.values.shape[0], weights))
+        job = Job(problem, float(self.ccp_alpha), self.engine, self.device, self._balances_draws)
+        return job, schema, classes
 
     @property
     def _balances_draws(self) -> bool:

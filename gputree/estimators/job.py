@@ -9,17 +9,14 @@ from gputree.estimators.weights import Bootstrap, balancing_factors
 from gputree.growth.engine import Progress, unreported
 from gputree.growth.pruning import prune
 from gputree.growth.sample import Samples
-from gputree.problem import Array, Rules, Table, Target
+from gputree.problem import Array, Problem
 from gputree.runtime.backend import to_host
 from gputree.runtime.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    table: Table
-    target: Target
-    rules: Rules
-    weights: Array | Bootstrap | None
+    problem: Problem  # its weights may be a Bootstrap
     ccp_alpha: float
     engine: str
     device: str
@@ -27,16 +24,15 @@ class Job:
 
     def grow(self, seeds: Sequence[int], n_threads: int, progress: Progress = unreported) -> engines.Grown:
         """One pruned tree per seed."""
-        codes = to_host(self.target.values) if self.balance_draws else None
+        table, target, rules, given = self.problem
+        codes = to_host(target.values) if self.balance_draws else None
 
         def weights(tree: int) -> Array | None:
-            if not isinstance(self.weights, Bootstrap):
-                return self.weights
-            counts = self.weights.counts(seeds[tree])
-            return counts if codes is None else counts * balancing_factors(codes, counts)
+            own = given.counts(seeds[tree]) if isinstance(given, Bootstrap) else given
+            return own if codes is None else own * balancing_factors(codes, own)
 
         settings = Settings(self.engine, self.device, n_threads)
-        grown = engines.grow(self.table, self.target, self.rules, Samples(seeds, weights), settings, progress)
+        grown = engines.grow(table, target, rules, Samples(seeds, weights), settings, progress)
         return grown._replace(trees=[prune(tree, self.ccp_alpha) for tree in grown.trees])
 
 

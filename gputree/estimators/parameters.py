@@ -54,7 +54,7 @@ def _criteria(classify: bool) -> set[str]:
     return {name for criterion in CRITERIA if criterion.classifies == classify for name in criterion.names}
 
 
-def at_least(low: int) -> Interval:
+def at_least(low: int) -> Any:
     return Interval(Integral, low, None, closed="left")
 
 

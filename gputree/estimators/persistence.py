@@ -8,6 +8,7 @@ from uuid import uuid4
 
 from sklearn.utils.validation import check_is_fitted
 
+from gputree import estimators
 from gputree.fitted import Fitted
 from gputree.storage.container import pack, unpack
 from gputree.storage.model_record import Record, read_fitted, refusing, write_fitted
@@ -53,8 +54,6 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _estimator(name: str) -> Any:
-    from gputree import estimators
-
     return getattr(estimators, name) if name in estimators.__all__ else None
 
 

@@ -43,8 +43,8 @@ class TreeModel(Model):
         n_threads = thread_count(self.n_jobs)
         table, schema = read_table(X, self.categorical_features, n_threads)
         problem, classes = self._read_problem(table, schema, y, sample_weight, resume=False)
-        job = Job(*problem, float(self.ccp_alpha), self.engine, self.device)
-        seed = parameters.resolve_seed(self.random_state, job.rules)
+        job = Job(problem, float(self.ccp_alpha), self.engine, self.device)
+        seed = parameters.resolve_seed(self.random_state, problem.rules)
         with progress_bar(type(self).__name__, self.verbose) as progress:
             (tree,), engine, device = job.grow([seed], n_threads, progress)
         n_drawn = parameters.count_features(self.max_features, len(schema.columns))

@@ -78,6 +78,10 @@ class KernelOptions(NamedTuple):
     medians: bool
     random_splits: bool
 
+    @property
+    def run_on_cuda(self) -> bool:
+        return not (self.sparse or self.medians or self.random_splits)
+
 
 def kernel_options(table: Table, plan: Plan) -> KernelOptions:
     categorical = bool(table.n_categories.any())

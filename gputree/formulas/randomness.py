@@ -34,12 +34,12 @@ def precedence(node_key: Array, feature: Array, variant: Array) -> Array:
     return mix(node_key, feature) * (CATEGORY_ORDERS + 1) - variant
 
 
-def shuffled(node_key: Array, places: Array, n_features: int, backwards: bool = False) -> Array:
+def shuffled(node_key: Array, numbers: Array, n_features: int, backwards: bool = False) -> Array:
     """The feature of each draw, or backwards, the draw of each feature."""
     steps = range(SHUFFLE_ROUNDS)
     for step in reversed(steps) if backwards else steps:
-        places = shuffle_step(places, *shuffle_pivot(node_key, step, n_features), step, n_features)
-    return places
+        numbers = shuffle_step(numbers, *shuffle_pivot(node_key, step, n_features), step, n_features)
+    return numbers
 
 
 @formula
@@ -50,19 +50,19 @@ def shuffle_pivot(node_key: Array, step: int, n_features: int) -> tuple[Array, A
 
 
 @formula
-def shuffle_step(place: Array, pivot: Array, coins: Array, step: int, n_features: int) -> Array:
-    """Pair each place with its mirror image in ``pivot``, and swap each pair on a coin toss.
+def shuffle_step(number: Array, pivot: Array, coins: Array, step: int, n_features: int) -> Array:
+    """Pair each number with its mirror image in ``pivot``, and swap each pair on a coin toss.
 
     Steps 0, 1, .. SHUFFLE_ROUNDS - 1 take the number of a draw to its feature without a list of all the
     features. Each step is its own inverse, so the same steps backwards take a feature to its draw.
     """
-    mirror = pivot - place
+    mirror = pivot - number
     mirror += (mirror >> 63) & n_features  # shifts and masks, since a CPU would mispredict branches here
     if step == 0:  # always swapping makes each draw uniform
         return mirror
-    distance = mirror - place
+    distance = mirror - number
     higher = mirror - (distance & (distance >> 63))
-    return place + distance * (((higher ^ coins) * 0x21F0AAAD >> 31) & 1)
+    return number + distance * (((higher ^ coins) * 0x21F0AAAD >> 31) & 1)
 
 
 @formula

@@ -32,7 +32,7 @@ class Engine(ABC, Generic[Encoded]):
 
     @abstractmethod
     def encode(self, table: Table) -> Encoded:
-        """The table as this engine reads it, for any number of ``grow`` calls with any targets and plans.
+        """The table as this engine reads it, for any number of ``grow`` calls with other targets and plans.
 
         Its costly parts are made when a call first needs them, and are then kept.
         """

@@ -20,12 +20,8 @@ def prune(tree: Tree, alpha: float) -> Tree:
     """Collapse, from the leaves up, every branch whose mean gain per split is at most ``alpha``."""
     if alpha == 0:
         return tree
-    left, right = tree.children_left, tree.children_right
-    levels = []  # the splits at each depth
-    nodes = np.zeros(1, np.int64)
-    while len(nodes := nodes[left[nodes] != LEAF]):
-        levels.append(nodes)
-        nodes = np.concatenate([left[nodes], right[nodes]])
+    left, right, splits, depths = tree.children_left, tree.children_right, tree.splits(), tree.depths()
+    levels = np.split(splits[depths[splits].argsort()], np.bincount(depths[splits]).cumsum()[:-1])
 
     # The total gain and the number of the splits that survive in each node's branch.
     gain, count = tree.gains(), np.zeros(tree.node_count, np.int64)
@@ -35,16 +31,10 @@ def prune(tree: Tree, alpha: float) -> Tree:
         survives = branch_gain / branch_count > alpha * _TIE
         gain[nodes], count[nodes] = branch_gain * survives, branch_count * survives
 
-    kept = np.zeros(tree.node_count, bool)
-    kept[0] = True
-    depth = 0
+    kept = depths == 0
     for nodes in levels:
-        parents = nodes[kept[nodes] & (count[nodes] > 0)]
-        if not len(parents):
-            break
-        kept[left[parents]] = kept[right[parents]] = True
-        depth += 1
-    return _subtree(tree, kept, kept & (count > 0), depth)
+        kept[left[nodes]] = kept[right[nodes]] = kept[nodes] & (count[nodes] > 0)
+    return _subtree(tree, kept, kept & (count > 0), int(depths[kept].max()))
 
 
 def _subtree(tree: Tree, kept: np.ndarray, splits: np.ndarray, depth: int) -> Tree:

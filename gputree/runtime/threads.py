@@ -87,7 +87,8 @@ def run_items(
         finally:
             _job.halt = before
 
-    helpers = [_pool().submit(drain, worker) for worker in range(not watch, n_workers)]
+    first_helper = 0 if watch else 1
+    helpers = [_pool().submit(drain, worker) for worker in range(first_helper, n_workers)]
     try:
         if not watch:
             drain(0)

@@ -55,15 +55,9 @@ def gains_at(
 
 
 def draw_gains(
-    model: Fitted,
-    X: Any,
-    y: Any,
-    node: int,
-    sample_weight: Any,
-    features: Iterable[int | str] | None,
-    feature_names: Iterable[Any] | None,
-    figure: Any,
-) -> Any:
+    model: Fitted, X: Any, y: Any, node: int, sample_weight: Any, features: Iterable[int | str] | None,
+    feature_names: Iterable[Any] | None, figure: Any,
+) -> Any:  # fmt: skip
     candidates, tree = gains_at(model, X, y, node, sample_weight), model.tree_
     names, winner = raw_feature_names(model, feature_names, "x[{}]"), tree.feature[node]
     wording = Wording(model.schema_.columns, list(map(printable, names)), max_labels=MAX_LABELS, at_most="≤")

@@ -20,7 +20,7 @@ ELBOWS = (
 
 def tree_html(model: Fitted) -> str:
     """Return the top levels of a fitted tree, or of a forest's first tree."""
-    members = getattr(model, "estimators_", None)
+    members = model.estimators_ if model._is_forest else []
     content = Boxes(members[0] if members else model, impurity=False, at_most="≤")
     max_depth = content.depth_within(MAX_BOXES)
     subtrees: dict[int, str] = {}

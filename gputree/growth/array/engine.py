@@ -1,5 +1,6 @@
 """The array engine: array-API code, the same lines on NumPy and CuPy."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -31,19 +32,20 @@ class ArrayEngine(Engine[Columns]):
     name = "array"
 
     def bytes_needed(self, table: Table, plan: Plan, n_trees: int) -> int:
-        values, n_rows = table.values, table.values.shape[0]
-        if issparse(values):
-            return n_rows * self.bytes_per_row(plan) + 200 * values.nnz
-        copy = 0 if devices.location(values) == self.device else values.nbytes
-        return copy + n_rows * self.bytes_per_row(plan) + self.search_bytes(table, plan)
+        """For one tree, since a forest takes no more at once than fit."""
+        is_here = issparse(table.values) or devices.location(table.values) == self.device
+        return (0 if is_here else table.values.nbytes) + self.batch_bytes(table, plan, 1)
 
-    def bytes_per_row(self, plan: Plan) -> int:
-        """What the level loop holds for each row of each tree that it grows."""
-        return 200 + 4 * output_bytes(plan)
+    def batch_bytes(self, table: Table, plan: Plan, n_trees: int) -> int:
+        """The level loop's rows, and their search."""
+        n_rows = n_trees * table.values.shape[0]
+        is_sparse = issparse(table.values)
+        search = 200 * n_trees * table.values.nnz if is_sparse else self.search_bytes(table, plan, n_rows)
+        return n_rows * (200 + 4 * output_bytes(plan)) + search
 
-    def search_bytes(self, table: Table, plan: Plan) -> int:
+    def search_bytes(self, table: Table, plan: Plan, n_rows: int) -> int:
         """The ranks, and the block being searched."""
-        n_rows, block = table.values.shape[0], CELLS_IN_FLIGHT if self.device == "cpu" else DEVICE_BLOCK_CELLS
+        block = CELLS_IN_FLIGHT if self.device == "cpu" else DEVICE_BLOCK_CELLS
         return 4 * table.values.size + 130 * min(max(block, n_rows), n_rows * plan.n_drawn)
 
     def move(self, array: Array) -> Array:
@@ -97,8 +99,10 @@ class ArrayEngine(Engine[Columns]):
         return run_items(lay_out, len(samples), min(self.n_threads, 1 + journal.n_nodes // THREADED_CELLS))
 
     def _trees_per_batch(self, table: Table, plan: Plan, n_trees: int) -> int:
-        n_rows, batch_rows = table.values.shape[0], HOST_BATCH_ROWS
-        row_size = table.values.nnz // n_rows + 1 if issparse(table.values) else 1
-        if n_trees > 1 and self.device != "cpu":
-            batch_rows = min(DEVICE_BATCH_ROWS, free_memory(self.device) // 2 // self.bytes_per_row(plan))
-        return max(1, batch_rows // (n_rows * row_size * (1 + plan.n_channels // 8)))
+        size = table.values.shape[0] + (table.values.nnz if issparse(table.values) else 0)
+        most = HOST_BATCH_ROWS if self.device == "cpu" else DEVICE_BATCH_ROWS
+        count = max(1, min(n_trees, most // (size * (1 + plan.n_channels // 8))))
+        room = free_memory(self.device) // 2 if count > 1 and self.device != "cpu" else math.inf
+        while count > 1 and self.batch_bytes(table, plan, count) > room:  # the other half is for the nodes
+            count = count * 3 // 4
+        return count

@@ -119,7 +119,7 @@ class Finder:
         most = BINS_PER_CELL * n_draws * band.by_node.length if self.xp is np else 0
         return n_bins * band.amounts.n_channels <= most
 
-    def sides(self, block: Block, splits: Splits) -> tuple[Array, Array | None]:
+    def goes_left(self, block: Block, splits: Splits) -> tuple[Array, Array | None]:
         """Whether each cell of these splits goes left, and the thresholds if they are random."""
         columns = self.columns
         if block.level.plan.random_splits:

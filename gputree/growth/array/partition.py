@@ -56,7 +56,7 @@ def partition(finder: Finder, level: Level, splits: Splits) -> Partition | None:
     band = Band(level, splits.node)
     block = Block(band, splits.feature[None, :], splits.lateness[None, :])
     with np.errstate(all="ignore"):
-        goes_left, threshold = finder.sides(block, splits)
+        goes_left, threshold = finder.goes_left(block, splits)
     goes_left = flat(goes_left)
     left_size, source = band.by_node.sums(goes_left), trues_first(goes_left)
     source = source if band.covers_level else band.places[source]

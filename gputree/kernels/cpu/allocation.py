@@ -50,7 +50,7 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         slot_of=np.empty(width, np.int64),
         emphases=np.empty(width),
         segments=np.empty(MOST_CANDIDATES // WIDTH, SEGMENT),
-        targets=np.empty((MOST_CANDIDATES // WIDTH, 2), np.uint64),
+        bases=np.empty((MOST_CANDIDATES // WIDTH, 2), np.uint64),
         sums=memory[3 * MOST_CANDIDATES :].view(np.int64),
         members=np.empty((PAIRED_ROWS * len(rows.slots), 2), np.int64),
         cuts=per_candidate[0],

@@ -50,7 +50,8 @@ def search_feature(
     present = count
     while present and keys[present - 1] == np.inf:
         present -= 1
-    for variant in range(1 + (present < count)):
+    n_variants = 2 if present < count else 1
+    for variant in range(n_variants):
         if medians is not None:
             shift = (count - present) * variant  # the missing cells move to the front
             for cell in range(count):

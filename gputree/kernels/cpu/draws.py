@@ -27,10 +27,10 @@ def draw(
             pivots[step, 0], pivots[step, 1] = randomness.shuffle_pivot(node.key, step, n_features)
     for start in range(first & -WIDTH, last, WIDTH):
         if is_new or start >= first:
-            places = running_sum(splat(start - 1), splat(1))
+            numbers = running_sum(splat(start - 1), splat(1))
             for step in range(SHUFFLE_ROUNDS):
-                places = randomness.shuffle_step(places, pivots[step, 0], pivots[step, 1], step, n_features)
-            store(drawn, 0, places)
+                numbers = randomness.shuffle_step(numbers, pivots[step, 0], pivots[step, 1], step, n_features)
+            store(drawn, 0, numbers)
         count = _list(features, count, drawn[max(0, first - start) : last - start], scratch, node)
     return count
 

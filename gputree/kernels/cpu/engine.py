@@ -12,7 +12,6 @@ from gputree.kernels.cpu.scheduler import Growth, kernel_for
 from gputree.problem import Table, Target
 from gputree.runtime.devices import move
 from gputree.runtime.threads import run_items
-from gputree.runtime.warmup import warmup_of
 from gputree.tree import Tree
 
 WATCHED_WORK = 5e7  # cells x channels from which one node could keep Ctrl-C waiting
@@ -55,6 +54,4 @@ class CpuEngine(Engine[CodedTable]):
             return tree
 
         watch = inputs.n_rows * inputs.worst_row_cost * plan.n_channels > WATCHED_WORK
-        trees = run_items(grow_tree, n_trees, self.n_threads, watch)
-        warmup_of(False, inputs.options).ready = True
-        return trees
+        return run_items(grow_tree, n_trees, self.n_threads, watch)

@@ -204,11 +204,7 @@ class Growth:
 
 
 def _joined(parts: Sequence[Part]) -> Part:
-    return _concatenate([nodes for nodes, _ in parts]), _concatenate([values for _, values in parts])
-
-
-def _concatenate(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """As bytes: NumPy would copy records field by field."""
-    if len(arrays) == 1:
-        return arrays[0]
-    return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
+    if len(parts) == 1:
+        return parts[0]
+    nodes = np.concatenate([nodes.view(np.uint8) for nodes, _ in parts])  # or NumPy copies field by field
+    return nodes.view(NODE), np.concatenate([values for _, values in parts])

@@ -36,7 +36,7 @@ def search(
     if rivals_wait:
         features[count] = bound_tails(tails, rows, scratch.tail_sums, scratch.emphases, node, totals)
         count += features[count] >= 0
-    all_tie = node.size == 2 and not plan.monotonic and plan.bound != NO_BOUND
+    all_tie = node.size == 2 and not plan.monotonic and (plan.by_median or plan.bound != NO_BOUND)
     while True:
         if count and all_tie and extras.stored is None:
             count = keep_winner(data.matrix, features[:count], rows.order[node.start :], node.key)

@@ -132,11 +132,11 @@ class Scratch(NamedTuple):
     slot_of: np.ndarray  # int64 per class
     emphases: np.ndarray  # float64 per slot
     segments: np.ndarray  # SEGMENT
-    targets: np.ndarray
+    bases: np.ndarray  # (features, 2): a feature, and the candidate of its code 0
     sums: np.ndarray
     members: np.ndarray
     cuts: np.ndarray  # float64 per candidate, as are the next three
-    drifts: np.ndarray  # see bounds.py
+    drifts: np.ndarray  # see binned/bounds.py
     estimates: np.ndarray
     bounds: np.ndarray
     opened: np.ndarray  # the candidates whose bins are being sorted

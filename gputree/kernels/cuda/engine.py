@@ -1,4 +1,6 @@
-"""The fused engine on a GPU. It takes no sparse tables, random splits or absolute error."""
+"""The fused engine on a GPU."""
+
+from typing import Any
 
 from gputree.formulas.plan import KernelOptions, Plan, kernel_options
 from gputree.growth.array.columns import Columns, UnrankedColumns
@@ -7,37 +9,37 @@ from gputree.growth.array.finder import Finder
 from gputree.kernels.cuda.search import PresortedFinder, TileFinder
 from gputree.kernels.cuda.sorting import SHEET_CELLS, SORTED_CELLS
 from gputree.kernels.cuda.tiles import scan_tile
-from gputree.kernels.jit import cuda_launch
-from gputree.kernels.jit.compile import Kernel
+from gputree.kernels.jit import cuda_launcher
+from gputree.kernels.jit.compile import Body, Kernel
 from gputree.problem import Table
 from gputree.runtime.backend import namespace
-from gputree.runtime.warmup import warmup_of
 
 
 class CudaEngine(ArrayEngine):
     name = "fused"
-    launch = staticmethod(cuda_launch.launch)
+
+    @staticmethod
+    def launch(body: Body, n_items: int, *args: Any) -> None:
+        cuda_launcher().launch(body, n_items, *args)
 
     @staticmethod
     def kernel(options: KernelOptions) -> Kernel:
         """The one that takes longest to compile."""
-        return cuda_launch.kernel_of(scan_tile)
+        return cuda_launcher().kernel_of(scan_tile)
 
-    def bytes_per_row(self, plan: Plan) -> int:
-        return super().bytes_per_row(plan) + 8 * plan.n_drawn
-
-    def search_bytes(self, table: Table, plan: Plan) -> int:
-        """Ranks if they are needed, and what sorting or partitioning one sheet takes."""
-        n_rows, n_cells = table.values.shape[0], table.values.shape[0] * plan.n_drawn
+    def search_bytes(self, table: Table, plan: Plan, n_rows: int) -> int:
+        """The sheets, what sorting or partitioning one takes, and ranks if they are needed."""
+        n_cells, ranks = n_rows * plan.n_drawn, 0 if _sorts_by_bits(table) else 4 * table.values.size
         sorting, moving = (min(max(most, n_rows), n_cells) for most in (SORTED_CELLS, SHEET_CELLS))
-        return max(16 * sorting, 17 * moving) + (0 if _sorts_by_bits(table) else 4 * table.values.size)
+        return 8 * n_cells + max(16 * sorting, 17 * moving) + ranks
 
     def encode(self, table: Table) -> Columns:
         columns = super().encode(table)
         return UnrankedColumns(columns.table, columns.like) if _sorts_by_bits(columns.table) else columns
 
     def finder(self, columns: Columns, plan: Plan) -> Finder:
-        warmup_of(True, kernel_options(columns.table, plan)).ready = True
+        if not kernel_options(columns.table, plan).run_on_cuda:
+            raise ValueError("Sparse tables, random splits and absolute error have no CUDA kernels.")
         kind = PresortedFinder if plan.n_drawn == plan.n_features else TileFinder
         return kind(columns, plan, self.launch)
 

@@ -131,8 +131,8 @@ def scan_tile(
     shared = chosen[:, tile.owner] if best[LATENESS] == 0 else best  # a late split may win with any score
     best[CUTOFF] = shared[CUTOFF]
     first, n_items = item - tile.number, lefts.shape[1]
-    has_missing = ranks[tile.end - 1] == missing_rank
-    for variant in range(1 + has_missing):
+    n_variants = 2 if ranks[tile.end - 1] == missing_rank else 1
+    for variant in range(n_variants):
         for slot in range(node.width):
             left[slot] = before[slot * n_items + item] - before[slot * n_items + first]
             if variant == MISSING_LEFT:

@@ -1,1 +1,10 @@
 """How plain functions become kernels. It knows nothing of trees."""
+
+from typing import Any
+
+
+def cuda_launcher() -> Any:
+    """The module ``cuda_launch``. Only a launch needs numba-cuda, so it is imported no sooner."""
+    from gputree.kernels.jit import cuda_launch
+
+    return cuda_launch

@@ -10,6 +10,7 @@ import numpy as np
 
 from gputree.formulas import elementwise
 from gputree.kernels.jit.compile import Body, Kernel, no_inline
+from gputree.kernels.jit.numba_internals import tuple_type
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs this name, which NumPy 2.5 dropped
 cuda: Any = import_module("numba.cuda")  # which is numba-cuda's
@@ -48,7 +49,7 @@ def type_of(kind: Any) -> Any:
     outer, *inner = kind
     if outer is np.ndarray:
         return numba.types.Array(numba.from_dtype(inner[0]), inner[1], "C" if inner[2] else "A")
-    return numba.types.BaseTuple.from_types([*map(type_of, inner)], outer) if inner else numba.typeof(outer())
+    return tuple_type([*map(type_of, inner)], outer) if inner else numba.typeof(outer())
 
 
 @cache

@@ -17,6 +17,7 @@ from gputree.formulas.elementwise import Function
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 check_index = cgutils.do_boundscheck  # (context, builder, index, length)
+tuple_type = types.BaseTuple.from_types  # (the items' types, the tuple's class)
 
 
 def cache_folder(dispatcher: Any) -> str | None:

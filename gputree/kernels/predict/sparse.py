@@ -11,7 +11,7 @@ from numpy import uint64 as index  # Numba would test a signed index for being n
 
 from gputree.kernels.jit.compile import Kernel, inline
 from gputree.kernels.predict.packing import Forest
-from gputree.kernels.predict.walk import Rows, flat_rows, walk_tile
+from gputree.kernels.predict.walk import FlatRows, flat_rows, walk_tile
 from gputree.problem import Array, SparseRows
 
 TILE_ROWS = 13 * 16  # with a power of two, all the columns would compete for a few lines of the cache
@@ -35,14 +35,16 @@ def _write(table: SparseRows, start: int, stop: int, cells: Array, per_tile: ind
 
 
 @Kernel
-def _walk_tiles(forest: Forest, table: SparseRows, cells: Array, tile: Rows, args: tuple[Any, ...]) -> None:
+def _walk_tiles(
+    forest: Forest, table: SparseRows, cells: Array, tile: FlatRows, args: tuple[Any, ...]
+) -> None:
     """``tile`` is a read-only view of ``cells``, which start as zeros."""
     cursors, infinite, adds, totals, leaves = args
     n_rows, per_tile = len(table.offsets) - 1, int(tile.per_tile)
     for start in range(0, n_rows, per_tile):
         stop = min(start + per_tile, n_rows)
         _write(table, start, stop, cells, tile.per_tile, False)
-        rows = Rows(tile.cells, index(1), tile.per_tile, index(stop - start), tile.per_tile, index(0))
+        rows = FlatRows(tile.cells, index(1), tile.per_tile, index(stop - start), tile.per_tile, index(0))
         outputs = totals[index(start) * forest.n_values :], leaves[index(start) * forest.n_trees :]
         first, last = np.int64(0), np.int64(1)  # for literals, Numba would compile the walk again
         _walk_dense(first, last, (forest, rows, cursors, infinite, adds, *outputs))

@@ -17,7 +17,7 @@ from gputree.problem import Array
 SWEEPS = 4  # the steps that each row of a tile takes before the finished rows are dropped
 
 
-class Rows(NamedTuple):
+class FlatRows(NamedTuple):
     cells: Array  # flat: a value is at row * row_stride + feature * feature_stride
     row_stride: index
     feature_stride: index
@@ -48,7 +48,7 @@ def _word(forest: Forest, node: index, field: index) -> index:
 
 
 @inline
-def _step(forest: Forest, rows: Rows, row: index, node: index, has_subsets: bool) -> index:
+def _step(forest: Forest, rows: FlatRows, row: index, node: index, has_subsets: bool) -> index:
     feature = _word(forest, node, FEATURE)
     value = rows.cells[row * rows.row_stride + feature * rows.feature_stride]
     sign, threshold = forest.floats[index(8) * node + SIGN], forest.doubles[index(4) * node]
@@ -66,7 +66,12 @@ def _is_inner(forest: Forest, node: index) -> bool:
 
 @inline
 def _step_each(
-    forest: Forest, rows: Rows, cursors: Cursors, start: index, stop: index, options: tuple[bool, bool, bool]
+    forest: Forest,
+    rows: FlatRows,
+    cursors: Cursors,
+    start: index,
+    stop: index,
+    options: tuple[bool, bool, bool],
 ) -> None:
     packed, has_subsets, fetches = options
     nodes = cursors.current if packed else cursors.node
@@ -78,7 +83,7 @@ def _step_each(
 
 
 @inline
-def _sweep(forest: Forest, rows: Rows, cursors: Cursors, start: index, stop: index, packed: bool) -> None:
+def _sweep(forest: Forest, rows: FlatRows, cursors: Cursors, start: index, stop: index, packed: bool) -> None:
     """One step for each row in a range, or if ``packed``, for each that ``cursors.row`` lists there.
 
     Constant options give each kind of model a loop of its own, so that none pays for another's needs.
@@ -104,7 +109,9 @@ def _drop_finished(forest: Forest, cursors: Cursors, start: index, stop: index, 
 
 
 @inline
-def _descend(forest: Forest, rows: Rows, cursors: Cursors, root: index, start: index, stop: index) -> None:
+def _descend(
+    forest: Forest, rows: FlatRows, cursors: Cursors, root: index, start: index, stop: index
+) -> None:
     """Leave one tree's leaves in ``cursors.node[start:stop]``."""
     if stop > start + index(1):
         for cursor in range(start, stop):
@@ -137,7 +144,7 @@ def _run_has_infinity(cells: Array, first: index, count: index, stride: index) -
 
 
 @inline
-def _has_infinity(rows: Rows, start: index, stop: index) -> bool:
+def _has_infinity(rows: FlatRows, start: index, stop: index) -> bool:
     """Reads a tile in the order of memory, so the walk finds it in the cache and the check is nearly free."""
     count, stride, n_runs, run_stride = rows.n_scanned, rows.feature_stride, stop - start, rows.row_stride
     if run_stride < stride:
@@ -168,7 +175,7 @@ def _add_leaf(forest: Forest, leaf: index, totals: Array, row_start: index) -> N
 
 @Body
 def walk_tile(
-    tile: int, forest: Forest, rows: Rows, cursors: Cursors, infinite: Array, adds: bool, totals: Array,
+    tile: int, forest: Forest, rows: FlatRows, cursors: Cursors, infinite: Array, adds: bool, totals: Array,
     leaves: Array,
 ) -> None:  # fmt: skip
     """Add to the tile's ``totals`` (rows * values), or else fill its ``leaves`` (rows * trees)."""
@@ -186,7 +193,7 @@ def walk_tile(
                 leaves[index(row) * forest.n_trees + index(tree)] = _word(forest, leaf, NUMBER)
 
 
-def flat_rows(rows: Array, per_tile: int, scan: bool) -> Rows:
+def flat_rows(rows: Array, per_tile: int, scan: bool) -> FlatRows:
     """Rows of any layout as one type of array, so that they share a compiled kernel. Rarely a copy."""
     size = rows.itemsize
     on_host = isinstance(rows, np.ndarray)
@@ -198,6 +205,6 @@ def flat_rows(rows: Array, per_tile: int, scan: bool) -> Rows:
         cells = np.lib.stride_tricks.as_strided(rows, (span,), (size,), writeable=False)
     else:
         cells = type(rows)((span,), rows.dtype, rows.data)
-    return Rows(
+    return FlatRows(
         cells, *map(index, (row_stride, feature_stride, rows.shape[0], per_tile, scan * rows.shape[1]))
     )

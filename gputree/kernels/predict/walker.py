@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gputree.kernels.jit import cuda_launcher
 from gputree.kernels.jit.compile import Kernel
 from gputree.kernels.predict.packing import pack
 from gputree.kernels.predict.sparse import walk_sparse
@@ -19,13 +20,7 @@ from gputree.tree import Tree
 
 
 def kernel_on(gpu: bool) -> Kernel:
-    return _cuda_launch().kernel_of(walk_tile) if gpu else walk_tile.on_cpu
-
-
-def _cuda_launch() -> Any:
-    from gputree.kernels.jit import cuda_launch
-
-    return cuda_launch
+    return cuda_launcher().kernel_of(walk_tile) if gpu else walk_tile.on_cpu
 
 
 def _namespace(rows: Array) -> Any:
@@ -87,6 +82,6 @@ class FusedWalker:
 
     def _launch(self, n_tiles: int, *args: Any) -> None:
         if self.on_gpu:
-            _cuda_launch().launch(walk_tile, n_tiles, *args)
+            cuda_launcher().launch(walk_tile, n_tiles, *args)
         else:
             walk_tile.on_cpu.run(0, n_tiles, args)

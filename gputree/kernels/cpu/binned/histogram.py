@@ -46,10 +46,10 @@ def measure_drifts(drifts: np.ndarray, node: Node, totals: np.ndarray, amounts: 
 
 @large_section
 def fill_histograms(
-    sums: np.ndarray, stride: int, targets: np.ndarray, shift: int, node: Node, codes: np.ndarray,
+    sums: np.ndarray, stride: int, bases: np.ndarray, shift: int, node: Node, codes: np.ndarray,
     order: np.ndarray, slots: np.ndarray, amounts: np.ndarray, drifts: np.ndarray, row_drifts: np.ndarray,
 ) -> None:  # fmt: skip
-    """Add the node's rows into bins. Each row of ``targets`` is a feature and the candidate of its code 0.
+    """Add the node's rows into bins. Each row of ``bases`` is a feature and the candidate of its code 0.
 
     ``row_drifts`` is empty if ``drifts`` are not wanted.
     """
@@ -60,9 +60,9 @@ def fill_histograms(
         per_row = order[start:stop], slots[addend, start:], own, outputs, row_drifts
         for chunk in range(0, node.size, CHUNK):
             done, cells = 0, (np.uint64(chunk), np.uint64(min(chunk + CHUNK, node.size)))
-            while done < len(targets):
-                count, are_near = _group(targets[done:, 0])
-                group, done = targets[done : done + count], done + count
+            while done < len(bases):
+                count, are_near = _group(bases[done:, 0])
+                group, done = bases[done : done + count], done + count
                 # Constant options give each case a loop of its own.
                 if are_near and both:
                     _add_rows(bins, group, codes, per_row, cells, (True, True))

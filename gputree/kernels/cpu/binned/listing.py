@@ -103,8 +103,9 @@ def _bin_tails(
         is_plain[feature] = any_missing
         if any_missing:
             continue
-        for side in range(1 + any_below):
-            sign = 1.0 - 2.0 * side
+        for sign in (1.0, -1.0):
+            if sign < 0.0 and not any_below:
+                break
             start = sign * usual[index]
             count, nearest, farthest, total = _measure_tail(column, sign, start)
             if not count:

@@ -1,4 +1,4 @@
-"""Searching inside the bins that ``bounds.py`` could not rule out: a second bound, and then a sort."""
+"""Searching inside the bins that ``binned/bounds.py`` could not rule out: a second bound, and then a sort."""
 
 from typing import Any
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gputree.formulas.splitting import MISSING_LEFT, MISSING_RIGHT
 from gputree.kernels.cpu.binned import histogram
 from gputree.kernels.cpu.binned.bounds import NEVER, emphasise, estimate, try_candidates
 from gputree.kernels.cpu.binned.histogram import PAIRED, list_by_slot, padded, sum_bins, sum_pairs
@@ -28,11 +29,11 @@ def search_histograms(
         if needed > capacity:
             break
         segment = segments[count]
-        segment.feature, segment.shift, segment.variant = feature, shift, 0
+        segment.feature, segment.shift, segment.variant = feature, shift, MISSING_RIGHT
         segment.start, segment.stop = stop, stop + length
         segment.bounded = shift > 0 or (shift == 0 and not buckets.exact[column])
         any_bounded |= segment.bounded != 0
-        scratch.targets[count, 0], scratch.targets[count, 1] = feature, stop
+        scratch.bases[count, 0], scratch.bases[count, 1] = feature, stop
         count, stop = count + 1, stop + length
     stride = min(needed, capacity) + WIDTH
 
@@ -45,7 +46,7 @@ def search_histograms(
             scratch.drifts[:stop], row_drifts = 0.0, scratch.keys[: node.size]
             histogram.measure_drifts(row_drifts, node, totals, rows.amounts)
         histogram.fill_histograms(
-            sums, stride, scratch.targets[:count], shift, node, buckets.codes,
+            sums, stride, scratch.bases[:count], shift, node, buckets.codes,
             rows.order, rows.slots, rows.amounts, scratch.drifts, row_drifts,
         )  # fmt: skip
     elif node.classify or node.width > 2:
@@ -59,14 +60,14 @@ def search_histograms(
             sum_pairs(sums, stride, node, scratch.cuts, segment, rows.amounts, scratch.members, scratch.tally)
         else:
             missing = (
-                segment.variant == 0
+                segment.variant == MISSING_RIGHT
                 and buckets.missing[segment.feature]
                 and _move_missing(sums, scratch.drifts, stride, node, segment, stop)
             )
             sum_bins(sums, stride, node.width, segment.start, segment.stop)
         if missing:
             segments[n_segments] = segment
-            copy.start, copy.stop, copy.variant = stop, stop + segment.stop - segment.start, 1
+            copy.start, copy.stop, copy.variant = stop, stop + segment.stop - segment.start, MISSING_LEFT
             n_segments, stop = n_segments + 1, copy.stop
         segment_top, divides = estimate(scratch, stride, segment, node, totals, first_slot)
         top, index = larger(segment_top, top), index + 1
