@@ -65,8 +65,9 @@ def dot_labels(source):
 @pytest.mark.parametrize("name", ["export_text", "export_graphviz", "plot_tree"])
 def test_arguments_are_scikit_learns(name):
     ours, theirs = (inspect.signature(getattr(module, name)).parameters for module in (gputree, sklearn_tree))
+    later = {"fill_colors"}  # added in 1.10; gputree has the arguments of 1.9
     assert [(p.name, p.default, p.kind) for p in ours.values()] == [
-        (p.name, p.default, p.kind) for p in theirs.values()
+        (p.name, p.default, p.kind) for p in theirs.values() if p.name not in later
     ]
 
 
