@@ -6,7 +6,7 @@ from gputree.kernels.jit.compile import Body
 from gputree.problem import Array
 from gputree.runtime.backend import arange, flat, namespace, prefix_sum, scatter
 
-STRAND = 4  # consecutive cells that one thread moves. With more, a warp's writes would spread too far
+STRAND = 4  # consecutive cells that one thread moves: few, so that a warp's writes lie close together
 
 
 @Body
