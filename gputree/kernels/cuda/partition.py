@@ -52,13 +52,6 @@ def partition(launch: Launch, sheets: list[Sheet], level: Level, source: Array) 
         counts = xp.empty((n_draws, 2, n_strands), dtype=xp.int8, device=source.device)
         launch(count_strand, n_draws * n_strands, sheet, STRAND, new_place, n_left, counts)
         sheets[index] = moved = empty_sheet(n_draws, n_kept, source)
-        launch(
-            move_strand,
-            n_draws * n_strands,
-            sheet,
-            STRAND,
-            n_strands,
-            n_left,
-            prefix_sum(flat(counts)),
-            moved,
-        )
+        before = prefix_sum(flat(counts))
+        launch(move_strand, n_draws * n_strands, sheet, STRAND, n_strands, n_left, before, moved)
+        del before  # or it would add to the next sheet's peak

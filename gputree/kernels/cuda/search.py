@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from gputree.formulas.plan import Plan
 from gputree.growth.array.blocks import Band, Block
 from gputree.growth.array.columns import Columns
@@ -17,7 +15,7 @@ from gputree.kernels.cuda.sorting import SHEET_CELLS, Launch, Sheet, draw_featur
 from gputree.kernels.cuda.tiles import LATENESS, Nodes, Tiles, merge_tiles, scan_tile, sum_tile
 from gputree.kernels.sums import lay_out
 from gputree.problem import Array
-from gputree.runtime.backend import arange, flat, namespace, prefix_sum, to_device_of, where_true
+from gputree.runtime.backend import arange, flat, namespace, prefix_sum, where_true
 
 TILE = 64
 MERGED = 128  # best splits that one thread merges
@@ -31,7 +29,7 @@ class TileFinder(Finder):
         super().__init__(columns)
         self.launch, (*_, self.width) = launch, lay_out(plan, int(plan.min_leaf > 1), 0, plan.n_channels)
         self.length = TILE * (1 + self.width // 64)  # the sums must not outweigh the cells
-        categorical = to_device_of(columns.is_categorical.astype(np.int64), columns.like)
+        categorical = self.xp.astype(columns.categorical, self.xp.int64)
         self.traits = self.xp.stack([columns.missing_rank, plan.directions, categorical])
 
     def enter(self, level: Level, source: Array | None) -> None:
