@@ -12,6 +12,11 @@ LEAF = -1  # in children_left and children_right
 UNDEFINED = -2  # a leaf's feature and threshold
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view that refuses writes, and that ``setflags`` cannot unlock."""
+    return np.asarray(array.data.toreadonly()) if array.flags.writeable else array
+
+
 class Deferred:
     """A field that may be given as a function, which makes the array when it is first read.
 
@@ -29,7 +34,7 @@ class Deferred:
             raise AttributeError(self.name)  # tells the dataclass that there is no default
         array = vars(tree)[self.name]
         if callable(array):
-            array = vars(tree)[self.name] = array()
+            array = vars(tree)[self.name] = read_only(array())
         return array
 
 
@@ -39,6 +44,7 @@ class Tree:
 
     Arrays live on the host and have one entry per node. Nodes are numbered depth first, left before
     right, so the root is 0, a left child follows its parent, and a subtree is a range of numbers.
+    The arrays are read-only: some walkers keep a copy of them, so a write would reach only the others.
 
     A missing value goes left if ``missing_go_to_left``. Otherwise ``x <= threshold`` goes left, compared
     in float64; a threshold of infinity separates missing values from all others.
@@ -64,6 +70,13 @@ class Tree:
     value: Deferred = Deferred()  # (nodes, outputs, max classes) float64: class shares, or the prediction
     category_offsets: Deferred = Deferred()  # (nodes + 1,) int64: each node's range of category_codes
     category_codes: np.ndarray  # int32, ascending within a node
+
+    def __post_init__(self) -> None:
+        self.__setstate__(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            vars(self)[name] = read_only(value) if isinstance(value, np.ndarray) else value
 
     @property
     def node_count(self) -> int:

@@ -14,13 +14,14 @@ from gputree.engines import Grown
 from gputree.estimators import parameters, trees
 from gputree.estimators.base import Classifier, Model, Regressor
 from gputree.estimators.cluster import dask_backend, grow_on_cluster
-from gputree.estimators.inspection import decision_paths
 from gputree.estimators.job import Job, progress_bar
 from gputree.estimators.out_of_bag import out_of_bag
 from gputree.estimators.trees import TreeModel
 from gputree.estimators.warm_start import recode_table
 from gputree.estimators.weights import Bootstrap
 from gputree.fitted import Fitted, classes_by_output
+from gputree.fitted_tree import FittedTree
+from gputree.prediction.paths import decision_paths
 from gputree.problem import MAX_ROWS, Array
 from gputree.runtime import devices
 from gputree.runtime.backend import to_host
@@ -148,7 +149,7 @@ class ForestModel(Model):
     ) -> Iterator[TreeModel]:
         settings = vars(self._new_tree())
         n_drawn = parameters.count_features(self.max_features, len(schema.columns))
-        for tree, seed in zip(grown.trees, seeds, strict=True):
+        for tree, seed in zip(map(FittedTree.of, grown.trees), seeds, strict=True):
             member = self._tree_type(**settings)
             member.random_state = seed
             member._set_fitted(schema, classes, grown.device, grown.engine, tree_=tree, max_features_=n_drawn)

@@ -14,10 +14,11 @@ from sklearn.utils.metadata_routing import UNUSED
 from gputree.data import read_table
 from gputree.estimators import parameters
 from gputree.estimators.base import Classifier, Model, Regressor
-from gputree.estimators.inspection import decision_paths
 from gputree.estimators.job import Job, progress_bar
 from gputree.export.explain import Explanation, explain
+from gputree.fitted_tree import FittedTree
 from gputree.growth.pruning import pruning_path
+from gputree.prediction.paths import decision_paths
 from gputree.problem import Array
 from gputree.runtime.backend import to_host
 from gputree.runtime.threads import thread_count
@@ -48,7 +49,7 @@ class TreeModel(Model):
         with progress_bar(type(self).__name__, self.verbose) as progress:
             (tree,), engine, device = job.grow([seed], n_threads, progress)
         n_drawn = parameters.count_features(self.max_features, len(schema.columns))
-        self._set_fitted(schema, classes, device, engine, tree_=tree, max_features_=n_drawn)
+        self._set_fitted(schema, classes, device, engine, tree_=FittedTree.of(tree), max_features_=n_drawn)
         return self
 
     @property

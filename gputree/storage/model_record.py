@@ -13,6 +13,7 @@ from sklearn.base import ClassifierMixin
 
 from gputree.data.schema import Schema
 from gputree.fitted import Fitted, classes_by_output
+from gputree.fitted_tree import FittedTree
 from gputree.problem import MAX_CLASSES, MAX_ROWS
 from gputree.storage.schema_record import read_schema, schema_record
 from gputree.storage.tree_record import field, read_tree, require, tree_record
@@ -88,7 +89,7 @@ def read_fitted(model: Fitted, record: Record, create: Callable[[Record], Fitted
             require(not target._is_forest, "a forest's member is a forest")
             n_classes = [len(labels) for labels in classes] or [1] * own["tree"]["value"].shape[1]
             labels = _count_labels(own_schema) if is_own else n_labels
-            fitted["tree_"] = read_tree(own["tree"], np.array(n_classes, np.int64), *labels)
+            fitted["tree_"] = FittedTree.of(read_tree(own["tree"], np.array(n_classes, np.int64), *labels))
             fitted["max_features_"] = _count(own["max_features"], "max_features", np.inf)
         target.__dict__.update(fitted)
 

@@ -20,7 +20,7 @@ from numpy import uint64 as index  # Numba would test a signed index for being n
 from gputree.kernels.jit.compile import Kernel, helper, inline
 from gputree.problem import Array
 from gputree.runtime import devices
-from gputree.tree import LEAF, Tree
+from gputree.tree import LEAF, Tree, read_only
 
 _WORDS = ["feature", "child", "first", "last", "number"]  # a node's number is the one in its Tree
 NODE = np.dtype([("threshold", "f8"), ("sign", "f4"), *((name, "u4") for name in _WORDS)])
@@ -152,8 +152,8 @@ def _opening(tree: Tree) -> int:
 
 
 def _plain(array: np.ndarray) -> np.ndarray:
-    """A read-only or mapped array would be another type to Numba, and so another compilation."""
-    return np.require(np.asarray(array), requirements=["C", "A", "W"])
+    """A writable or mapped array would be another type to Numba, and so another compilation."""
+    return read_only(np.require(np.asarray(array), requirements=["C", "A"]))
 
 
 def pack(trees: Sequence[Tree], device: str) -> Forest:
