@@ -1,8 +1,13 @@
+import os
+import tempfile
 from importlib.util import find_spec
 
 import pytest
 
+from gputree.runtime import child, kernel_cache
 from gputree.runtime.devices import cuda_problem
+
+os.environ[child.SWITCH] = "0"  # here and in subprocesses, or children would outlive the tests
 
 
 def pytest_runtest_setup(item):
@@ -22,3 +27,13 @@ def pytest_runtest_setup(item):
 def backend(request):
     """Estimator parameters for each engine on each device."""
     return dict(request.param)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """The folder that kernels are stored in, for this test alone."""
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.setattr(kernel_cache, "roots", lambda: [tmp_path / "cache"])
+    yield next(kernel_cache.folders())
+    kernel_cache.WRITE_FAILED.clear()

@@ -126,7 +126,7 @@ def compile_ptx(body, arguments):
     from gputree.kernels.jit import cuda_launch
 
     types = numba.int64, cuda_launch.type_of(cuda_launch.kind_of(arguments))
-    jitted, device = cuda_launch.kernel_of(body).run, SimpleNamespace(compute_capability=(9, 0))
+    jitted, device = cuda_launch.dispatcher_of(body), SimpleNamespace(compute_capability=(9, 0))
     with (
         mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device),
         mock.patch("numba.cuda.cudadrv.devices.get_context", lambda: SimpleNamespace(device=device)),

@@ -182,6 +182,7 @@ def test_a_model_from_a_gpu_that_is_not_here_still_predicts():
 
 
 def test_auto_imports_numba_only_once_it_pays():
+    check(*case(), engine="fused")  # which stores the kernels
     run_python("""
 import sys
 import numpy as np

@@ -174,7 +174,8 @@ def test_a_forked_child_fits_after_its_parent_used_threads(engine):
     assert run(script, {"engine": engine, "device": "cpu"}) == "True True\n"
 
 
-def test_a_read_only_install_and_home(tmp_path):
+def test_a_read_only_install_and_home(tmp_path, tmp_path_factory):
+    spare = tmp_path_factory.mktemp("spare")
     # Permissions do not stop root, but a file where each cache folder should be stops everyone.
     copy = shutil.copytree(PACKAGE, tmp_path / "gputree", ignore=shutil.ignore_patterns("__pycache__"))
     for source in list(copy.rglob("*.py")):
@@ -189,7 +190,7 @@ def test_a_read_only_install_and_home(tmp_path):
             print(model.predict([[0], [1]]))
         print(gputree.__file__)
     """
-    printed = run(script, root=tmp_path, HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="")
+    printed = run(script, root=tmp_path, HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="", TMPDIR=spare)
     assert printed.splitlines() == ["[0 1]", "[0 1]", str(copy / "__init__.py")]
     assert sorted(tmp_path.rglob("*")) == before
 

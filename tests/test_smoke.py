@@ -183,11 +183,13 @@ def test_small_grids_give_no_warning_in_cross_validation():
 
 def test_a_second_process_loads_the_kernels_from_disk(launched):
     compare(small("float32"), "fused")
-    code = f"import {__name__} as tests; tests.compare(tests.small('float32'), 'fused')"
-    log = run_python(code, NUMBA_DEBUG_CACHE="1").splitlines()
-    loaded = "".join(line for line in log if "data loaded" in line)
-    assert [body for body in launched if body.function.__name__ not in loaded] == []
-    assert [line for line in log if "data saved" in line] == []
+    code = f"""
+import logging, sys, {__name__} as tests
+logging.basicConfig(stream=sys.stdout)
+tests.compare(tests.small("float32"), "fused")
+"""
+    assert launched
+    assert "compiling" not in run_python(code)
 
 
 @both_engines

@@ -1,86 +1,181 @@
-"""When engine="auto" starts a kernel, and when a stored kernel is still good."""
+"""No call with engine="auto" waits for the compiler, and one with "fused" waits in the open."""
 
-import ast
-import runpy
-from pathlib import Path
+import pickle
+import sys
+import time
+from functools import cache
 
+import numpy as np
 import pytest
 from cuda_checks import run_python
+from draws import assert_same_trees, draw_problem, seeded
+from problems import grow, lowered, two_trees
+from random_trees import case, check
 
-import gputree
-from gputree.kernels.jit.compile import Kernel, inlined_sources
-from gputree.runtime.warmup import Warmup
+from gputree import engines
+from gputree.estimators.job import progress_bar
+from gputree.formulas.plan import KernelOptions
+from gputree.growth.array.engine import ArrayEngine
+from gputree.kernels.jit.compile import Body, Kernel
+from gputree.prediction import predictor
+from gputree.runtime import child, compiling, kernel_cache, warmup
+from gputree.runtime.settings import Settings
+from gputree.runtime.threads import run_items
 
-PACKAGE = Path(gputree.__file__).parent
-SOURCE = "def double(value):\n    return 2 * value\n"
+PLAIN = KernelOptions(False, False, False, False)
+
+
+@Kernel
+def double(value):
+    return 2 * value
+
+
+@Body
+def mark(item, marks):
+    marks[item] = 1
+
+
+def negate(value):
+    return -value
 
 
 @pytest.fixture
-def double(tmp_path):
-    """A function in a file of its own, for which nothing is stored yet."""
-    (file := tmp_path / "tiny.py").write_text(SOURCE)
-    return runpy.run_path(str(file), run_name=__name__)["double"]
+def orders(empty_cache, monkeypatch):
+    """What a child would be asked to do, by trackers that start afresh in a process that has loaded Numba."""
+    placed, fresh = [], cache(warmup.Warmup)
+    monkeypatch.delenv(child.SWITCH)
+    monkeypatch.setattr(child, "order", lambda name, steps: placed.append(pickle.loads(pickle.dumps(steps))))
+    monkeypatch.setattr(warmup, "_errand", lambda work, *_: work())
+    monkeypatch.setattr(warmup, "_lost_in_all", 0.0)
+    monkeypatch.setattr(warmup, "LOOK_SECONDS", 0.0)
+    for module in engines, predictor:
+        monkeypatch.setattr(module, "warmup_of", fresh)
+    return placed
 
 
-def calls_until_it_starts(kernel, saved_seconds):
-    tracker = Warmup()
-    return next(call for call in range(1, 99) if tracker.pays(saved_seconds, 12.0, lambda: kernel))
+def test_kernels_are_ordered_once_time_is_lost_and_used_once_stored(orders):
+    tracker = engines.warmup_for("cpu", PLAIN)
+    tracker.lose(0.001)
+    assert orders == []
+    for _ in range(3):
+        tracker.lose(1.0)
+    predictor.warmup_for("cpu", "f", False).lose(0.001)  # whatever else the script does comes along
+    assert [steps[0].func for steps in orders] == [engines.rehearse_fits, predictor.rehearse_predictions]
+    assert not tracker.pays(1000.0)
+    kernel_cache.write(tracker.name, b"")
+    assert [tracker.pays(0.001), tracker.pays(1.0)] == [False, True]
 
 
-def test_a_kernel_is_stored_once_it_has_run_and_then_starts_sooner(double):
-    kernel = Kernel(double)
-    assert Path(kernel.folder).is_dir()
-    assert not kernel.is_stored()
-    assert [calls_until_it_starts(kernel, seconds) for seconds in (0.125, 0.5)] == [10, 1]
-    assert kernel.run(21) == 42
-    assert Kernel(double).is_stored()
-    assert not Kernel(double, "another_variant").is_stored()
-    assert [calls_until_it_starts(Kernel(double), seconds) for seconds in (0.125, 0.008)] == [1, 3]
+def test_an_order_that_comes_to_nothing_is_repeated_only_twice(orders, monkeypatch):
+    tracker = engines.warmup_for("cpu", PLAIN)
+    for hour in range(9):
+        monkeypatch.setattr(warmup, "monotonic", lambda hour=hour: 3600.0 * hour)
+        tracker.lose(1.0)
+    assert len(orders) == 3
 
 
-def test_a_kernel_that_cannot_be_stored_must_repay_its_whole_compilation():
-    exec(SOURCE, names := {"__name__": __name__})  # which leaves it no file to be stored beside
-    kernel = Kernel(names["double"])
-    assert kernel.run(21) == 42
-    assert (kernel.folder, kernel.is_stored()) == (None, False)
-    assert calls_until_it_starts(kernel, 0.5) == 24
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: double.run(1),
+        lambda: mark.on_cpu.run(0, 1, (np.zeros(1),)),
+        lambda: Kernel(negate, "0").run(1),
+    ],
+    ids=["decorated", "body", "variant"],
+)
+def test_a_kernel_that_any_thread_lacks_is_ordered_by_its_signature(orders, empty_cache, call):
+    tracker = warmup.Warmup(int)
+    kernel_cache.write(tracker.name, b"")
+    with pytest.raises(compiling.NotStored) as lack:
+        tracker.run(lambda: run_items(lambda *_: call(), 1, 1, watch=True), may_wait=False)
+    assert list(empty_cache.iterdir()) == []
+    ((_, build),) = orders
+    build()
+    assert list(empty_cache.iterdir()) == [empty_cache / lack.value.file]
+    tracker.run(call, may_wait=False)
+    assert tracker.ready
 
 
-def test_the_first_kernel_also_has_to_repay_starting_numba():
+def lack_a_kernel(*_):
+    raise compiling.NotStored("file", int)
+
+
+def test_a_call_that_lacks_a_kernel_goes_on_without(orders, monkeypatch):
+    problem, (trees, rows, expected) = lowered(draw_problem(seeded("lack"), "gini", 200)), case()
+    monkeypatch.setattr("gputree.kernels.cpu.scheduler.Growth.advance", lack_a_kernel)
+    monkeypatch.setattr("gputree.kernels.predict.walker.pack", lack_a_kernel)
+    engines.warmup_for("cpu", PLAIN).ready = predictor.warmup_for("cpu", rows.dtype.char, False).ready = True
+    assert_same_trees(grow(problem, engine="auto", device="cpu"), grow(problem, engine="array", device="cpu"))
+    check(trees, rows, expected, engine="auto")
+    assert [len(steps) for steps in orders] == [2, 2]
+
+
+@pytest.fixture
+def problem():
+    """Its kernels are loaded, so an empty cache costs nothing."""
+    problem = lowered(draw_problem(seeded("long"), "gini", 300, max_depth=9))
+    grow(problem, engine="fused", device="cpu")
+    return problem
+
+
+def test_a_long_fit_orders_its_kernels_and_starts_again_when_they_arrive(problem, orders, monkeypatch):
+    def arrive(fraction):
+        if orders:
+            kernel_cache.write(engines.warmup_for("cpu", PLAIN).name, b"")
+
+    monkeypatch.setattr(engines, "monotonic", iter(range(0, 10**6, 10)).__next__)
+    grown = engines.grow(*problem[:3], two_trees(None), Settings(device="cpu"), arrive)
+    assert (grown.engine, len(orders)) == ("fused", 1)
+    assert_same_trees(grown.trees, grow(problem, engine="array", device="cpu"))
+
+
+def test_a_fit_that_only_the_kernels_have_room_for_waits_for_them(problem, orders, monkeypatch):
+    monkeypatch.setattr(ArrayEngine, "bytes_needed", lambda *_: 2**60)
+    assert engines.grow(*problem[:3], two_trees(None), Settings(device="cpu")).engine == "fused"
+
+
+def test_a_progress_bar_leaves_out_a_wait_for_kernels(monkeypatch, capsys):
+    clock = [time.time()]
+    monkeypatch.setattr("tqdm.std.time", lambda: clock[0])
+    with progress_bar("", verbose=1) as progress:
+        clock[0] += 600
+        compiling.sheltered(int)()
+        for fraction in 0.01, 0.5:
+            progress(fraction)
+            clock[0] += 5
+    assert "00:05<00:05" in capsys.readouterr().err
+
+
+@pytest.mark.ctrl_c
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_ctrl_c_stops_the_compiler_and_leaves_it_usable(tmp_path):
     code = """
-import sys
-from gputree.runtime.warmup import NUMBA_STARTED, Warmup
+import faulthandler, os, signal, sys, threading, time
+import gputree
+from gputree.runtime.compiling import COMPILING
 
-def kernel():
-    from gputree.kernels.predict.walker import kernel_on
-    asked.append(None)
-    return kernel_on(False)
+def interrupt(is_due):
+    while not is_due():
+        time.sleep(0.001)
+    time.sleep(0.05)
+    os.kill(os.getpid(), signal.SIGINT)
 
-first = Warmup()
-for tracker in first, first, first, Warmup():
-    asked = []
-    tracker.pays(0.125, 12.0, kernel)
-    print(bool(asked), NUMBA_STARTED.is_set(), "numba" in sys.modules)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+faulthandler.dump_traceback_later(100, exit=True)
+forest = gputree.RandomForestClassifier(4, engine="fused", device="cpu", n_jobs=2, bootstrap=False)
+for is_due in lambda: "numba" in sys.modules, COMPILING.is_set:
+    threading.Thread(target=interrupt, args=[is_due]).start()
+    try:
+        forest.fit([[0], [1]], [0, 1])
+    except KeyboardInterrupt:
+        print("heard")
+print(forest.set_params(engine="auto").fit([[0], [1]], [0, 1]).engine_)
+print(forest.set_params(engine="fused").predict([[0], [1]]))
 """
-    assert run_python(code).splitlines() == ["False False False"] * 2 + ["True True True"] * 2
-
-
-def imported_by(file):
-    """The package's files that this one imports, anywhere in it. ``from a import b`` may name a module."""
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            assert not getattr(node, "level", 0), "a relative import would be missed"
-            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for name in [start, *(start + alias.name for alias in node.names)]:
-                path = PACKAGE.parent.joinpath(*name.split("."))
-                if name.startswith("gputree."):
-                    yield from filter(Path.is_file, [path.with_suffix(".py"), path / "__init__.py"])
-
-
-def test_a_kernel_is_named_after_every_file_that_it_could_inline():
-    reached, new = set(), set((PACKAGE / "kernels").rglob("*.py"))
-    while new:
-        reached |= new
-        new = {imported for file in new for imported in imported_by(file)} - reached
-    assert {PACKAGE / "tree.py", PACKAGE / "formulas" / "criteria.py"} <= reached
-    assert reached - set(inlined_sources()) == set()
+    assert run_python(code, NUMBA_CACHE_DIR=str(tmp_path)).splitlines() == [
+        "heard",
+        "heard",
+        "array",
+        "[0 1]",
+    ]
+    assert not list(tmp_path.rglob("advance*"))

@@ -10,6 +10,7 @@ from gputree.growth.engine import Progress, unreported
 from gputree.growth.pruning import prune
 from gputree.growth.sample import Samples
 from gputree.problem import Array, Problem
+from gputree.runtime import compiling
 from gputree.runtime.backend import to_host
 from gputree.runtime.settings import Settings
 
@@ -44,9 +45,14 @@ def progress_bar(title: str, verbose: int) -> Iterator[Progress]:
     from tqdm.auto import tqdm
 
     with tqdm(desc=title, total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
+        n_waits = compiling.n_waits
 
         def advance(fraction: float) -> None:
+            nonlocal n_waits
             with bar.get_lock():  # threads report out of order
+                if n_waits != compiling.n_waits:
+                    n_waits = compiling.n_waits
+                    bar.unpause()  # the time that a kernel took to come says nothing of the rest
                 bar.update(max(0, int(100 * fraction) - bar.n))
 
         yield advance

@@ -3,29 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from threading import Lock
+from time import perf_counter
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from gputree.data.floats import has_infinity
+from gputree.formulas.plan import KernelOptions
+from gputree.growth.array.engine import ArrayEngine
+from gputree.growth.rehearsal import made_up_fits, made_up_values
 from gputree.prediction.walkers import ArrayWalker, PythonWalker, Walker, most_steps
 from gputree.problem import Array, FoundInfinity, SparseRows
 from gputree.runtime import devices
 from gputree.runtime.backend import namespace, to_device_of
+from gputree.runtime.compiling import NotStored, sheltered
 from gputree.runtime.settings import Settings, resolve_engine
 from gputree.runtime.threads import run_items
-from gputree.runtime.warmup import NUMBA_STARTED, warmup_of
+from gputree.runtime.warmup import Warmup, warmup_of
 from gputree.tree import Tree
 
 # Rough costs in seconds, for engine="auto". A step is one row passing one node.
 PYTHON_STEP = 1.5e-7
 ARRAY_LEVEL, ARRAY_STEP, ARRAY_NODE = 2e-5, 1e-8, 4e-8
 GPU_ARRAY_LEVEL, GPU_ARRAY_STEP = 3e-4, 2e-10
-KERNEL_CALL, COMPILE_SECONDS = 2e-5, 2.0
+KERNEL_CALL, PACKED_NODE = 2e-5, 4e-8
+BRIEF = 0.01  # the packing that any call may do, however short it is
 CELLS_PER_STEP = 8  # scanning this many values takes as long as a compiled step
 
 # The most features, or class shares, that all the rows of a chunk may have.
@@ -76,11 +83,11 @@ class Predictor:
 
     def _look_up(self, name: str, make_table: Callable[[], np.ndarray], leaves: Array) -> Array:
         """A lone tree has nothing to add up, so its answers are read from a table by node."""
-        table = self._once(name, leaves, lambda: to_device_of(make_table(), leaves))
+        table = self._once(name, devices.location(leaves), lambda: to_device_of(make_table(), leaves))
         return namespace(leaves).take(table, leaves[:, 0], axis=0)
 
-    def _once(self, name: str, like: Array, make: Callable[[], Any]) -> Any:
-        key = name, str(like.device)
+    def _once(self, name: str, device: str, make: Callable[[], Any]) -> Any:
+        key = name, device
         if key not in self._prepared:
             self._prepared[key] = make()
         return self._prepared[key]
@@ -91,16 +98,49 @@ class Predictor:
             raise ValueError(f"X has {n_features} features, but the model has {self.trees[0].n_features}.")
         if not n_rows:
             raise ValueError("X has no rows.")
-        home = devices.location(values)
         try:
             device = devices.resolve(device, values)
         except RuntimeError:  # a model fitted on a GPU also predicts on a machine without it
-            device = home
+            device = devices.location(values)
+        device = "cpu" if issparse(values) else device
+        walk = partial(self._walk, answer, values, device, n_threads, scan)
+        if engine != "python" and (engine := resolve_engine(engine, device)) == "auto":
+            return self._by_quickest(walk, values, device)
+        if engine == "fused":
+            return _warmup_for_rows(values, device).run(partial(walk, engine), may_wait=True)
+        return walk(engine)
 
+    def _by_quickest(self, walk: Callable[[str], Array], values: Array, device: str) -> Array:
+        """Call ``walk`` with the name of a walker, and see to it that later calls have the kernel."""
+        model = self._narrowed[0] if issparse(values) else self
+        seconds, uncompiled = model._quickest_uncompiled(values.shape[0], device != "cpu")
+        if seconds <= KERNEL_CALL:
+            return walk(uncompiled)
+        warmup = _warmup_for_rows(values, device)
+        packing = 0.0 if ("fused", device) in model._prepared else self._n_nodes * PACKED_NODE
+        if packing <= max(seconds, BRIEF) and warmup.pays(seconds - packing):
+            with suppress(NotStored):
+                return warmup.run(partial(walk, "fused"), may_wait=False)
+        start = perf_counter()
+        result = walk(uncompiled)
+        lost = perf_counter() - start
+        if warmup.pays(warmup.lost_seconds):  # many short calls repay what none of them should wait for
+            warmup.load_aside(lambda: partial(self._prepare_kernels, _first_row(values), device))
+        warmup.lose(lost)
+        return result
+
+    def _prepare_kernels(self, rows: Array, device: str) -> None:
+        self._walk(Predictor._apply, rows, device, 1, False, "fused")
+
+    def _walk(
+        self, answer: Callable[..., Array], values: Array, device: str, n_threads: int, scan: bool,
+        engine: str,
+    ) -> Array:  # fmt: skip
+        (n_rows, n_features), home = values.shape, devices.location(values)
         read_chunk: Callable[[int, int], Array]
         if issparse(values):
-            (model, column_of), device = self._narrowed, "cpu"
-            walker, width = model._walker(engine, values.data, n_rows, device), model.trees[0].n_features
+            model, column_of = self._narrowed
+            walker, width = model._walker(engine, values.data, device), model.trees[0].n_features
             size = model._chunk_rows(walker, device, 1 if walker.takes_sparse else width)
 
             def read_chunk(start: int, stop: int) -> Array:
@@ -110,7 +150,7 @@ class Predictor:
         else:
             model, like = self, values if device == home else devices.move(values[:0, :], device)
             with devices.using(device):
-                walker = self._walker(engine, like, n_rows, device)
+                walker = self._walker(engine, like, device)
             if scan and walker.scanning:
                 walker, scan = walker.scanning, False
             read_chunk = lambda start, stop: values[start:stop, ...]  # noqa: E731
@@ -132,34 +172,22 @@ class Predictor:
         width = max(n_cells, self.trees[0].value[0].size)
         return max(1, min(walker.chunk_rows, (CHUNK_CELLS if device == "cpu" else GPU_CHUNK_CELLS) // width))
 
-    def _walker(self, engine: str, like: Array, n_rows: int, device: str) -> Walker:
-        if engine != "python" and (engine := resolve_engine(engine, device)) == "auto":
-            engine = self._quickest(like, n_rows, device != "cpu")
+    def _walker(self, engine: str, like: Array, device: str) -> Walker:
         if engine == "python":
             return PythonWalker(self.trees)
         if engine == "array":
-            return self._once(engine, like, lambda: ArrayWalker(self.trees, like))
-        warmup_of(device != "cpu", like.dtype).ready = True  # each type of row has a kernel of its own
-        return self._once(engine, like, lambda: _compiled().FusedWalker(self.trees, device))
+            return self._once(engine, device, lambda: ArrayWalker(self.trees, like))
+        return self._once(engine, device, lambda: _compiled().FusedWalker(self.trees, device))
 
-    def _quickest(self, like: Array, n_rows: int, on_gpu: bool) -> str:
-        """Name the walker that would finish first, counting what each has yet to prepare."""
+    def _quickest_uncompiled(self, n_rows: int, on_gpu: bool) -> tuple[float, str]:
+        """The time and the name of the walker that would finish first, counting what it has to prepare."""
         steps = n_rows * self._steps
         if on_gpu:
-            seconds, engine = self._depth * GPU_ARRAY_LEVEL + steps * GPU_ARRAY_STEP, "array"
-        else:
-            seconds = self._depth * ARRAY_LEVEL + steps * ARRAY_STEP
-            if ("array", "cpu") not in self._prepared:
-                seconds += self._n_nodes * ARRAY_NODE + 4 * ARRAY_LEVEL
-            seconds, engine = min((seconds, "array"), (steps * PYTHON_STEP, "python"))
-        if seconds <= KERNEL_CALL:
-            return engine
-        # Once a compiled fit has started Numba, one more kernel loads in a few milliseconds.
-        if seconds > 10 * KERNEL_CALL and NUMBA_STARTED.is_set():
-            return "fused"
-        warmup, saved = warmup_of(on_gpu, like.dtype), seconds - KERNEL_CALL
-        pays = warmup.pays(saved, COMPILE_SECONDS, lambda: _compiled().kernel_on(on_gpu))
-        return "fused" if pays else engine
+            return self._depth * GPU_ARRAY_LEVEL + steps * GPU_ARRAY_STEP, "array"
+        seconds = self._depth * ARRAY_LEVEL + steps * ARRAY_STEP
+        if ("array", "cpu") not in self._prepared:
+            seconds += self._n_nodes * ARRAY_NODE + 4 * ARRAY_LEVEL
+        return min((seconds, "array"), (steps * PYTHON_STEP, "python"))
 
     @cached_property
     def _narrowed(self) -> tuple[Predictor, np.ndarray]:
@@ -167,17 +195,40 @@ class Predictor:
 
         The unused features share column 0.
         """
-        column_of = np.zeros(self.trees[0].n_features, dtype=np.int32)
-        used = np.unique(np.concatenate([tree.feature[tree.feature >= 0] for tree in self.trees]))
-        column_of[used] = 1 + np.arange(len(used))
+        column_of = np.zeros(self.trees[0].n_features + 2, dtype=np.int32)  # a leaf's feature is -2
+        for tree in self.trees:
+            column_of[tree.feature] = 1
+        used = np.flatnonzero(column_of[:-2])
+        column_of[used], column_of[-2:] = 1 + np.arange(len(used)), 0
         trees = [
-            replace(tree, n_features=1 + len(used), feature=column_of[tree.feature.clip(0)].astype(np.int64))
+            replace(tree, n_features=1 + len(used), feature=column_of[tree.feature].astype(np.int64))
             for tree in self.trees
         ]
-        return Predictor(trees), column_of
+        return Predictor(trees), column_of[:-2]
+
+
+def warmup_for(device: str, dtype: str, is_sparse: bool) -> Warmup:
+    """Each type of row has a kernel of its own."""
+    return warmup_of(rehearse_predictions, device, dtype, is_sparse)
+
+
+def _warmup_for_rows(values: Array, device: str) -> Warmup:
+    return warmup_for(device, values.dtype.char, issparse(values))
+
+
+def _first_row(values: Array) -> Array:
+    """A copy on the host, so that another thread needs neither the caller's table nor its stream."""
+    return devices.move(values[:1].copy(), "cpu")
+
+
+def rehearse_predictions(device: str, dtype: str, is_sparse: bool) -> None:
+    with_subsets = KernelOptions(sparse=False, categorical=True, medians=False, random_splits=False)
+    trees, rows = next(made_up_fits(ArrayEngine("cpu", 1), with_subsets)), made_up_values().astype(dtype)
+    Predictor(trees)._prepare_kernels(csr_array(rows) if is_sparse else rows, device)
 
 
 @cache
+@sheltered
 def _compiled() -> Any:
     """Imports Numba."""
     from gputree.kernels.predict import walker

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import cache
 from itertools import count
 from queue import SimpleQueue
@@ -88,7 +89,7 @@ def run_items(
             _job.halt = before
 
     first_helper = 0 if watch else 1
-    helpers = [_pool().submit(drain, worker) for worker in range(first_helper, n_workers)]
+    helpers = [_pool().submit(copy_context().run, drain, worker) for worker in range(first_helper, n_workers)]
     try:
         if not watch:
             drain(0)

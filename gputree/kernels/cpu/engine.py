@@ -8,7 +8,7 @@ from gputree.formulas.plan import Plan
 from gputree.growth.engine import Engine, Progress, output_bytes
 from gputree.growth.sample import Samples
 from gputree.kernels.cpu.encoding import CodedTable, Inputs
-from gputree.kernels.cpu.scheduler import Growth, kernel_for
+from gputree.kernels.cpu.scheduler import Growth
 from gputree.problem import Table, Target
 from gputree.runtime.devices import move
 from gputree.runtime.threads import run_items
@@ -19,7 +19,6 @@ WATCHED_WORK = 5e7  # cells x channels from which one node could keep Ctrl-C wai
 
 class CpuEngine(Engine[CodedTable]):
     name = "fused"
-    kernel = staticmethod(kernel_for)
 
     def bytes_needed(self, table: Table, plan: Plan, n_trees: int) -> int:
         values, n_rows, at_once = table.values, table.values.shape[0], min(self.n_threads, n_trees)

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from gputree.formulas.plan import KernelOptions, Plan, kernel_options
+from gputree.formulas.plan import Plan, kernel_options
 from gputree.growth.array.columns import Columns, UnrankedColumns
 from gputree.growth.array.engine import ArrayEngine
 from gputree.growth.array.finder import Finder
 from gputree.kernels.cuda.search import PresortedFinder, TileFinder
 from gputree.kernels.cuda.sorting import SHEET_CELLS, SORTED_CELLS
-from gputree.kernels.cuda.tiles import scan_tile
 from gputree.kernels.jit import cuda_launcher
-from gputree.kernels.jit.compile import Body, Kernel
+from gputree.kernels.jit.compile import Body
 from gputree.problem import Table
 from gputree.runtime.backend import namespace
 
@@ -21,11 +20,6 @@ class CudaEngine(ArrayEngine):
     @staticmethod
     def launch(body: Body, n_items: int, *args: Any) -> None:
         cuda_launcher().launch(body, n_items, *args)
-
-    @staticmethod
-    def kernel(options: KernelOptions) -> Kernel:
-        """The one that takes longest to compile."""
-        return cuda_launcher().kernel_of(scan_tile)
 
     def search_bytes(self, table: Table, plan: Plan, n_rows: int) -> int:
         """The sheets, what sorting or partitioning one takes, and ranks if they are needed."""

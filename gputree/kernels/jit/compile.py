@@ -4,10 +4,9 @@ A *body* is a function ``body(item, *args)`` that does one work item. ``Body.on_
 ``cuda_launch.launch`` run the same body over all items. Bodies and helpers allocate nothing.
 """
 
-import hashlib
 from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
+from pkgutil import resolve_name
 from types import FunctionType
 from typing import Any
 
@@ -17,8 +16,8 @@ from numba.extending import intrinsic, overload, register_jitable
 
 from gputree.formulas import elementwise
 from gputree.formulas.elementwise import Function
-from gputree.kernels.jit.numba_internals import OPTIONS, cache_folder, is_cached
-from gputree.runtime import warmup
+from gputree.kernels.jit.numba_internals import OPTIONS, manage_on_cpu
+from gputree.runtime import kernel_cache, warmup
 
 warmup.NUMBA_STARTED.set()
 
@@ -49,35 +48,31 @@ def _mark_no_inline(_: Any) -> Any:
 overload(no_inline, inline="always", jit_options=OPTIONS)(lambda: lambda: _mark_no_inline())
 
 
-def inlined_sources() -> list[Path]:
-    """The layers from this one down, which are all that a kernel can take code or constants from."""
-    layers = "kernels/**/*", "growth/**/*", "formulas/*", "runtime/*", "tree", "problem"
-    return [path for layer in layers for path in sorted(Path(__file__).parents[2].glob(f"{layer}.py"))]
+def renamed(function: Any, label: str) -> FunctionType:
+    """A copy that is named after all the source that it may inline, as are its files and symbols."""
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    copy.__qualname__ = f"{function.__name__}_{label}_{kernel_cache.source_digest()}"
+    return copy
 
 
-@cache
-def _source_digest() -> str:
-    """Numba's cache watches a kernel's own file only, so kernels are named after all they may inline."""
-    source = b"".join(path.read_bytes() for path in inlined_sources())
-    return hashlib.sha256(source + str(numba.config.BOUNDSCHECK).encode()).hexdigest()[:16]
+def address_of(function: Any) -> str:
+    """By which another process finds a function, or the Kernel or Body that decorates it."""
+    return f"{function.__module__}:{function.__name__}"
 
 
 class Kernel:
-    """A function compiled on first use, and stored on disk. On a CPU it runs without the GIL."""
+    """A function for a CPU, compiled on first use and stored on disk. It runs without the GIL."""
 
-    def __init__(self, function: Any, label: str = "", jit: Any = None) -> None:
-        self.name = f"{function.__name__}_{label}_{_source_digest()}"
-        self.function = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-        self.function.__qualname__ = self.name
-        jit = jit or partial(numba.njit, nogil=True, **OPTIONS)
-        try:
-            self.run = jit(self.function, cache=True)
-        except RuntimeError:  # no folder is writable: compile in each process
-            self.run = jit(self.function)
-        self.folder = cache_folder(self.run)
+    def __init__(self, function: Any, label: str = "", address: str = "") -> None:
+        self.run = numba.njit(renamed(function, label), nogil=True, **OPTIONS)
+        address = address or address_of(function)
+        manage_on_cpu(self.run, lambda signature: partial(_compile_at, address, label, signature))
 
-    def is_stored(self) -> bool:
-        return self.folder is not None and is_cached(self.folder, self.name)
+
+def _compile_at(address: str, label: str, signature: Any) -> None:
+    found = resolve_name(address)
+    kernel = Kernel(found, label) if isinstance(found, FunctionType) else getattr(found, "on_cpu", found)
+    kernel.run.compile(signature)
 
 
 class Body:
@@ -90,7 +85,7 @@ class Body:
             for item in range(first, last):
                 body(item, *args)
 
-        self.on_cpu = Kernel(run_range, function.__name__)
+        self.on_cpu = Kernel(run_range, function.__name__, address_of(function))
 
 
 def scalar_form(primitive: Callable[..., Any], scalar: Callable[..., Any], target: str = "generic") -> None:

@@ -1,16 +1,17 @@
 """The CUDA launcher: one thread per work item. The only module that imports numba-cuda."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import numba
 import numpy as np
 
 from gputree.formulas import elementwise
-from gputree.kernels.jit.compile import Body, Kernel, no_inline
-from gputree.kernels.jit.numba_internals import tuple_type
+from gputree.kernels.jit.compile import Body, address_of, no_inline, renamed
+from gputree.kernels.jit.numba_internals import specialise_on_cuda, tuple_type
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs this name, which NumPy 2.5 dropped
 cuda: Any = import_module("numba.cuda")  # which is numba-cuda's
@@ -31,9 +32,8 @@ def _entry_point(function: Callable[..., None]) -> Callable[..., None]:
     return run_item
 
 
-@cache
-def kernel_of(body: Body) -> Kernel:
-    return Kernel(_entry_point(body.function), body.function.__name__, cuda.jit)
+def dispatcher_of(body: Body) -> Any:
+    return cuda.jit(renamed(_entry_point(body.function), body.function.__name__))
 
 
 def kind_of(argument: Any) -> Any:
@@ -54,8 +54,14 @@ def type_of(kind: Any) -> Any:
 
 @cache
 def _specialised(body: Body, kind: Any, device: int) -> Any:
-    kernel = kernel_of(body)
-    return cuda.jit((numba.int64, type_of(kind)), cache=kernel.folder is not None)(kernel.function)
+    dispatcher = dispatcher_of(body)
+    elsewhere = partial(_specialise_at, address_of(body.function), kind, device)
+    specialise_on_cuda(dispatcher, (numba.int64, type_of(kind)), cuda.gpus[device], elsewhere)
+    return dispatcher
+
+
+def _specialise_at(address: str, kind: Any, device: int) -> None:
+    _specialised(resolve_name(address), kind, device)
 
 
 def launch(body: Body, n_items: int, *args: Any) -> None:

@@ -1,17 +1,22 @@
 """Every private use of Numba. pyproject.toml caps it at the versions tested."""
 
 import inspect
+import pickle
+from collections.abc import Callable
 from functools import cache
-from pathlib import Path
+from importlib import import_module
 from typing import Any
 
+import llvmlite
+import numba
 from numba import types
-from numba.core import cgutils, compiler
+from numba.core import caching, cgutils, compiler, event, serialize
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, type_callable
 
 from gputree.formulas.elementwise import Function
+from gputree.runtime import compiling, kernel_cache
 
 # Without the runtime, passing an array costs no atomic reference count.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -20,12 +25,84 @@ check_index = cgutils.do_boundscheck  # (context, builder, index, length)
 tuple_type = types.BaseTuple.from_types  # (the items' types, the tuple's class)
 
 
-def cache_folder(dispatcher: Any) -> str | None:
-    return dispatcher.stats.cache_path
+class _CpuFiles(caching.NullCache):
+    """A checked file for each signature. Numba's own cache trusts its files, and fails if it cannot write."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self.name, self.context = dispatcher.py_func.__qualname__, dispatcher.targetctx
+
+    def versions(self) -> tuple[Any, ...]:
+        return numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK
+
+    def file(self, signature: Any) -> str:
+        machine = self.context.codegen().magic_tuple()
+        return f"{self.name}-{kernel_cache.digest([*map(str, signature)], machine, self.versions())}.nbc"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        content = kernel_cache.read(self.file(signature))
+        return content and self.rebuild(pickle.loads(content))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        kernel_cache.write(self.file(signature), serialize.dumps(self.reduce(result)))
+
+    def reduce(self, result: Any) -> Any:
+        return result._reduce()
+
+    def rebuild(self, parts: Any) -> Any:
+        return compiler.CompileResult._rebuild(self.context, *parts)
 
 
-def is_cached(folder: str, name: str) -> bool:
-    return any(Path(folder).glob(f"*{name}*.nbc"))
+class _CudaFiles(_CpuFiles):
+    def versions(self) -> tuple[Any, ...]:
+        return *super().versions(), import_module("numba_cuda").__version__
+
+    def reduce(self, result: Any) -> Any:
+        return result._reduce_states()
+
+    def rebuild(self, parts: Any) -> Any:
+        return import_module("numba.cuda.dispatcher")._Kernel._rebuild(**parts)
+
+
+class _Checkpoint(event.Listener):
+    """Between two passes of the compiler, where it can stop without harm."""
+
+    def on_start(self, _: Any) -> None:
+        compiling.stop_if_abandoned()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def manage_on_cpu(dispatcher: Any, build_elsewhere: Callable[[Any], Callable[[], object]]) -> None:
+    """Leave each new signature to ``compiling.obtain``."""
+    files = dispatcher._cache = _CpuFiles(dispatcher)
+    load_or_compile = dispatcher.compile
+
+    def obtain(signature: Any) -> Any:
+        def build() -> Any:
+            with event.install_listener("numba:run_pass", _Checkpoint()):
+                return load_or_compile(signature)
+
+        return compiling.obtain(files.file(signature), build, build_elsewhere(signature))
+
+    dispatcher.compile = obtain
+
+
+def specialise_on_cuda(
+    dispatcher: Any, signature: Any, gpu: Any, build_elsewhere: Callable[[], object]
+) -> None:
+    """Give a new dispatcher its one signature, so that launches do not look at their arguments' types."""
+    files = dispatcher._cache = _CudaFiles(dispatcher)
+
+    def build() -> None:
+        with gpu:  # each thread has a current device of its own
+            dispatcher.compile(signature)
+
+    with gpu:
+        compiling.obtain(files.file(signature), build, build_elsewhere)
+    dispatcher._specialized = True
+    dispatcher.disable_compile()
 
 
 class _LinkOnly(JITCodeLibrary):

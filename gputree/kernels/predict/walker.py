@@ -10,17 +10,12 @@ from typing import Any
 import numpy as np
 
 from gputree.kernels.jit import cuda_launcher
-from gputree.kernels.jit.compile import Kernel
 from gputree.kernels.predict.packing import pack
 from gputree.kernels.predict.sparse import walk_sparse
 from gputree.kernels.predict.walk import Cursors, flat_rows, walk_tile
 from gputree.problem import Array, FoundInfinity, SparseRows
 from gputree.runtime.backend import namespace
 from gputree.tree import Tree
-
-
-def kernel_on(gpu: bool) -> Kernel:
-    return cuda_launcher().kernel_of(walk_tile) if gpu else walk_tile.on_cpu
 
 
 def _namespace(rows: Array) -> Any:

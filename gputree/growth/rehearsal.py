@@ -1,0 +1,41 @@
+"""Small made-up fits that reach an engine's kernels, so that these can be compiled without a user's table."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gputree.formulas.plan import KernelOptions, make_plan
+from gputree.growth.engine import Engine, unreported
+from gputree.growth.sample import Samples
+from gputree.problem import Rules, Table, Target
+from gputree.tree import Tree
+
+N_ROWS, N_FEATURES = 1200, 16  # with mostly constant columns, enough for a CPU to use buckets and tails
+
+
+def made_up_values() -> np.ndarray:
+    """Codes from 0 to 3. The first column decides the targets."""
+    values = np.random.default_rng(0).integers(-30, 4, (N_ROWS, N_FEATURES)).clip(0)
+    values[:, 0] = np.arange(N_ROWS) % 4
+    return values
+
+
+def made_up_fits(engine: Engine[Any], options: KernelOptions) -> Iterator[list[Tree]]:
+    """Trees and forests of each precision and task, with and without weights."""
+    values, n_categories = made_up_values(), np.zeros(N_FEATURES, np.int64)
+    n_categories[0] = 4 * options.categorical
+    y = (values[:, :1] % 2 + (values[:, 1:2] > 0)).astype(np.int32)
+    tasks = {"absolute_error" if options.medians else "squared_error": Target(y.astype(float))}
+    if not options.medians:
+        tasks["gini"] = Target(y, (3,))
+    all_samples = Samples([0], lambda _: None), Samples([0, 1], lambda _: 1 + np.arange(N_ROWS) % 3)
+    for dtype, criterion, n_drawn, samples in product("fd", tasks, (None, 4), all_samples):
+        table = Table(
+            (sparse.csc_array if options.sparse else np.asarray)(values.astype(dtype)), n_categories
+        )
+        rules = Rules(criterion, max_depth=3, max_features=n_drawn, random_splits=options.random_splits)
+        plan = make_plan(table, tasks[criterion], rules)
+        yield engine.grow(engine.encode(table), tasks[criterion], plan, samples, unreported)
