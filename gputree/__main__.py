@@ -1,4 +1,4 @@
-"""The self-check, ``python -m gputree``: which devices work, and whether they all grow the same tree."""
+"""``python -m gputree``: stores the usual kernels, and checks that every device grows the same tree."""
 
 import argparse
 import sys
@@ -9,14 +9,16 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-from gputree import DecisionTreeClassifier
-from gputree.runtime import devices
+from gputree import DecisionTreeClassifier, engines
+from gputree.formulas.plan import KernelOptions
+from gputree.prediction import predictor
+from gputree.runtime import devices, kernel_cache
 from gputree.tree import Tree
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Print the report. Return 0 if every engine on every usable device gives the same result."""
-    description = "List the usable devices, and check that every engine on each grows the same tree."
+    description = "List the devices, store the usual kernels, and check that all engines grow the same tree."
     argparse.ArgumentParser("python -m gputree", description=description).parse_args(arguments)
     usable = devices.usable_devices()
     backends = [(engine, device) for device in usable for engine in ("array", "fused")]
@@ -47,8 +49,20 @@ def main(arguments: list[str] | None = None) -> int:
         results.append({"predictions": predicted.tobytes(), **_bits(model.tree_)})
         if unequal := [name for name in results[0] if results[0][name] != results[-1][name]]:
             faults.append(f"The {engine} engine on {device} differs from the first in {', '.join(unequal)}.")
+    for device in [device for engine, device in backends if engine == "fused" and not faults]:
+        print(f"\nStoring the kernels for trees, forests, categories and prediction on {device}.", flush=True)
+        _store_usual_kernels(device)
+    if kernel_cache.WRITE_FAILED.is_set():
+        print("No folder could take them. Set NUMBA_CACHE_DIR to one that can.")
     print("", *faults or ["All grow the same tree and make the same predictions."], sep="\n")
     return 1 if faults else 0
+
+
+def _store_usual_kernels(device: str) -> None:
+    usual = [KernelOptions(False, categorical, False, False) for categorical in (False, True)]
+    warmups = [engines.warmup_for(device, options) for options in usual]
+    for warmup in warmups + [predictor.warmup_for(device, dtype, False) for dtype in "fd"]:
+        warmup.run(warmup.rehearse, may_wait=True)
 
 
 def _fit_seconds(model: DecisionTreeClassifier, X: np.ndarray, y: np.ndarray) -> float:
