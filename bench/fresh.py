@@ -1,6 +1,6 @@
 """Cases that need a new interpreter: starting cold, and the tests on a GPU.
 
-``python -m bench.fresh TABLE ENGINE SCALE`` is that interpreter for a cold start.
+``python -m bench.fresh SCRIPT ARGUMENT ...`` is that interpreter, where SCRIPT names a function of this file.
 """
 
 from __future__ import annotations
@@ -10,16 +10,57 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any
+
+import psutil
 
 from bench import tables
 from bench.race import Settings
 from bench.results import Result
 
 ROOT = Path(__file__).parent.parent
+PATIENCE = 120  # seconds, for kernels to arrive
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Runs scripts in new processes that share a kernel cache, as after installing."""
+
+    cache: Path
+    settings: Settings
+
+    def run(self, script: Callable[..., Any], *arguments: object) -> dict[str, float]:
+        command = [sys.executable, "-m", "bench.fresh", script.__name__, *map(str, arguments)]
+        environment = os.environ | {
+            "NUMBA_CACHE_DIR": str(self.cache),
+            "OMP_NUM_THREADS": str(self.settings.threads),
+            "GPUTREE_BACKGROUND_COMPILE": "1",
+        }
+        return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
+
+    def wait_for_the_child(self) -> None:
+        def is_ours(process: psutil.Process) -> bool:
+            return any(word.startswith(str(self.cache)) for word in process.info["cmdline"] or ())
+
+        psutil.wait_procs(list(filter(is_ours, psutil.process_iter(["cmdline"]))), PATIENCE)
+
+
+@contextmanager
+def new_machine(settings: Settings) -> Iterator[Machine]:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+        yield (machine := Machine(Path(cache), settings))
+    machine.wait_for_the_child()  # which ends once its folder is gone
+
+
+def prefixed(prefix: str, facts: dict[str, float]) -> dict[str, float]:
+    return {f"{prefix}: {name}": value for name, value in facts.items()}
 
 
 @dataclass(frozen=True)
@@ -35,14 +76,53 @@ class ColdStart:
 
     def measure(self, settings: Settings) -> Result:
         result = Result(self.name, list(self.tags))
-        command = [sys.executable, "-m", "bench.fresh", self.table, self.engine, str(settings.scale)]
-        with TemporaryDirectory() as cache:
-            environment = os.environ | {"NUMBA_CACHE_DIR": cache, "OMP_NUM_THREADS": str(settings.threads)}
+        with new_machine(settings) as machine:
             for process in self.processes:
-                output = subprocess.check_output(command, cwd=ROOT, env=environment)
-                result.facts |= {f"{process}: {name}": value for name, value in json.loads(output).items()}
-            result.facts["kernels compiled"] = len(list(Path(cache).rglob("*.nbc")))
+                facts = machine.run(time_first_fits, self.table, self.engine, settings.scale)
+                result.facts |= prefixed(process, facts)
+            machine.wait_for_the_child()
+            result.facts["kernels compiled"] = len(list(machine.cache.rglob("*.nbc")))
         return result
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    facts: Callable[[Settings], dict[str, float]]
+    held_out: bool = False
+
+    def measure(self, settings: Settings) -> Result:
+        return Result(self.name, [], facts=self.facts(settings))
+
+
+def first_call(settings: Settings) -> dict[str, float]:
+    """The engines take turns, each time with an empty cache."""
+    runs: dict[str, list[dict[str, float]]] = {"array": [], "auto": []}
+    for engine in [*runs] * settings.repeats:
+        with new_machine(settings) as machine:
+            runs[engine].append(machine.run(time_a_forest, engine, settings.scale))
+    facts = {}
+    for step in ("fit", "predict"):
+        array, auto = (median(run[step] for run in each) for each in runs.values())
+        facts |= prefixed(step, {"array": array, "auto": auto, "auto over array": auto / array})
+    return facts
+
+
+def second_run(settings: Settings) -> dict[str, float]:
+    with new_machine(settings) as machine:
+        facts = prefixed("first run", machine.run(time_a_forest, "auto", settings.scale))
+        start = time.perf_counter()
+        machine.wait_for_the_child()
+        facts["child's time"] = time.perf_counter() - start
+        return facts | prefixed("second run", machine.run(time_a_forest, "auto", settings.scale))
+
+
+def serving(settings: Settings) -> dict[str, float]:
+    with TemporaryDirectory() as scratch, new_machine(settings) as machine:
+        machine.run(save_a_forest, file := Path(scratch, "model"), settings.scale)
+        facts = prefixed("empty cache", machine.run(time_requests, file))
+        machine.wait_for_the_child()
+        return facts | prefixed("full cache", machine.run(time_requests, file))
 
 
 @dataclass(frozen=True)
@@ -61,6 +141,9 @@ class GpuTests:
         return Result(self.name, [], facts={"exit status": status, "seconds": time.perf_counter() - start})
 
 
+# The scripts.
+
+
 def time_first_fits(table: str, engine: str, scale: str) -> dict[str, float]:
     data = getattr(tables, table)().load(float(scale))
     moments = [time.perf_counter()]
@@ -74,5 +157,51 @@ def time_first_fits(table: str, engine: str, scale: str) -> dict[str, float]:
     return {"import": imported, "first fit": first, "second fit": second, "start-up": first - second}
 
 
+def forest_table(scale: str) -> tables.Data:
+    return tables.generated("", 45_000, 19).load(float(scale))
+
+
+def predicts_with_kernels(rows: Any) -> bool:
+    from gputree.prediction.predictor import warmup_for
+
+    return warmup_for("cpu", rows.dtype.char, False).ready
+
+
+def time_a_forest(engine: str, scale: str) -> dict[str, float]:
+    from gputree import RandomForestClassifier
+
+    data, start = forest_table(scale), time.perf_counter()
+    model = RandomForestClassifier(20, engine=engine, device="cpu", random_state=0).fit(data.X, data.y)
+    fitted = time.perf_counter()
+    model.predict(data.X)
+    seconds = {"fit": fitted - start, "predict": time.perf_counter() - fitted}
+    return seconds | {
+        "calls without kernels": (model.engine_ != "fused") + (not predicts_with_kernels(data.X))
+    }
+
+
+def save_a_forest(file: str, scale: str) -> dict[str, float]:
+    import gputree
+
+    data = forest_table(scale)
+    model = gputree.RandomForestClassifier(engine="array", device="cpu", random_state=0).fit(data.X, data.y)
+    gputree.save(model.set_params(engine="auto"), file)
+    return {}
+
+
+def time_requests(file: str) -> dict[str, float]:
+    """One row at a time, until a thousand requests after the kernels have arrived."""
+    import gputree
+
+    model, rows, start = gputree.load(file), forest_table("0.01").X, time.perf_counter()
+    before, after = list[float](), list[float]()
+    while len(after) < 1000 and time.perf_counter() - start < PATIENCE:
+        times, asked = after if predicts_with_kernels(rows) else before, time.perf_counter()
+        model.predict(rows[len(times) % len(rows), None])
+        times.append(time.perf_counter() - asked)
+    facts = {"slowest request": max(before + after), "seconds without kernels": sum(before)}
+    return facts | {"median without, ms": 1e3 * median(before), "median with, ms": 1e3 * median(after or [0])}
+
+
 if __name__ == "__main__":
-    print(json.dumps(time_first_fits(*sys.argv[1:])))
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

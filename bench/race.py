@@ -9,12 +9,13 @@ from __future__ import annotations
 import ctypes
 import gc
 import multiprocessing
+import os
 import re
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
@@ -62,6 +63,7 @@ class Case:
         return self.source.held_out
 
     def measure(self, settings: Settings) -> Result:
+        os.environ["GPUTREE_BACKGROUND_COMPILE"] = "0"  # a child would take a core from whoever is timed
         data = self.source.load(settings.scale)
         result = Result(self.name, [*self.source.tags, *self.tags], getattr(data.X, "nbytes", 0))
         entrants = [
@@ -200,7 +202,8 @@ def serve(pipe: Connection, contender: Contender, library: Library, steps: Seque
             timing = Timing()
             run = partial(time_step, pipe, library, step, timing, 0 if first else SHORTEST_RUN)
             if first:
-                timing.peak_bytes = peak_during(run, library.device)
+                with waiting_for_kernels(library):
+                    timing.peak_bytes = peak_during(run, library.device)
             else:
                 run()
             if step == "fit":
@@ -227,6 +230,23 @@ def warm_up(library: Library, steps: Sequence[str]) -> None:
     for step in dict.fromkeys(["fit", *steps]):
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
             getattr(small, step)()
+
+
+@contextmanager
+def waiting_for_kernels(library: Library) -> Iterator[None]:
+    """For a run whose time is discarded. Afterwards "auto" has every kernel that it would have in time."""
+
+    def use(engine: str) -> None:
+        if compiles(library) and "engine" not in given:
+            library.params = given | {"engine": engine}
+            if library.model is not None:
+                library.model.engine = engine
+
+    given = library.params
+    use("fused")
+    yield
+    use("auto")
+    library.params = given
 
 
 def time_step(pipe: Connection, library: Library, step: str, timing: Timing, shortest: float) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bench import results, tables
+from bench import fresh, results, tables
 from bench.contenders import (
     CUML,
     FIRST_RISES,
@@ -21,7 +21,7 @@ from bench.contenders import (
     Gputree,
 )
 from bench.counts import FIGURES, PER_LEVEL, Counts
-from bench.fresh import ColdStart, GpuTests
+from bench.fresh import ColdStart, GpuTests, Scenario
 from bench.race import Case, Settings
 from bench.results import Target, fact, seconds, share_of_fit, speedup
 from bench.tables import Source, continuous, generated
@@ -36,7 +36,7 @@ ARRAY_ENGINE_GIGABYTES = 1.1
 @dataclass(frozen=True)
 class Suite:
     about: str
-    cases: Callable[[Settings], Iterable[Case | ColdStart | Counts | GpuTests]]
+    cases: Callable[[Settings], Iterable[Case | ColdStart | Counts | GpuTests | Scenario]]
     targets: Sequence[Target]
     seconds: float = float("inf")  # no case starts after this long
 
@@ -357,7 +357,7 @@ def memory(settings: Settings) -> Iterator[Case]:
 @suite(
     Target("Kernels compiled to fit iris", fact("kernels compiled"), "at most", 0, "", tags=("iris",)),
     Target(
-        "Compiling, in the first large fit",
+        "Compiling, in the first fused fit",
         fact("empty cache: start-up"),
         "at most",
         15,
@@ -365,14 +365,28 @@ def memory(settings: Settings) -> Iterator[Case]:
         tags=("fused",),
     ),
     Target("Loading, in a later process", fact("full cache: start-up"), "at most", 1, " s", tags=("fused",)),
+    *(
+        Target(f"First {step}, over the array engine's", fact(f"{step}: auto over array"), "at most", 1.2)
+        for step in ("fit", "predict")
+    ),
+    Target("Compiling in the background", fact("child's time"), "at most", 120, " s"),
+    Target(
+        "Calls without kernels in a second run", fact("second run: calls without kernels"), "at most", 0, ""
+    ),
+    *(
+        Target(f"Slowest one-row request, {cache}", fact(f"{cache}: slowest request"), "at most", 0.1, " s")
+        for cache in ("empty cache", "full cache")
+    ),
 )
-def cold(settings: Settings) -> Iterator[ColdStart]:
-    """The first fit of a new process, with an empty kernel cache and then a full one"""
+def cold(settings: Settings) -> Iterator[ColdStart | Scenario]:
+    """The first calls of a new process, with an empty kernel cache and then a full one"""
     yield ColdStart("iris", "iris", "auto", ("empty cache",), ("iris",))
     yield ColdStart(
         f"{continuous().name}, fused", "continuous", "fused", ("empty cache", "full cache"), ("fused",)
     )
-    yield ColdStart(f"{continuous().name}, auto", "continuous", "auto", ("empty cache",))
+    yield Scenario("first call, 20 trees on 45k x 19", fresh.first_call)
+    yield Scenario("second run, 20 trees on 45k x 19", fresh.second_run)
+    yield Scenario("one-row requests, 100 trees on 45k x 19", fresh.serving)
 
 
 @suite(
