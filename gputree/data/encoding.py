@@ -1,23 +1,22 @@
 """What a column means: learned from a field at fit, and applied to a field at fit and at predict."""
 
-import re
-from itertools import compress, filterfalse, islice, repeat
-from typing import Any
+from itertools import compress, filterfalse
+from typing import cast
 
 import numpy as np
 
-from gputree.data.fields import Field, coded, is_empty, unsupported, used_labels
-from gputree.data.floats import check_distinct, infinite, to_numbers
-from gputree.data.scalars import content_of, exact_number, time_label
-from gputree.data.schema import Column
+from gputree.data.categories import look_up, match_alike, match_spelled, match_text, plain_labels
+from gputree.data.fields import Field, coded, from_labels, is_empty, mixed, unsupported, used_labels
+from gputree.data.floats import check_distinct, to_numbers
+from gputree.data.scalars import content_of, exact_number
+from gputree.data.schema import Column, Kind
+from gputree.data.text_numbers import MISSING_MARK, refuse_measurements, value_in
+from gputree.data.text_times import as_times, holds_times, is_iso
 from gputree.problem import MAX_CATEGORIES, Array
 from gputree.runtime.backend import namespace, to_device_of
 
 _FAMILIES = {"boolean": "numbers", "number": "numbers", "duration": "durations", "text": "text"}
-_NUMERAL = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
-_DECIMAL = re.compile(r"[.,]\d")
-_QUANTITY = re.compile(r"[.,]\d|^\s*[-+]?[1-9]")  # a leading zero marks a code
-_MISSING_MARK = re.compile(r"\s*(#?n/?a|nan|null|none|[?.-]|)\s*", re.IGNORECASE)
+_NAN = np.full(1, np.nan, np.float32)
 
 
 def learn(field: Field, by_subset: bool) -> tuple[Column, Array]:
@@ -26,51 +25,83 @@ def learn(field: Field, by_subset: bool) -> tuple[Column, Array]:
         return Column("category"), _all_missing(field)
     if field.content == "other":
         raise unsupported(field.name, f"it holds {type(field.values[0]).__name__} objects")
-    if not (by_subset or field.declared or field.content == "text"):
+    is_labelled = by_subset or field.declared
+    if field.content == "mixed":
+        field = _parsed_times(field)
+    elif field.content == "text" and not is_labelled:
+        field = _interpreted(field)
+    if not (is_labelled or field.content == "text"):
         numbers = to_numbers(field)
         check_distinct(field)
-        return Column(field.content, time_zone=field.zone), numbers
+        return Column(cast(Kind, field.content), (), field.zone, field.held_as), numbers
     field = coded(field)
     if len(field.values) > MAX_CATEGORIES:
         raise ValueError(
             f"{field.name} has {len(field.values):,} categories; the limit is {MAX_CATEGORIES:,}."
         )
-    labels = _labels(field)
+    labels = plain_labels(field)
     if field.content == "number" and float in set(map(type, labels)):
         check_distinct(field)
-    if field.declared == "ordered" and not by_subset:
-        column = Column("ordered", tuple(dict.fromkeys(labels)), field.zone)
+    kind: Kind = "ordered" if field.declared == "ordered" and not by_subset else "category"
+    if kind == "ordered":
+        categories = tuple(dict.fromkeys(labels))
     else:
         used = dict.fromkeys(compress(labels, used_labels(field).tolist()))
         order = None if field.content in _FAMILIES else exact_number  # dates and datetimes do not compare
-        column = Column("category", tuple(sorted(used, key=order)), field.zone)
-        if field.content == "text" and not (by_subset or field.declared):
-            _refuse_measurements(field.name, column.categories)
-    return column, _positions(field, labels, column.positions)
+        categories = tuple(sorted(used, key=order))
+    folds_labels = field.content == "text" and field.held_as != "bytes"
+    column = Column(kind, categories, field.zone, field.held_as, folds_labels)
+    return column, _by_row(field, look_up(labels, column.positions))
 
 
 def encode(field: Field, column: Column) -> Array:
     """A field's numbers, with the meaning that they had in training."""
     if (column.kind == "category" and not column.categories) or is_empty(field):
         return _all_missing(field)
+    if field.content == "mixed":
+        return _encode_parts(field, column)
     trained_on = content_of(type(column.categories[0])) if column.categories else column.kind
     found, expected = _family(field.content, field.zone), _family(trained_on, column.time_zone)
-    if found != expected:
-        raise TypeError(f"{field.name} holds {found}, but it held {expected} in fit. Convert it to match.")
-    if not column.categories:
-        return to_numbers(field)
-    field = coded(field)
-    positions = column.positions
-    if field.values.dtype.kind == "f":  # integers turn into floats when a value is missing
-        with np.errstate(over="ignore"):
-            rounded = np.array(column.categories).astype(field.values.dtype)
-        positions = {label: position for position, label in enumerate(rounded.tolist())}
-        if len(positions) < len(rounded):
-            raise ValueError(
-                f"{field.name} holds {rounded.dtype} values, which cannot tell its categories apart. "
-                "Pass them in the type that they had in fit, or a nullable one such as pandas' Int64."
-            )
-    return _positions(field, _labels(field), positions)
+    if found == expected:
+        if not column.categories:
+            return to_numbers(field)
+        field = coded(field)
+        return _by_row(field, match_alike(field, column))
+    # Readers of files guess types from the rows at hand, so values turn into text and text into values.
+    if field.content == "text" and expected == "numbers" and column.categories:
+        return _by_row(field, match_text(field, column))
+    if field.content == "text" or (found == "numbers" and column.held_as == "digits"):
+        return encode(_parsed(field, expected), column)
+    if trained_on == "text" and field.content != "other":
+        field = coded(field)
+        if (positions := match_spelled(field, column)) is not None:
+            return _by_row(field, positions)
+    raise _other_kind(field.name, found, expected)
+
+
+def _interpreted(field: Field) -> Field:
+    """A training field of text as the times that it spells, or as it is if its texts can serve as labels."""
+    texts = plain_labels(field)
+    if holds_times(field.name, texts):
+        return as_times(field, texts)
+    refuse_measurements(field.name, texts)
+    return field
+
+
+def _parsed(field: Field, expected: str) -> Field:
+    """The numbers or times that a field's labels spell."""
+    field = _used_only(coded(field))
+    texts = list(map(str, plain_labels(field)))
+    is_readable = _has_value if expected == "numbers" else is_iso
+    for stray in filterfalse(MISSING_MARK.fullmatch, filterfalse(is_readable, texts)):
+        raise _other_kind(field.name, f"{_family(field.content, None)} such as {stray!r}", expected)
+    if expected == "numbers":
+        return from_labels(field.name, field.codes, list(map(value_in, texts)))
+    return as_times(field, texts)
+
+
+def _other_kind(name: str, found: str, expected: str) -> TypeError:
+    return TypeError(f"{name} holds {found}, but it held {expected} in fit. Convert it to match.")
 
 
 def _family(content: str, zone: str | None) -> str:
@@ -80,32 +111,44 @@ def _family(content: str, zone: str | None) -> str:
     return _FAMILIES.get(content, "unsupported objects")
 
 
-def _labels(field: Field) -> list[Any]:
-    """A coded field's labels as plain Python values, the same whatever type held them."""
-    if field.content == "text":
-        texts = field.values.tolist()
-        return texts if set(map(type, texts)) == {str} else list(map(_text, texts))
-    if field.values.dtype.kind in "biu":
-        return field.values.tolist()
-    numbers = list(map(exact_number, field.values))
-    if field.content == "boolean":
-        return numbers
-    if np.inf in numbers or -np.inf in numbers:
-        raise infinite(field.name)
-    if field.content == "number":
-        return [int(number) if number == int(number) else float(number) for number in numbers]
-    if any(number != int(number) for number in numbers):
-        raise ValueError(f"{field.name} has categories finer than a microsecond. Round them.")
-    return [time_label(int(number), field.content, field.zone is not None) for number in numbers]
+def _parsed_times(field: Field) -> Field:
+    """A field of times and their text, as a spreadsheet gives it. Any other mixture is refused."""
+    texts = []
+    for label in field.values:
+        texts.append(label.isoformat() if hasattr(label, "isoformat") else str(label))
+        is_time = content_of(type(label)) in ("text", "date", "datetime", "duration") and is_iso(texts[-1])
+        if not (is_time or MISSING_MARK.fullmatch(texts[-1])):
+            raise mixed(field)
+    return as_times(field, texts)
 
 
-def _text(label: str | bytes) -> str:
-    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str.__str__(label)
+def _encode_parts(field: Field, column: Column) -> np.ndarray:
+    """Encode the labels of each type on their own."""
+    field = _used_only(field)
+    types = list(map(type, field.values))
+    numbers = np.empty(len(types))
+    for wanted in dict.fromkeys(types):
+        chosen = np.array([each is wanted for each in types])
+        labels = field.values[chosen].tolist()
+        numbers[chosen] = encode(from_labels(field.name, np.arange(len(labels)), labels), column)
+    return _by_row(field, numbers)
 
 
-def _positions(field: Field, labels: list[Any], positions: dict[Any, int]) -> Array:
-    """Each row's position among the categories, as float32; NaN if it is missing or not among them."""
-    lookup = np.fromiter(map(positions.get, [*labels, None], repeat(np.nan)), np.float32, len(labels) + 1)
+def _used_only(field: Field) -> Field:
+    """A coded field without the categories that no row has, which need not make sense."""
+    if not field.declared:
+        return field
+    used = used_labels(field)
+    return field._replace(values=field.values[used], codes=np.append(used.cumsum() - 1, -1).take(field.codes))
+
+
+def _has_value(text: str) -> bool:
+    return value_in(text) is not None
+
+
+def _by_row(field: Field, numbers: np.ndarray) -> Array:
+    """From a number for each label of a coded field, one for each row. NaN where it is missing."""
+    lookup = np.concatenate([numbers, _NAN])
     if isinstance(field.codes, np.ndarray):
         return lookup.take(field.codes)
     return to_device_of(lookup, field.codes)[field.codes]
@@ -115,18 +158,3 @@ def _all_missing(field: Field) -> Array:
     rows = field.values if field.codes is None else field.codes
     xp = namespace(rows)
     return xp.full(rows.shape, np.nan, dtype=xp.float32, device=rows.device)
-
-
-def _refuse_measurements(name: str, texts: tuple[str, ...]) -> None:
-    """One stray "?" turns a file's column of numbers into text, whose categories would predict nothing.
-
-    Whole numbers may be codes, so they count only if marks for missing values explain why they are text.
-    """
-    strays = list(islice(filterfalse(_NUMERAL.fullmatch, texts), 4))
-    telling = _QUANTITY if strays and all(map(_MISSING_MARK.fullmatch, strays)) else _DECIMAL
-    if len(strays) < 4 and len(numerals := list(islice(filter(telling.search, texts), 10))) == 10:
-        beside_them = f", beside {', '.join(map(repr, strays))}" if strays else ""
-        raise ValueError(
-            f"{name} holds numbers written as text, such as {numerals[0]!r}{beside_them}. Convert it to "
-            "numbers, with NaN for missing values, or list it in categorical_features to use them as labels."
-        )

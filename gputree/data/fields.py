@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, time
 from itertools import compress, count
 from typing import Any, Literal, NamedTuple
 
@@ -10,10 +10,12 @@ import numpy as np
 from narwhals.dependencies import get_pandas
 
 from gputree.data.scalars import Content, content_of, is_missing, zone_name
+from gputree.data.schema import HeldAs
 from gputree.problem import Array
 from gputree.runtime.backend import namespace, to_host
 
 _FLOAT_TYPES = {float, np.float64, np.float32, type(None)}
+_HELD_AS: dict[type, HeldAs] = {bytes: "bytes", np.bytes_: "bytes", time: "time"}
 
 
 class Field(NamedTuple):
@@ -26,6 +28,7 @@ class Field(NamedTuple):
     missing: Array | None = None  # (rows,) bool, if there are no codes. NaN is missing in any case.
     zone: str | None = None
     declared: Literal["category", "ordered"] | None = None  # by a categorical dtype
+    held_as: HeldAs | None = None
 
 
 def from_array(name: str, values: Array, missing: Array | None = None, zone: Any = None) -> Field:
@@ -74,19 +77,15 @@ def from_labels(name: str, codes: np.ndarray, labels: list[Any]) -> Field:
     contents = set(map(content_of, types)) or {"text"}
     if contents in ({"number", "boolean"}, {"date", "datetime"}):
         contents -= {"boolean", "date"}
-    if len(contents) > 1:
-        examples = {content_of(type(label)): label for label in labels}
-        raise TypeError(
-            f"{name} mixes values of different kinds, such as {' and '.join(map(repr, examples.values()))}. "
-            "Convert them to one kind, and mark missing values with None or NaN."
-        )
-    content, zone = contents.pop(), None
+    content: Content = contents.pop() if len(contents) == 1 else "mixed"
+    zone = None
     if content == "datetime":
         zones = {zone_name(label.tzinfo) if isinstance(label, datetime) else None for label in labels}
         if None in zones and len(zones) > 1:
-            raise TypeError(f"{name} mixes datetimes with and without a time zone. Give them all a zone.")
+            raise mixed_zones(name)
         zone = zones.pop() if len(zones) == 1 else "UTC"
-    return Field(name, content, np.fromiter(labels, object, len(labels)), codes, zone=zone)
+    held_as = _HELD_AS.get(types.pop()) if len(types) == 1 else None
+    return Field(name, content, np.fromiter(labels, object, len(labels)), codes, zone=zone, held_as=held_as)
 
 
 def _interval_text(interval: Any) -> str:
@@ -109,6 +108,18 @@ def unsupported(name: str, found: str) -> TypeError:
         f"{name} cannot be read ({found}): each value of the argument must be a string, a number, "
         "a boolean, a date or a duration."
     )
+
+
+def mixed(field: Field) -> TypeError:
+    examples = {content_of(type(label)): repr(label) for label in field.values}
+    return TypeError(
+        f"{field.name} mixes values of different kinds, such as {' and '.join(examples.values())}. "
+        "Convert them to one kind, and mark missing values with None or NaN."
+    )
+
+
+def mixed_zones(name: str) -> TypeError:
+    return TypeError(f"{name} mixes datetimes with and without a time zone. Give them all a zone.")
 
 
 def dtype_kind(values: Array) -> str:

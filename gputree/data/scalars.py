@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-Content: TypeAlias = Literal["number", "boolean", "date", "datetime", "duration", "text", "other"]
+Content: TypeAlias = Literal["number", "boolean", "date", "datetime", "duration", "text", "mixed", "other"]
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)

@@ -1,12 +1,14 @@
 """What a model remembers about its columns, to read later tables and to word its rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "datetime", "duration", "ordered", "category"]
+# Text as bytes; durations as times of day; dates as "20240403"; or as other text that does not sort.
+HeldAs: TypeAlias = Literal["bytes", "time", "digits", "compact"]
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,18 @@ class Column:
     kind: Kind = "number"
     categories: tuple[Any, ...] = ()  # plain Python values; sorted unless the kind is "ordered"
     time_zone: str | None = None  # an IANA name
+    held_as: HeldAs | None = field(default=None, compare=False, repr=False)
+    # Whether text matches a category in another case or spacing. Not for bytes, or format version 1.
+    folds_labels: bool = field(default=False, compare=False, repr=False)
 
     @cached_property
     def positions(self) -> dict[Any, int]:
         return {label: position for position, label in enumerate(self.categories)}
+
+    @cached_property
+    def indexes(self) -> dict[str, dict[Any, int]]:
+        """Positions by other spellings of the categories, which ``categories.py`` adds as it needs them."""
+        return {}
 
 
 @dataclass(frozen=True)

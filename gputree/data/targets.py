@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from gputree.data.containers import as_array, as_field
-from gputree.data.fields import Field, coded, missing_rows, used_labels
+from gputree.data.fields import Field, coded, missing_rows, mixed, used_labels
 from gputree.data.floats import to_numbers
 from gputree.data.frames import as_frame, is_series, read_series
 from gputree.data.scalars import exact_number
@@ -115,7 +115,9 @@ def _check_shape(shape: tuple[int, ...], name: str, n_rows: int) -> None:
         )
 
 
-def _check_present(field: Field) -> None:
+def _check_values(field: Field) -> None:
+    if field.content == "mixed":
+        raise mixed(field)
     if (missing := missing_rows(field)) is not None:
         rows = namespace(missing).nonzero(missing)[0]
         raise ValueError(
@@ -125,7 +127,7 @@ def _check_present(field: Field) -> None:
 
 
 def _numbers(field: Field) -> Array:
-    _check_present(field)
+    _check_values(field)
     if field.content not in ("number", "boolean"):
         raise ValueError(f"{field.name} must hold numbers, but it holds {field.values[0]!r}.")
     return to_numbers(field)
@@ -133,7 +135,7 @@ def _numbers(field: Field) -> Array:
 
 def _classes(field: Field) -> tuple[Array, np.ndarray]:
     """One output's class codes and classes."""
-    _check_present(field)
+    _check_values(field)
     in_order = field.codes is None
     field = coded(field)
     codes, classes = field.codes, field.values

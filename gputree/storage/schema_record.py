@@ -2,33 +2,45 @@
 
 from typing import Any, get_args
 
-from gputree.data.schema import Column, Kind, Schema
+from gputree.data.schema import Column, HeldAs, Kind, Schema
 from gputree.problem import MAX_CATEGORIES
 from gputree.storage.tree_record import require
 
 
 def schema_record(schema: Schema) -> dict[str, Any]:
-    return {
+    record: dict[str, Any] = {
         "names": schema.names and list(schema.names),
         "keys": schema.keys and list(schema.keys),
         "kinds": [column.kind for column in schema.columns],
         "categories": [list(column.categories) for column in schema.columns],
         "time_zones": [column.time_zone for column in schema.columns],
     }
+    if any(held_as := [column.held_as for column in schema.columns]):
+        record["held_as"] = held_as
+    if any(folds_labels := [column.folds_labels for column in schema.columns]):
+        record["folds_labels"] = folds_labels
+    return record
 
 
 def read_schema(features: dict[str, Any]) -> Schema:
-    columns, kinds = [], get_args(Kind)
-    for kind, labels, zone in zip(
-        features["kinds"], features["categories"], features["time_zones"], strict=True
+    columns, kinds, count = [], get_args(Kind), len(features["kinds"])
+    for kind, labels, zone, held_as, folds_labels in zip(
+        features["kinds"],
+        features["categories"],
+        features["time_zones"],
+        features.get("held_as", [None] * count),
+        features.get("folds_labels", [False] * count),
+        strict=True,
     ):
+        require(held_as in (None, *get_args(HeldAs)), "a feature was held in an unknown way")
+        require(isinstance(folds_labels, bool), "a feature matches its labels in an unknown way")
         require(kind in kinds and isinstance(zone, str | None), "a feature is of an unknown kind")
         most = MAX_CATEGORIES if kind in ("ordered", "category") else 0
         require(
             isinstance(labels, list) and (kind == "ordered") <= len(set(labels)) == len(labels) <= most,
             "a feature's categories are repeated, or do not suit its kind",
         )
-        columns.append(Column(kind, tuple(labels), zone))
+        columns.append(Column(kind, tuple(labels), zone, held_as, folds_labels))
     require(columns, "there are no features")
     names, keys = (None if features[name] is None else tuple(features[name]) for name in ("names", "keys"))
     for texts in names, keys:
