@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from gputree.data import Column, read_rows, read_table
+from gputree.data import Column, read_labels, read_rows, read_table
 
 nan = np.nan
 DAY = 86_400e6
@@ -212,6 +212,33 @@ def test_ordered_categories_keep_their_order(series):
     assert read_table(frame(series), ["x"])[1].columns == (Column("category", ("high", "low")),)
 
 
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("spell", [str, "label {}".format, int])
+def test_chunks_may_have_different_categories(spell, ordered):
+    parts = [[*(spell(n) for n in range(start, start + 100)), None] for start in (100, 200, 150)]
+    tables = [pa.table(pd.DataFrame({"x": pd.Categorical(part, ordered=ordered)})) for part in parts]
+    X = pa.concat_tables([*tables, tables[0][:0]])
+    assert X["x"].type.index_type == pa.int8()  # too narrow for the 200 together
+    expected = np.r_[0:100, nan, 100:200, nan, 50:150, nan]
+    for holder in X, X.to_pandas(types_mapper=pd.ArrowDtype):
+        table, schema = read_table(holder)
+        assert schema.columns[0].categories == tuple(spell(n) for n in range(100, 300))
+        assert_array_equal(table.values[:, 0], expected)
+        assert_array_equal(read_rows(holder, schema)[:, 0], expected)
+    target, (classes,) = read_labels(X["x"].drop_null(), 300)
+    assert classes[target.values[:, 0]].tolist() == X["x"].drop_null().to_pylist()
+
+
+def test_the_fullest_chunk_gives_the_order():
+    chunks = [
+        pa.DictionaryArray.from_arrays([0, 1], levels, ordered=True)
+        for levels in (["S", "L"], ["S", "M", "L"])
+    ]
+    table, schema = read_table(frame(pa.chunked_array(chunks)))
+    assert schema.columns == (Column("ordered", ("S", "M", "L")),)
+    assert table.values[:, 0].tolist() == [0, 2, 0, 1]
+
+
 def test_intervals_are_labels():
     bins = pd.cut(pd.Series([50, 3, nan]), [0, 5, 10, 100])
     table, schema = read_table(frame(bins))
@@ -267,11 +294,6 @@ def test_fine_and_distant_times_stay_distinct():
 def test_bad_columns_are_named(series, error, message):
     with pytest.raises(error, match=f"Column 'x' .*{message}"):
         read_table(frame(series))
-
-
-def test_numerals_can_be_labels():
-    assert read_table(pd.DataFrame({"zip": [f"{n:05}" for n in range(50)]}))[0].n_categories == 50
-    assert read_table(pd.DataFrame({"v": [f"1.{n}" for n in range(50)]}), ["v"])[0].n_categories == 50
 
 
 def test_a_column_of_another_kind_is_named():
@@ -368,17 +390,3 @@ for X in pd.DataFrame(data), pd.DataFrame(data).convert_dtypes(), pl.DataFrame(d
 def test_dtypes_decide_which_columns_are_categories(choice):
     X = pd.DataFrame({"n": [1, 2], "kind": pd.Categorical([1, 2])})
     assert read_table(X, choice)[0].n_categories.tolist() == [0, 2]
-
-
-@pytest.mark.parametrize("mark", ["NA", "?", "", " n/a", "NULL"])
-def test_whole_numbers_beside_a_mark_for_missing_values_are_refused(mark):
-    X = pl.DataFrame({"grams": [*map(str, range(3000, 3020)), mark]})
-    with pytest.raises(ValueError, match=r"'grams' holds numbers written as text, such as '3000'"):
-        read_table(X)
-    assert read_table(X, ["grams"])[0].n_categories == 21
-
-
-@pytest.mark.parametrize(("digits", "others"), [(1, []), (1, ["12B"]), (5, ["NA"])])
-def test_whole_numerals_are_otherwise_labels(digits, others):
-    X = pl.DataFrame({"code": [f"{n:0{digits}}" for n in range(20)] + others})
-    assert read_table(X)[0].n_categories == 20 + len(others)

@@ -128,9 +128,7 @@ def _read_arrow(name: str, column: Any) -> Field:
 
     kind = column.type
     if pa.types.is_dictionary(kind):
-        column = column.combine_chunks()  # which unifies the chunks' dictionaries
-        codes = column.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-        return from_categories(read_series(name, column.dictionary), codes, kind.ordered)
+        return _read_dictionaries(name, column)
     if pa.types.is_string_view(kind):  # dictionary_encode would turn its nulls into empty strings
         return _read_arrow(name, column.cast(pa.large_string()))
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
@@ -138,7 +136,26 @@ def _read_arrow(name: str, column: Any) -> Field:
         return from_labels(name, column.indices.to_numpy(), column.dictionary.to_pylist())
     if pa.types.is_time(kind):
         column = column.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
+        return _read_arrow(name, column)._replace(held_as="time")
     return _read_narwhals(name, nw.from_native(column, series_only=True))
+
+
+def _read_dictionaries(name: str, column: Any) -> Field:
+    """Lay the chunks' dictionaries end to end. Arrow's own merge fails on nulls, and on narrow indices."""
+    import pyarrow as pa
+
+    dictionaries: list[Any] = []
+    if column.type.ordered:  # the fullest one tells the order
+        dictionaries.append(max((chunk.dictionary for chunk in column.chunks), key=len))
+    start, parts = 0, []
+    for chunk in column.chunks:
+        if not (dictionaries and chunk.dictionary.equals(dictionaries[-1])):
+            start += len(dictionaries[-1]) if dictionaries else 0
+            dictionaries.append(chunk.dictionary)
+        codes = chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        parts.append(np.where(codes < 0, -1, codes + start) if start else codes)
+    labels = read_series(name, pa.chunked_array(dictionaries))
+    return from_categories(labels, np.concatenate(parts), column.type.ordered)
 
 
 def _read_polars(name: str, series: nw.Series[Any]) -> Field:
@@ -157,7 +174,7 @@ def _read_polars(name: str, series: nw.Series[Any]) -> Field:
         field = from_labels(name, field.codes, native.gather(examples[:-1]).to_list())
         return field if dtype == nw.String else field._replace(declared="category")
     if dtype == nw.Time:
-        series = series.cast(nw.Int64).cast(nw.Duration("ns"))
+        return _read_narwhals(name, series.cast(nw.Int64).cast(nw.Duration("ns")))._replace(held_as="time")
     return _read_narwhals(name, series)
 
 
