@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from gputree.data import read_labels, read_target, read_weights
 from gputree.data.schema import Schema
 from gputree.data.tables import open_rows, refuse_infinity
+from gputree.data.targets import read_numbers
 from gputree.estimators.inspection import feature_importances
 from gputree.estimators.parameters import Parameters, resolve_rules
 from gputree.estimators.warm_start import recode_target
@@ -27,7 +28,7 @@ from gputree.formulas.criteria import criterion_named
 from gputree.prediction.predictor import Predictor
 from gputree.problem import Array, FoundInfinity, Problem, Table
 from gputree.runtime import devices
-from gputree.runtime.backend import namespace
+from gputree.runtime.backend import namespace, to_host
 from gputree.runtime.settings import Settings
 from gputree.runtime.threads import thread_count
 from gputree.storage.pickles import get_state, set_state
@@ -201,16 +202,16 @@ class Classifier(ClassifierMixin, Model):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that ``predict`` gets right in every output."""
-        predicted = devices.move(self.predict(X), "cpu")
-        target, classes = read_labels(devices.move(y, "cpu"), n_rows := len(predicted))
+        predicted = to_host(self.predict(X))
+        target, classes = read_labels(y, n_rows := len(predicted))
         if len(classes) != self.n_outputs_:
             raise ValueError(f"y has {len(classes)} outputs, but the model predicts {self.n_outputs_}.")
-        is_right = np.ones(n_rows, bool)
+        is_right, codes = np.ones(n_rows, bool), to_host(target.values)
         for output, (labels, fitted) in enumerate(zip(classes, classes_by_output(self), strict=True)):
             if isinstance(labels[0], str) != isinstance(fitted[0], str):
                 raise ValueError(f"y has labels such as {labels[0]!r}, but fit had such as {fitted[0]!r}.")
-            is_right &= labels.take(target.values[:, output]) == predicted.reshape(n_rows, -1)[:, output]
-        return float(np.average(is_right, weights=read_weights(devices.move(sample_weight, "cpu"), n_rows)))
+            is_right &= labels.take(codes[:, output]) == predicted.reshape(n_rows, -1)[:, output]
+        return float(np.average(is_right, weights=_host_weights(sample_weight, n_rows)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -226,8 +227,13 @@ class Regressor(RegressorMixin, Model):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The R² of ``predict``."""
-        y, predicted, weights = (devices.move(each, "cpu") for each in (y, self.predict(X), sample_weight))
-        return r2_score(y, predicted, sample_weight=weights)
+        predicted = to_host(self.predict(X))
+        target = read_numbers(y, n_rows := len(predicted))
+        return r2_score(to_host(target.values), predicted, sample_weight=_host_weights(sample_weight, n_rows))
+
+
+def _host_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    return None if sample_weight is None else to_host(read_weights(sample_weight, n_rows))
 
 
 def _log(shares: Array) -> Array:
