@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import warnings
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -14,7 +15,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gputree
-from gputree import DecisionTreeClassifier
+from gputree import DecisionTreeClassifier, RandomForestClassifier
 from gputree.data import read_rows, read_table
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "version-1"
@@ -119,3 +120,41 @@ def test_each_row_of_a_file_gets_the_prediction_that_it_has_in_the_whole(read_cs
     alone = [model.predict(read_csv(io.StringIO(f"{header}\n{row}")))[0] for row in rows]
     assert alone == model.predict(X).tolist()
     assert len(set(alone)) > 2
+
+
+@pytest.fixture(params=[DecisionTreeClassifier, RandomForestClassifier])
+def towns(request):
+    """A model that leans on "town" and not on "pet", and its table."""
+    X = pd.DataFrame({"town": ["Oslo", "Lima"] * 50, "pet": ["cat", "cat", "dog", "dog"] * 25})
+    return request.param(engine="array", random_state=0).fit(X, X["town"]), X
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_proba", "apply"])
+def test_a_batch_of_mostly_unseen_labels_is_named(towns, method):
+    model, X = towns
+    with pytest.warns(
+        UserWarning, match="Column 'town' has labels that fit did not see in 60 of 100"
+    ) as caught:
+        getattr(model, method)(X.assign(town=["OSL"] * 60 + ["Lima"] * 30 + [None] * 10, pet="eel"))
+    assert len(caught) == 1
+
+
+def test_other_batches_pass_in_silence(towns):
+    model, X = towns
+    batches = [
+        X.assign(pet="eel"),
+        X.assign(town="OSL")[:5],
+        X.assign(town=["OSL"] * 40 + [None] * 60),
+        X.assign(town=X["town"].str.upper()),
+    ]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for batch in batches:
+            model.predict(batch)
+    assert not caught
+
+
+def test_unseen_codes_in_an_array_are_named(backend):
+    X = np.arange(40)[:, None] % 2
+    model = DecisionTreeClassifier(categorical_features=[0], **backend).fit(X, X[:, 0])
+    with pytest.warns(UserWarning, match="Column 0 of X has labels that fit did not see in 40 of 40"):
+        model.predict(X + 2)

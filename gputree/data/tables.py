@@ -1,6 +1,7 @@
 """X, for fit and for predict. A numeric matrix is read whole, and any other table column by column."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from gputree.data.containers import as_array, as_field, canonical_sparse
 from gputree.data.encoding import encode, learn
-from gputree.data.fields import Field, dtype_kind, from_array
+from gputree.data.fields import Field, dtype_kind, from_array, missing_rows
 from gputree.data.floats import as_floats, check_distinct, fits_float32, has_infinity, infinite, may_merge
 from gputree.data.frames import as_frame, read_series
 from gputree.data.names import Labels, check_columns, chosen_features, names_and_keys, subject
@@ -19,6 +20,7 @@ from gputree.runtime.devices import using_device_of
 from gputree.runtime.threads import run_items
 
 _ROWS_FOR_THREADS = 20_000  # in a shorter column, most of the work is Python's and holds the GIL
+_SIZEABLE = 20  # rows; in fewer, unseen labels may well be most of them by chance
 
 
 class _Source(NamedTuple):
@@ -36,6 +38,8 @@ class OpenRows(NamedTuple):
     values: Array
     labels: Labels
     needs_scan: bool = False  # whether values may still hold an infinity
+    # The features in which most rows of a sizeable batch have labels that fit did not see, and how many do.
+    unseen: Mapping[int, int] = MappingProxyType({})
 
 
 def read_table(X: Any, categorical_features: Any = "auto", n_threads: int = 1) -> tuple[Table, Schema]:
@@ -67,14 +71,17 @@ def open_rows(X: Any, schema: Schema, model: str, n_threads: int) -> OpenRows:
     source = _open(X)
     check_columns(source.labels, source.shape[1], schema, model)
     labels, matrix = source.labels or schema.names, source.matrix
+    unseen: dict[int, int] = {}
+
+    def fill(feature: int, field: Field) -> None:
+        values[:, feature] = numbers = encode(field, column := schema.columns[feature])
+        if column.categories and source.shape[0] >= _SIZEABLE and (count := _most_unseen(field, numbers)):
+            unseen[feature] = count
+
     if matrix is None:
         values = np.empty(source.shape, order="F")
-
-        def fill(feature: int, field: Field) -> None:
-            values[:, feature] = encode(field, schema.columns[feature])
-
         _each_field(fill, source, labels, n_threads)
-        return OpenRows(values, labels)
+        return OpenRows(values, labels, unseen=unseen)
     if sparse.issparse(matrix):
         if schema.encoded:
             raise _needs_dense(labels, schema.encoded[0])
@@ -84,9 +91,17 @@ def open_rows(X: Any, schema: Schema, model: str, n_threads: int) -> OpenRows:
             return OpenRows(as_floats(matrix), labels, needs_scan=dtype_kind(matrix) == "f")
         values = _dense_floats(matrix, labels, n_threads, writable=True)
         for feature in schema.encoded:
-            field = as_field(subject(labels, feature), matrix[:, feature])
-            values[:, feature] = encode(field, schema.columns[feature])
-    return OpenRows(values, labels)
+            fill(feature, as_field(subject(labels, feature), matrix[:, feature]))
+    return OpenRows(values, labels, unseen=unseen)
+
+
+def _most_unseen(field: Field, positions: Array) -> int:
+    """The number of rows that have a label but no position, if that is most of them; otherwise zero."""
+    xp, half = namespace(positions), positions.shape[0] // 2
+    count = int(xp.count_nonzero(xp.isnan(positions)))
+    if count > half and (missing := missing_rows(field)) is not None:
+        count -= int(xp.count_nonzero(missing))
+    return count if count > half else 0
 
 
 def _learn_columns(source: _Source, chosen: set[int], n_threads: int) -> tuple[Array, list[Column]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,8 +15,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gputree.data import read_labels, read_target, read_weights
+from gputree.data.names import subject
 from gputree.data.schema import Schema
-from gputree.data.tables import open_rows, refuse_infinity
+from gputree.data.tables import OpenRows, open_rows, refuse_infinity
 from gputree.data.targets import read_numbers
 from gputree.estimators.inspection import feature_importances
 from gputree.estimators.parameters import Parameters, resolve_rules
@@ -34,9 +35,24 @@ from gputree.runtime.threads import thread_count
 from gputree.storage.pickles import get_state, set_state
 from gputree.tree import Tree
 
+
+class _Prepared:
+    """What predicting with some trees needs, worked out once."""
+
+    def __init__(self, trees: list[Tree]) -> None:
+        self.trees, self.predictor = trees, Predictor(trees)
+
+    @cached_property
+    def leans_on(self) -> np.ndarray:
+        """By feature: whether it has a tenth of the importance, or half as much as the one with the most."""
+        shares = feature_importances(self.trees)
+        return (shares > 0) & (shares >= min(0.1, shares.max() / 2))
+
+
 # Kept outside the estimators, so that predicting changes nothing in them and copies carry no cache.
-_predictors: WeakKeyDictionary[Model, tuple[list[Tree], Predictor]] = WeakKeyDictionary()
-_OPTIONAL = {"oob_score_", "oob_decision_function_", "oob_prediction_"}  # a refit may not set these again
+_predictors: WeakKeyDictionary[Model, _Prepared] = WeakKeyDictionary()
+# A refit may not set these again.
+_OPTIONAL = {"oob_score_", "oob_decision_function_", "oob_prediction_"}
 
 
 class Model(MultiOutputMixin, Parameters):
@@ -125,12 +141,15 @@ class Model(MultiOutputMixin, Parameters):
         """Call the ``Predictor`` method named ``question`` on the rows of ``X``."""
         trees = self._trees
         cached = _predictors.get(self)
-        if cached is None or cached[0] != trees:  # users trim and merge estimators_
+        if cached is None or cached.trees != trees:  # users trim and merge estimators_
             self._check_members()
-            cached = _predictors[self] = trees, Predictor(trees)
-        values, labels, scan = open_rows(X, self.schema_, type(self).__name__, thread_count(self.n_jobs))
+            cached = _predictors[self] = _Prepared(trees)
+        rows = open_rows(X, self.schema_, type(self).__name__, thread_count(self.n_jobs))
+        values, labels, scan, unseen = rows
+        if unseen:
+            _warn_of_unseen(rows, cached.leans_on)
         try:
-            return getattr(cached[1], question)(values, self._settings(values.shape[0]), scan)
+            return getattr(cached.predictor, question)(values, self._settings(values.shape[0]), scan)
         except FoundInfinity:
             refuse_infinity(values, labels)  # names the column
             raise
@@ -234,6 +253,17 @@ class Regressor(RegressorMixin, Model):
 
 def _host_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return None if sample_weight is None else to_host(read_weights(sample_weight, n_rows))
+
+
+def _warn_of_unseen(rows: OpenRows, leans_on: np.ndarray) -> None:
+    for feature, count in sorted(rows.unseen.items()):
+        if leans_on[feature]:
+            warnings.warn(
+                f"{subject(rows.labels, feature)} has labels that fit did not see in {count:,} of "
+                f"{rows.values.shape[0]:,} rows, and the model leans on it. They count as missing, so the "
+                "predictions may be poor. Write the labels as in fit, or fit on rows that have them.",
+                stacklevel=4,
+            )
 
 
 def _log(shares: Array) -> Array:
