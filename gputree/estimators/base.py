@@ -19,6 +19,7 @@ from gputree.data.names import subject
 from gputree.data.schema import Schema
 from gputree.data.tables import OpenRows, open_rows, refuse_infinity
 from gputree.data.targets import read_numbers
+from gputree.estimators.inputs import ASSIGNED, Assignable, assigned_after_fit
 from gputree.estimators.inspection import feature_importances
 from gputree.estimators.parameters import Parameters, resolve_rules
 from gputree.estimators.warm_start import recode_target
@@ -52,7 +53,7 @@ class _Prepared:
 # Kept outside the estimators, so that predicting changes nothing in them and copies carry no cache.
 _predictors: WeakKeyDictionary[Model, _Prepared] = WeakKeyDictionary()
 # A refit may not set these again.
-_OPTIONAL = {"oob_score_", "oob_decision_function_", "oob_prediction_"}
+_OPTIONAL = {"oob_score_", "oob_decision_function_", "oob_prediction_", ASSIGNED}
 
 
 class Model(MultiOutputMixin, Parameters):
@@ -98,6 +99,7 @@ class Model(MultiOutputMixin, Parameters):
         if classes:
             more["classes_"] = classes[0] if len(classes) == 1 else classes
         kept = {name: value for name, value in vars(self).items() if name not in _OPTIONAL}
+        kept |= assigned_after_fit(self, schema)
         self.__dict__ = {**kept, "schema_": schema, "device_": device, "engine_": engine, **more}
         _predictors.pop(self, None)
 
@@ -108,11 +110,11 @@ class Model(MultiOutputMixin, Parameters):
     def _check_members(self) -> None:
         """Raise unless all the trees read a table and number the classes alike."""
 
-    @property
+    @Assignable
     def n_features_in_(self) -> int:
         return self._trees[0].n_features
 
-    @property
+    @Assignable
     def feature_names_in_(self) -> np.ndarray:
         self._check_fitted()
         if self.schema_.names is None:
