@@ -52,9 +52,6 @@ def test_to_sklearn_keeps_neighbouring_floats_apart():
     ("x", "reason"),
     [
         (["a", "b"], "subset"),
-        ([1700000000, 1700000001], "float32"),
-        ([0, 1e-300], "float32"),
-        ([0, 1e300], "float32"),
         (pd.Categorical([10, 20], ordered=True), "ordered"),
         (pd.to_datetime(["2020-01-01", "2024-01-01"]), "datetime"),
     ],
@@ -64,6 +61,32 @@ def test_to_sklearn_refuses_what_it_would_get_wrong(x, reason):
     for model in DecisionTreeClassifier(), RandomForestClassifier(2, bootstrap=False):
         with pytest.raises(ValueError, match=f"'culprit'.*{reason}"):
             model.fit(X, [0, 1]).to_sklearn()
+
+
+@pytest.mark.parametrize("name", ["DecisionTreeRegressor", "RandomForestRegressor", "ExtraTreesRegressor"])
+@pytest.mark.parametrize(("origin", "step"), [(40.7, 1e-6), (-74.0, 1e-6), (1.7e9, 20), (0, 1e-46)])
+def test_to_sklearn_differs_only_on_rows_that_float32_cannot_route(name, origin, step):
+    random = np.random.default_rng(0)
+    x = origin + step * random.integers(100_000, size=2000)
+    X = pd.DataFrame({"constant": 0, "culprit": x})
+    model = getattr(gputree, name)(random_state=0, engine="array")
+    model.n_estimators = 5
+    model.fit(X[:1000], random.random(1000))
+    with pytest.warns(UserWarning, match=r"float32.*\['culprit'\]"), np.errstate(all="raise"):
+        converted = model.to_sklearn()
+    differs = (converted.apply(X) != model.apply(X)).reshape(len(x), -1)
+    assert 0 < differs.mean() < 0.1
+    for member, rows in zip(getattr(model, "estimators_", [model]), differs.T, strict=True):
+        on_path = member.decision_path(X[rows]).toarray() > 0
+        merges = x[rows, None].astype(np.float32) == member.tree_.threshold.astype(np.float32)
+        assert (on_path & merges).any(axis=1).all()
+
+
+@pytest.mark.parametrize("outlier", [-1e300, 1e39, 1e300])
+def test_to_sklearn_keeps_the_rows_beside_one_too_large_for_float32(outlier):
+    model = DecisionTreeClassifier(engine="array").fit([[0.1], [0.2], [outlier]], [0, 1, 2])
+    with pytest.warns(UserWarning, match="float32"):
+        assert model.to_sklearn().predict([[0.1], [0.2]]).tolist() == [0, 1]
 
 
 def test_shap_values_add_up_to_the_prediction():

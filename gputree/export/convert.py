@@ -1,5 +1,6 @@
 """A model as scikit-learn's own estimator."""
 
+import warnings
 from copy import deepcopy
 from typing import Any
 
@@ -23,19 +24,23 @@ def to_sklearn(model: Fitted) -> Any:
     for name in (*COPIED, *OUT_OF_BAG.values()):
         if hasattr(model, name):
             setattr(converted, name, deepcopy(getattr(model, name)))
-    if not model._is_forest:
+    if model._is_forest:
+        converted.estimator_ = converted.estimator
+        converted.estimators_ = [_convert_member(member, is_encoded) for member in model.estimators_]
+    else:
         converted.tree_ = _convert_tree(model, is_encoded)
-        return converted
-    converted.estimator_, converted.estimators_ = converted.estimator, []
-    for member in model.estimators_:
-        copy = _treeless(member)
-        copy.tree_, copy.max_features_ = _convert_tree(member, is_encoded), member.max_features_
-        copy.n_features_in_, copy.n_outputs_ = member.n_features_in_, member.n_outputs_
-        if codes := [np.arange(len(labels), dtype=float) for labels in classes_by_output(member)]:
-            # The trees of scikit-learn's forests know the classes by position only.
-            copy.classes_, copy.n_classes_ = codes[0] if len(codes) == 1 else codes, member.n_classes_
-        converted.estimators_.append(copy)
+    _warn_of_lost_splits(model)
     return converted
+
+
+def _convert_member(member: Fitted, is_encoded: np.ndarray) -> Any:
+    copy = _treeless(member)
+    copy.tree_, copy.max_features_ = _convert_tree(member, is_encoded), member.max_features_
+    copy.n_features_in_, copy.n_outputs_ = member.n_features_in_, member.n_outputs_
+    if codes := [np.arange(len(labels), dtype=float) for labels in classes_by_output(member)]:
+        # The trees of scikit-learn's forests know the classes by position only.
+        copy.classes_, copy.n_classes_ = codes[0] if len(codes) == 1 else codes, deepcopy(member.n_classes_)
+    return copy
 
 
 def _treeless(model: Fitted) -> Any:
@@ -56,29 +61,47 @@ def _convert_tree(model: Fitted, is_encoded: np.ndarray) -> Any:
 
     def refuse(faulty: np.ndarray, reason: str) -> None:
         if faulty.any():
-            node = splits[faulty.argmax()]
-            feature = tree.feature[node]
-            details = reason.format(*tree.gap[node].tolist(), kind=model.schema_.columns[feature].kind)
+            feature = tree.feature[splits[faulty.argmax()]]
+            details = reason.format(kind=model.schema_.columns[feature].kind)
             name = raw_feature_names(model, None)[feature]
             raise ValueError(f"scikit-learn cannot express the split on {name!r}: {details}")
 
-    exact, (below, above) = tree.threshold[splits], tree.gap.take(splits, axis=0).T
-    refuse(np.isnan(exact), "it is a subset of categories. Encode the column as numbers and refit.")
+    refuse(
+        np.isnan(tree.threshold[splits]),
+        "it is a subset of categories. Encode the column as numbers and refit.",
+    )
     refuse(
         is_encoded[tree.feature[splits]],
         "it reads only numbers, not {kind} values. Encode the column as numbers and refit.",
     )
-    with np.errstate(over="ignore"):
-        low, high = below.astype(np.float32), above.astype(np.float32)
-    refuse(
-        (low == high) | np.isinf(low) | (np.isinf(high) & np.isfinite(above)),
-        "it casts rows to float32, which cannot tell {0!r} from {1!r}. Shift or rescale it and refit.",
-    )
-    threshold = tree.threshold.copy()
-    inexact = np.flatnonzero(((low != below) | (high != above)) & np.isfinite(exact))
-    threshold[splits[inexact]] = _for_float32(exact[inexact], low[inexact], high[inexact])
-
+    # A lost split keeps its threshold, so the values that share a float32 go where that float32 does.
+    threshold, (narrow, is_lost) = tree.threshold.copy(), _float32_gaps(tree)
+    inexact = splits[((narrow != tree.gap).any(axis=1) & np.isfinite(threshold) & ~is_lost)[splits]]
+    with np.errstate(over="ignore", under="ignore"):
+        threshold[inexact] = _for_float32(threshold[inexact], *narrow[inexact].T)
     return sklearn_tree(tree, threshold)
+
+
+def _float32_gaps(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
+    """``tree.gap`` as scikit-learn sees it, and the nodes at which its two values merge or overflow."""
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = tree.gap.astype(np.float32)
+    overflows = (np.isinf(narrow) & np.isfinite(tree.gap)).any(axis=1)
+    return narrow, (narrow[:, 0] == narrow[:, 1]) | overflows
+
+
+def _warn_of_lost_splits(model: Fitted) -> None:
+    trees = [member.tree_ for member in (model.estimators_ if model._is_forest else [model])]
+    lost = np.concatenate([tree.feature[_float32_gaps(tree)[1]] for tree in trees])
+    if len(lost):
+        names = raw_feature_names(model, None)
+        warnings.warn(
+            f"scikit-learn casts rows to float32, which is too coarse for {len(lost):,} of the "
+            f"{sum(tree.n_leaves - 1 for tree in trees):,} splits. Rows next to those may be predicted "
+            f"differently. To avoid that, shift or rescale {[names[each] for each in np.unique(lost)]} "
+            "and refit.",
+            stacklevel=4,
+        )
 
 
 def _for_float32(exact: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
