@@ -183,6 +183,36 @@ def test_rows_that_every_tree_drew_are_not_scored():
     assert forest.oob_score_ == r2_score(y[~drawn], forest.predict(X[~drawn]))
 
 
+@pytest.mark.parametrize("warm_start", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (RandomForestClassifier, {}),
+        (RandomForestClassifier, {"class_weight": "balanced"}),
+        (RandomForestClassifier, {"class_weight": "balanced_subsample"}),
+        (RandomForestRegressor, {}),
+        (RandomForestRegressor, {"oob_score": lambda truth, predicted: np.all(truth == predicted)}),
+    ],
+)
+def test_weightless_rows_are_predicted_but_not_scored(kind, options, warm_start):
+    x, is_wrong = np.arange(120) % 2, np.arange(120) < 40
+    forest = kind(30, oob_score=True, random_state=0, engine="array").set_params(**options)
+    forest.fit(x[:, None], x ^ is_wrong, ~is_wrong)
+    if warm_start:
+        forest.set_params(warm_start=True, n_estimators=31).fit(x[:, None], x ^ is_wrong, ~is_wrong)
+    assert forest.oob_score_ == 1
+    predicted = (
+        forest.oob_prediction_ if kind is RandomForestRegressor else forest.oob_decision_function_[:, 1]
+    )
+    np.testing.assert_array_equal(predicted, x)
+
+
+def test_a_weightless_class_is_not_scored():
+    x = np.arange(120) % 3
+    forest = RandomForestClassifier(30, oob_score=True, class_weight={2: 0}, random_state=0, engine="array")
+    assert forest.fit(x[:, None], x).oob_score_ == 1
+
+
 def test_a_warm_start_on_fewer_categories_and_classes_keeps_their_meaning():
     frame = pd.DataFrame({"kind": list("abcd") * 10})
     labels = frame["kind"].str.upper()

@@ -74,7 +74,7 @@ class ForestModel(Model):
             )
         job, schema, classes = self._read_job(X, y, sample_weight, resume=bool(members))
         table, target, rules, weights = job.problem
-        n_rows = table.values.shape[0]
+        n_rows, drawn = table.values.shape[0], weights if isinstance(weights, Bootstrap) else None
         if self.oob_score and any(rows != n_rows for _, rows, _, _ in samplings):
             raise ValueError(
                 "oob_score needs the rows that the earlier trees of this warm start were fitted on."
@@ -89,14 +89,13 @@ class ForestModel(Model):
             seed = parameters.resolve_seed(self.random_state, rules, self.bootstrap)
             seeds = np.random.SeedSequence(seed).generate_state(self.n_estimators)[len(members) :].tolist()
             members += self._as_members(self._grow(job, seeds), seeds, schema, classes)
-            drawn = weights if isinstance(weights, Bootstrap) else None
             samplings.append((len(seeds), n_rows, drawn and drawn.n_draws, drawn and drawn.weights))
 
         scores = {}
-        if self.oob_score:
+        if self.oob_score and drawn:
             grown, counts = [member.tree_ for member in members], _counts(members, samplings)
             metric = self.oob_score if callable(self.oob_score) else None
-            scores = out_of_bag(grown, counts, table, target, metric, self._settings(n_rows))
+            scores = out_of_bag(grown, counts, table, target, drawn.weights, metric, self._settings(n_rows))
         device, engine = members[-1].device_, members[-1].engine_
         self._set_fitted(schema, classes, device, engine, estimators_=members, _samplings=samplings, **scores)
         return self

@@ -19,9 +19,12 @@ _LEAVES_AT_ONCE = 2**22
 
 def out_of_bag(
     trees: Sequence[Tree], counts: Iterable[np.ndarray], table: Table, target: Target,
-    metric: Callable[[np.ndarray, np.ndarray], float] | None, settings: Settings,
+    weights: np.ndarray | None, metric: Callable[[np.ndarray, np.ndarray], float] | None, settings: Settings,
 ) -> dict[str, Any]:  # fmt: skip
-    """The forest's ``oob_*`` attributes. ``counts`` yields how often each tree drew each row."""
+    """The forest's ``oob_*`` attributes. ``counts`` yields how often each tree drew each row.
+
+    Rows whose ``weights`` are zero are predicted, but not scored.
+    """
     values = table.values.tocsr() if sparse.issparse(table.values) else table.values
     n_rows = values.shape[0]
     totals = np.zeros((n_rows, *trees[0].value.shape[1:]))
@@ -49,5 +52,7 @@ def out_of_bag(
     truth = to_host(target.values)
     if truth.shape[1] == 1:
         truth, predicted, shown = truth[:, 0], predicted[:, 0], shown[..., 0]
+    if weights is not None:
+        scored &= weights > 0
     metric = metric or (accuracy_score if target.n_classes else r2_score)
     return {name: shown, "oob_score_": metric(truth[scored], predicted[scored]) if scored.any() else np.nan}
