@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import cache
 from itertools import count
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from threading import local
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ Task = TypeVar("Task")
 
 _job = local()
 _NEVER = np.zeros(1, bool)
+_WAKE_SECONDS = 0.1  # on Windows, Ctrl-C is heard only between waits
 
 
 @cache
@@ -94,11 +95,10 @@ def run_items(
         if not watch:
             drain(0)
             helpers = [helper for helper in helpers if not helper.cancel()]  # nothing is left for them
-        for helper in helpers:
-            helper.result()
+        _wait_for(helpers)
     except BaseException as error:
         fail(error)
-        wait([helper for helper in helpers if not helper.cancel()])
+        _wait_for([helper for helper in helpers if not helper.cancel()])
     if errors:
         raise min(errors, key=lambda error: isinstance(error, CancelledError))
     return [results[item] for item in range(n_items)]
@@ -117,7 +117,7 @@ def run_growing(
 
     def serve(_: int, worker: int) -> None:
         try:
-            while (task := queue.get()) is not None:
+            while (task := _next_of(queue)) is not None:
                 work(task, worker, add)
                 if next(finished) == len(added):
                     break
@@ -127,3 +127,16 @@ def run_growing(
     for task in tasks:
         queue.put(task)
     run_items(serve, n_threads if tasks else 0, n_threads)
+
+
+def _wait_for(helpers: list[Future[None]]) -> None:
+    while not all(helper.done() for helper in helpers):
+        wait(helpers, _WAKE_SECONDS)
+
+
+def _next_of(queue: SimpleQueue[Task]) -> Task:
+    while True:
+        try:
+            return queue.get(timeout=_WAKE_SECONDS)
+        except Empty:
+            check_halt()
