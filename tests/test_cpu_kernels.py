@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 import tracemalloc
+from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
@@ -14,11 +15,13 @@ from problems import grow, lowered, search_root
 from scipy import sparse
 
 from gputree.formulas.plan import kernel_options, make_plan
+from gputree.kernels.cpu import cells, scheduler
 from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets
 from gputree.kernels.cpu.encoding import CodedTable, Inputs
 from gputree.kernels.cpu.engine import CpuEngine
 from gputree.kernels.cpu.search import PAIRED_ROWS
-from gputree.problem import Rules, Table, Target
+from gputree.problem import Problem, Rules, Table, Target
+from gputree.runtime import threads
 
 SIZES = 3, 10, 40, 150, 700, 3000
 
@@ -99,6 +102,37 @@ def test_ctrl_c_is_heard_while_nodes_draw_every_feature():
         timer.cancel()
         signal.signal(signal.SIGINT, handler)
     assert time.perf_counter() - start < 3
+
+
+def many_classes(n_rows, n_classes, criterion="entropy"):
+    rng = np.random.default_rng(0)
+    target = Target(rng.permutation(n_rows).astype(np.int32)[:, None] % n_classes, (n_classes,))
+    return Problem(Table(rng.random((n_rows, 1)), np.zeros(1, np.int64)), target, Rules(criterion, 1), None)
+
+
+@pytest.mark.parametrize(("criterion", "most_cells"), [("entropy", 500), ("gini", 8000)])
+def test_a_scan_of_many_classes_is_soon_halted(criterion, most_cells, monkeypatch):
+    root, scanned = search_root(many_classes(10_000, 10_000, criterion)), []
+
+    def scan_and_halt(*args):
+        scanned.append(range(*args[8:10]))
+        halt[0] = True
+
+    monkeypatch.setattr(cells, "scan_cells", scan_and_halt)
+    scratch = root.scratch._replace(halt=(halt := np.zeros(1, bool)))
+    cells.scan_range(None, root.node, root.totals, root.rows, scratch, 0, 10_000, 10_000, 0, 0, 0)
+    assert len(scanned) == 1 and 0 < len(scanned[0]) <= most_cells
+
+
+def test_a_scan_in_short_pieces_finds_the_same_split():
+    problem = many_classes(6000, 3000)
+    assert_same_trees(*(grow(problem, engine=engine, device="cpu") for engine in ("array", "fused")))
+
+
+def test_a_halted_fit_does_not_join_its_nodes(monkeypatch):
+    monkeypatch.setattr(threads._job, "halt", np.ones(1, bool), raising=False)
+    with pytest.raises(CancelledError):
+        scheduler._joined([(np.zeros(1, scheduler.NODE), np.zeros((1, 2)))] * 2)
 
 
 def test_a_wide_table_is_coded_only_for_enough_trees():

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from gputree.formulas.criteria import SQUARES
 from gputree.kernels.cpu.workspace import Data, Matrix, Node, Rows, Scratch, Stored, value_at
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import prefetch
 from gputree.kernels.scan import scan_cells
 
-SCANNED = 8192  # cells between looks at the halt flag
+# The most work between looks at the halt flag. Each cell may be scored in every slot.
+SCANNED_CELLS, SCANNED_SQUARES, SCANNED_LOGARITHMS = 8192, 1 << 26, 1 << 22
 ROWS_PER_SEARCH = 12  # stored entries that can be passed over in the time of one binary search
 
 
@@ -86,9 +88,13 @@ def scan_range(
     start: int, stop: int, end: int, feature: int, direction: int, variant: int,
 ) -> None:  # fmt: skip
     """``scan_cells`` on ``scratch.keys`` from ``scratch.left``, in pieces so that Ctrl-C is heard."""
+    piece = SCANNED_CELLS
+    if (stop - start) * node.width > SCANNED_LOGARITHMS:  # spares the many short scans a division
+        most = SCANNED_SQUARES if node.bound == SQUARES else SCANNED_LOGARITHMS
+        piece = min(piece, most // node.width + 1)
     while start < stop and not scratch.halt[0]:
         scan_cells(
             best, node, totals, scratch.left, rows.slots, rows.amounts, scratch.keys, scratch.places,
-            start, min(start + SCANNED, stop), end, feature, direction, variant,
+            start, min(start + piece, stop), end, feature, direction, variant,
         )  # fmt: skip
-        start += SCANNED
+        start += piece

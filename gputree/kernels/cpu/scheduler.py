@@ -22,6 +22,7 @@ from gputree.kernels.cpu.workspace import STATE, Extras, Pool, Scratch, Stored
 from gputree.kernels.jit.compile import Kernel
 from gputree.kernels.sums import lay_out
 from gputree.kernels.ties import BEST_FIELDS
+from gputree.runtime.backend import scatter
 from gputree.runtime.threads import check_halt, run_growing, run_items
 from gputree.tree import Tree
 
@@ -96,9 +97,7 @@ class Growth:
             wanted = splits[budget.admit(pool.nodes.take(splits))]
             level = pool.waiting.reshape(-1, 2).take(wanted, axis=0).ravel()
             progress(min(len(levels) / (self.plan.max_depth + 1), 0.9))
-        nodes, values = _joined(levels)
-        order = np.argsort(nodes["start"], kind="stable")
-        return nodes.take(order), values[order]
+        return _joined(levels, sort=True)
 
     def split_level(self, nodes: np.ndarray) -> Pool:
         """Summarise the nodes, search them with the features shared among the threads, and split them."""
@@ -203,8 +202,18 @@ class Growth:
         return subsets[: _list_subsets.run(self.inputs.data, self.rows.order, splits, seen, subsets)]
 
 
-def _joined(parts: Sequence[Part]) -> Part:
+def _joined(parts: Sequence[Part], sort: bool = False) -> Part:
+    """The parts end to end, or with ``sort`` in order of start. Equal starts keep their order."""
     if len(parts) == 1:
         return parts[0]
-    nodes = np.concatenate([nodes.view(np.uint8) for nodes, _ in parts])  # or NumPy copies field by field
-    return nodes.view(NODE), np.concatenate([values for _, values in parts])
+    # As bytes, or NumPy copies field by field.
+    nodes = np.concatenate([nodes.view(np.uint8) for nodes, _ in parts]).view(NODE)
+    joined, stop = np.empty((len(nodes), parts[0][1].shape[1])), 0
+    if sort:
+        order = np.argsort(nodes["start"], kind="stable")
+        nodes, places = nodes.take(order), scatter(order, np.arange(len(order)), len(order))
+    for _, values in parts:  # with many classes they come to gigabytes
+        check_halt()
+        start, stop = stop, stop + len(values)
+        joined[places[start:stop] if sort else slice(start, stop)] = values
+    return nodes, joined

@@ -32,7 +32,7 @@ def search_subsets(
             break
         _order_categories(categories, scratch, node, count, slot)
         if medians is None:
-            _try_order(best, node, totals, left, sums, scratch.places[:count], feature, variant)
+            _try_order(best, node, totals, left, sums, scratch.places[:count], feature, variant, scratch.halt)
             continue
         keys, places = scratch.keys, scratch.places
         for cell in range(node.size):
@@ -105,10 +105,12 @@ def _order_categories(categories: Categories, scratch: Scratch, node: Node, coun
 @large_section
 def _try_order(
     best: np.ndarray, node: Node, totals: np.ndarray, left: np.ndarray, sums: np.ndarray, order: np.ndarray,
-    feature: int, variant: int,
+    feature: int, variant: int, halt: np.ndarray,
 ) -> None:  # fmt: skip
     left[: node.width] = 0
     for index in range(len(order) - 1):
+        if halt[0]:
+            return
         for slot in range(node.width):
             left[slot] += sums[order[index] * np.uint64(node.width) + np.uint64(slot)]
         if estimate_reaches(best[CUTOFF], node, totals, left, weight_of(node, left, 0)):
