@@ -1,6 +1,8 @@
 """Forests under joblib's Dask backend, on a local cluster of worker processes."""
 
 import os
+import time
+from contextlib import nullcontext
 
 import joblib
 import numpy as np
@@ -11,6 +13,7 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 from gputree import RandomForestClassifier
+from gputree.estimators import cluster, forests
 
 distributed = pytest.importorskip("distributed")
 
@@ -28,8 +31,8 @@ def cluster_client():
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as local,
+        distributed.Client(local, set_as_default=False) as client,
     ):
         yield client
 
@@ -37,11 +40,17 @@ def cluster_client():
 @pytest.fixture
 def client(cluster_client):
     cluster_client.wait_for_workers(2, timeout=120)
+    # A nanny gives up on a worker that dies as it starts.
+    for nanny in cluster_client.cluster.workers.values():
+        cluster_client.sync(nanny.process.running.wait)
     return cluster_client
 
 
-def watch(client, folder, doomed=()):
-    """Have the workers note each job received and each tree grown. A doomed one exits in its second batch."""
+def watch(client, folder, doomed=(), fatal_copies=()):
+    """Have the workers note each job received and each tree grown.
+
+    A doomed one exits in its second batch. ``fatal_copies`` numbers the jobs whose receiver exits.
+    """
 
     def install(dask_worker):
         from gputree.estimators.job import Job
@@ -53,15 +62,20 @@ def watch(client, folder, doomed=()):
             with open(folder / f"{kind}-{os.getpid()}", "a") as file:
                 file.write("." * count)
 
+        def exit_now():
+            note("exited", 1)
+            os._exit(1)
+
         def receive(job, state):
             note("received", 1)
+            if sum(path.stat().st_size for path in folder.glob("received-*")) in fatal_copies:
+                exit_now()
             vars(job).update(state)
 
         def grow_or_exit(job, seeds, *args):
             batches.append(seeds)
             if len(batches) == 2 and dask_worker.address in doomed:
-                note("exited", 1)
-                os._exit(1)
+                exit_now()
             note("grown", len(seeds))
             return grow(job, seeds, *args)
 
@@ -76,6 +90,7 @@ def assert_fits_as_it_does_locally(client):
         found = clone(FOREST).fit(X, y)
     for one, other in zip(found, clone(FOREST).fit(X, y), strict=True):
         assert_same_tree(one.tree_, other.tree_)
+        assert not one.tree_.value.flags.writeable and not one.tree_.threshold.flags.writeable
 
 
 def test_workers_share_the_trees_and_receive_the_table_once(client, tmp_path):
@@ -83,6 +98,18 @@ def test_workers_share_the_trees_and_receive_the_table_once(client, tmp_path):
     assert_fits_as_it_does_locally(client)
     assert notes("received") == [1, 1]
     assert len(notes("grown")) == 2 and sum(notes("grown")) == 12
+
+
+def test_replica_reduction_between_batches_costs_no_transfer(client, tmp_path, monkeypatch):
+    def reduce_replicas(_):
+        client.amm.run_once()
+        time.sleep(0.2)  # for the workers to obey
+
+    monkeypatch.setattr(forests, "progress_bar", lambda *_: nullcontext(reduce_replicas))
+    notes = watch(client, tmp_path)
+    with joblib.parallel_config(backend="dask", client=client):
+        clone(FOREST).fit(X, y)
+    assert notes("received") == [1, 1]
 
 
 def test_one_job_stays_local(client, tmp_path):
@@ -105,3 +132,17 @@ def test_workers_killed_mid_fit(client, tmp_path, n_killed):
     notes = watch(client, tmp_path, doomed=list(client.nthreads())[:n_killed])
     assert_fits_as_it_does_locally(client)
     assert len(notes("exited")) == n_killed
+
+
+@pytest.mark.parametrize("copy", [1, 2], ids=["from the client", "from another worker"])
+def test_a_worker_killed_while_it_receives_the_table(client, tmp_path, copy):
+    notes = watch(client, tmp_path, fatal_copies=[copy])
+    assert_fits_as_it_does_locally(client)
+    assert notes("exited") == [1]
+
+
+def test_a_table_that_kills_every_worker_is_an_error(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "_SENDS", 2)
+    watch(client, tmp_path, fatal_copies=[1, 2])
+    with pytest.raises(RuntimeError, match="lost the table 2 times"):
+        assert_fits_as_it_does_locally(client)
