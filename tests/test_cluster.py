@@ -7,6 +7,7 @@ from contextlib import nullcontext
 import joblib
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from draws import assert_same_tree
 from sklearn.base import clone
@@ -15,6 +16,7 @@ from sklearn.model_selection import cross_val_score
 from gputree import RandomForestClassifier
 from gputree.estimators import cluster, forests
 
+dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
 
 rng = np.random.default_rng(0)
@@ -31,6 +33,8 @@ def cluster_client():
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
     with (
+        # Or the cluster closes a restarted worker that is down again 15 s after an earlier death.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):
@@ -139,6 +143,20 @@ def test_a_worker_killed_while_it_receives_the_table(client, tmp_path, copy):
     notes = watch(client, tmp_path, fatal_copies=[copy])
     assert_fits_as_it_does_locally(client)
     assert notes("exited") == [1]
+
+
+def test_a_worker_killed_before_its_trees_are_fetched(client, monkeypatch):
+    fetch, killed = distributed.Future.result, []
+
+    def kill_then_fetch(future, *args, **options):
+        if not killed:
+            killed.extend(client.who_has([future])[future.key])
+            psutil.Process(client.run(os.getpid, workers=killed)[killed[0]]).kill()
+        return fetch(future, *args, **options)
+
+    monkeypatch.setattr(distributed.Future, "result", kill_then_fetch)
+    assert_fits_as_it_does_locally(client)
+    assert len(killed) == 1
 
 
 def test_a_table_that_kills_every_worker_is_an_error(client, tmp_path, monkeypatch):
