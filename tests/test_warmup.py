@@ -1,6 +1,7 @@
 """No call with engine="auto" waits for the compiler, and one with "fused" waits in the open."""
 
 import pickle
+import subprocess
 import sys
 import time
 from functools import cache
@@ -179,3 +180,22 @@ print(forest.set_params(engine="fused").predict([[0], [1]]))
         "[0 1]",
     ]
     assert not list(tmp_path.rglob("advance*"))
+
+
+@pytest.mark.parametrize(("caught", "seconds", "printed"), [(True, 1, "stopped\n"), (False, 600, "")])
+def test_an_exit_waits_for_the_compiler_to_stop_unless_ctrl_c_causes_it(caught, seconds, printed):
+    code = f"""
+import _thread, contextlib, signal, time
+from gputree.runtime.compiling import sheltered
+
+def in_llvm():
+    _thread.interrupt_main()
+    time.sleep({seconds})
+    print("stopped")
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with contextlib.suppress(KeyboardInterrupt if {caught} else ()):
+    sheltered(in_llvm)()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=100)
+    assert (done.stdout, done.returncode == 0) == (printed, caught)

@@ -1,7 +1,9 @@
 """What a call does about a kernel that this process lacks: load it, wait for the compiler, or give up."""
 
+import atexit
 import logging
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
@@ -84,6 +86,15 @@ def stop_if_abandoned() -> None:
     """Ends sheltered work that nobody waits for. Numba would take an ordinary error for a fault of types."""
     if hasattr(_shelter, "abandoned") and _shelter.abandoned.is_set():
         raise KeyboardInterrupt
+
+
+@atexit.register
+def _let_the_compiler_stop() -> None:
+    """An exit destroys LLVM's globals, which crashes a thread that is in LLVM. Dying of Ctrl-C does not."""
+    is_interactive = hasattr(sys, "ps1")
+    if is_interactive or not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        with _one_at_a_time:
+            pass
 
 
 def obtain(file: str, build: Callable[[], Any], build_elsewhere: Callable[[], object]) -> Any:
