@@ -97,6 +97,13 @@ def test_a_kernel_that_any_thread_lacks_is_ordered_by_its_signature(orders, empt
     assert tracker.ready
 
 
+def test_sparse_rows_are_rehearsed_with_both_of_scipys_index_types(monkeypatch):
+    seen = []
+    monkeypatch.setattr(predictor.Predictor, "_prepare_kernels", lambda _, rows, device: seen.append(rows))
+    predictor.rehearse_predictions("cpu", "f", True)
+    assert [(rows.dtype, rows.indices.dtype) for rows in seen] == [("f4", "i4"), ("f4", "i8")]
+
+
 def lack_a_kernel(*_):
     raise compiling.NotStored("file", int)
 

@@ -224,7 +224,15 @@ def _first_row(values: Array) -> Array:
 def rehearse_predictions(device: str, dtype: str, is_sparse: bool) -> None:
     with_subsets = KernelOptions(sparse=False, categorical=True, medians=False, random_splits=False)
     trees, rows = next(made_up_fits(ArrayEngine("cpu", 1), with_subsets)), made_up_values().astype(dtype)
-    Predictor(trees)._prepare_kernels(csr_array(rows) if is_sparse else rows, device)
+    for each in _with_each_index_type(csr_array(rows)) if is_sparse else [rows]:
+        Predictor(trees)._prepare_kernels(each, device)
+
+
+def _with_each_index_type(rows: csr_array) -> list[csr_array]:
+    parts = [
+        (rows.data, rows.indices.astype(kind), rows.indptr.astype(kind)) for kind in (np.int32, np.int64)
+    ]
+    return [csr_array(each, shape=rows.shape) for each in parts]
 
 
 @cache
