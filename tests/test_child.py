@@ -5,7 +5,9 @@ import shutil
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from cuda_checks import run_python
@@ -59,6 +61,11 @@ def test_the_child_keeps_to_itself(folder, tmp_path, monkeypatch):
     assert process.nice() >= child.NICENESS
     assert os.getpgid(process.pid) != os.getpgid(0)
     assert process.cwd() == os.sep
+
+
+def test_the_child_finds_libraries_that_lie_beside_the_script(monkeypatch):
+    monkeypatch.chdir(Path(np.__file__).parents[1])
+    assert os.getcwd() in child._environment()["PYTHONPATH"].split(os.pathsep)
 
 
 def test_one_child_takes_every_order_and_ends(folder):

@@ -17,6 +17,7 @@ from pathlib import Path
 from threading import Thread, ThreadError
 from typing import Any
 
+import numpy as np
 from fasteners import InterProcessLock
 
 from gputree.runtime import kernel_cache
@@ -89,6 +90,7 @@ def _environment() -> dict[str, str]:
     """This process's libraries and cache, without the user's own modules, which could shadow a library."""
     script = getattr(sys.modules.get("__main__"), "__file__", None) or "."
     own = {os.getcwd(), os.path.dirname(os.path.realpath(script))}
+    own.discard(os.path.realpath(Path(np.__file__).parents[1]))  # as after pip install --target
     libraries = [path for path in map(os.path.realpath, sys.path) if path not in own]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(libraries), "OPENBLAS_NUM_THREADS": "1"}
     if len(kernel_cache.roots()) == 1:  # the variable may be relative, or have changed since it was read
