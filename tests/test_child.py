@@ -144,3 +144,22 @@ while not warmup_for("cpu", "d", False).ready:
 assert model.predict(X[:1]) == expected
 """
     assert set(run_with_children(code, folder)) == {"gputree-warmup"}
+
+
+@pytest.mark.gpu
+def test_the_child_compiles_for_a_gpu(folder):
+    code = """
+import numpy as np, cupy, gputree
+from gputree.prediction.predictor import warmup_for
+from gputree.runtime import warmup
+
+warmup.FIRST_LOAD_SECONDS = warmup.LATER_LOAD_SECONDS = 0  # so that a small job wants kernels
+X = cupy.asarray(np.random.default_rng(0).random((600, 6), dtype="f"))
+model = gputree.RandomForestClassifier(2, max_depth=3, random_state=0).fit(X, X[:, 0] > X[:, 1])
+print(model.predict_proba(X).get().tobytes().hex())
+print(model.engine_, warmup_for(model.device_, "f", False).ready)
+"""
+    first, *how = run_with_children(code, folder)
+    assert how == ["array", "False"]
+    until(lambda: not children_of(folder))
+    assert run_with_children(code, folder) == [first, "fused", "True"]
