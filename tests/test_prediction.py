@@ -138,6 +138,13 @@ def test_a_sparse_chunk_keeps_nothing_of_the_last(monkeypatch, engine, density):
     check(trees, sparse.csr_array(rows), plain_answers(trees, rows), engine=engine)
 
 
+def test_one_sparse_row_does_not_wait_for_a_pass_over_the_trees(monkeypatch):
+    monkeypatch.delattr(Predictor, "_narrowed")
+    monkeypatch.setattr("gputree.runtime.warmup.Warmup.pays", lambda *_: False)
+    trees, rows, _ = case()
+    check(trees, sparse.csr_array(rows[:1]), plain_answers(trees, rows[:1]), engine="auto")
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_wide_sparse_table_is_not_expanded(engine):
     n_rows, n_features = 2000, 10**6

@@ -37,6 +37,7 @@ CELLS_PER_STEP = 8  # scanning this many values takes as long as a compiled step
 
 # The most features, or class shares, that all the rows of a chunk may have.
 CHUNK_CELLS, GPU_CHUNK_CELLS = 2**22, 2**27
+SPARSE = "sparse"  # the place of the walkers for sparse rows. Every other place is a device
 
 
 class Predictor:
@@ -53,7 +54,7 @@ class Predictor:
         self._steps = most_steps(self.trees)
         self._depth = max(tree.max_depth for tree in self.trees)
         self._n_nodes = sum(tree.node_count for tree in self.trees)
-        self._prepared: dict[tuple[str, str], Any] = {}  # by name and device
+        self._prepared: dict[tuple[str, str], Any] = {}  # by name and place
 
     def apply(self, values: Array, settings: Settings, scan: bool = False) -> Array:
         """(rows, trees) int64: the leaf that each row reaches."""
@@ -86,8 +87,8 @@ class Predictor:
         table = self._once(name, devices.location(leaves), lambda: to_device_of(make_table(), leaves))
         return namespace(leaves).take(table, leaves[:, 0], axis=0)
 
-    def _once(self, name: str, device: str, make: Callable[[], Any]) -> Any:
-        key = name, device
+    def _once(self, name: str, place: str, make: Callable[[], Any]) -> Any:
+        key = name, place
         if key not in self._prepared:
             self._prepared[key] = make()
         return self._prepared[key]
@@ -112,12 +113,12 @@ class Predictor:
 
     def _by_quickest(self, walk: Callable[[str], Array], values: Array, device: str) -> Array:
         """Call ``walk`` with the name of a walker, and see to it that later calls have the kernel."""
-        model = self._narrowed[0] if issparse(values) else self
-        seconds, uncompiled = model._quickest_uncompiled(values.shape[0], device != "cpu")
+        place = SPARSE if issparse(values) else device
+        seconds, uncompiled = self._quickest_uncompiled(values.shape[0], place)
         if seconds <= KERNEL_CALL:
             return walk(uncompiled)
         warmup = _warmup_for_rows(values, device)
-        packing = 0.0 if ("fused", device) in model._prepared else self._n_nodes * PACKED_NODE
+        packing = 0.0 if ("fused", place) in self._prepared else self._n_nodes * PACKED_NODE
         if packing <= max(seconds, BRIEF) and warmup.pays(seconds - packing):
             with suppress(NotStored):
                 return warmup.run(partial(walk, "fused"), may_wait=False)
@@ -139,8 +140,13 @@ class Predictor:
         (n_rows, n_features), home = values.shape, devices.location(values)
         read_chunk: Callable[[int, int], Array]
         if issparse(values):
-            model, column_of = self._narrowed
-            walker, width = model._walker(engine, values.data, device), model.trees[0].n_features
+            if engine == "python" and n_rows * n_features <= self._n_nodes:  # narrowing would take longer
+                model, walker = self, self._walker(engine, values.data, device)
+                column_of = self._once("own columns", SPARSE, lambda: np.arange(n_features))
+            else:
+                model, column_of = self._narrowed
+                walker = self._once(engine, SPARSE, lambda: model._walker(engine, values.data, device))
+            width = model.trees[0].n_features
             size = model._chunk_rows(walker, device, 1 if walker.takes_sparse else width)
 
             def read_chunk(start: int, stop: int) -> Array:
@@ -179,13 +185,13 @@ class Predictor:
             return self._once(engine, device, lambda: ArrayWalker(self.trees, like))
         return self._once(engine, device, lambda: _compiled().FusedWalker(self.trees, device))
 
-    def _quickest_uncompiled(self, n_rows: int, on_gpu: bool) -> tuple[float, str]:
+    def _quickest_uncompiled(self, n_rows: int, place: str) -> tuple[float, str]:
         """The time and the name of the walker that would finish first, counting what it has to prepare."""
         steps = n_rows * self._steps
-        if on_gpu:
+        if place not in ("cpu", SPARSE):
             return self._depth * GPU_ARRAY_LEVEL + steps * GPU_ARRAY_STEP, "array"
         seconds = self._depth * ARRAY_LEVEL + steps * ARRAY_STEP
-        if ("array", "cpu") not in self._prepared:
+        if ("array", place) not in self._prepared:
             seconds += self._n_nodes * ARRAY_NODE + 4 * ARRAY_LEVEL
         return min((seconds, "array"), (steps * PYTHON_STEP, "python"))
 
