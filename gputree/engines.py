@@ -6,6 +6,7 @@ from functools import cache
 from time import monotonic
 from typing import Any, NamedTuple
 
+import numpy as np
 from scipy.sparse import issparse
 
 from gputree.formulas.criteria import ENTROPY, POISSON
@@ -36,6 +37,7 @@ class Grown(NamedTuple):
     device: str
 
 
+@np.errstate(under="ignore")
 def grow(
     table: Table, target: Target, rules: Rules, samples: Samples, settings: Settings,
     progress: Progress = unreported,

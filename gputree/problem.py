@@ -12,6 +12,7 @@ MAX_ROWS = 2**31 - 2
 MAX_FEATURES = 2**30
 MAX_CLASSES = 2**20
 MAX_CATEGORIES = 2**24  # float32 holds every code
+LONG_LIST = 64  # a feature with more categories splits only where it beats chance
 MAX_TARGET = 1e140  # squares, times any total weight in fixed point, stay finite
 
 
@@ -50,6 +51,8 @@ class Rules:
     max_features: int | None = None
     max_leaf_nodes: int | None = None
     random_splits: bool = False
+    category_penalty: float = 0.0
+    refuses_long_lists: bool = True  # whether LONG_LIST applies
     # -1, 0 or 1 per feature: how the prediction, or the share of the second class, may change with it.
     monotonic: tuple[int, ...] | None = None
 

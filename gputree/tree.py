@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ class Deferred:
     A fit keeps its nodes in narrow types, and arrays that nobody reads never take their full size.
     """
 
+    def __init__(self, optional: bool = False) -> None:
+        self.optional = optional
+
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
@@ -30,11 +34,14 @@ class Deferred:
         vars(tree)[self.name] = array
 
     def __get__(self, tree: Tree, owner: type) -> np.ndarray:
+        if tree is None and self.optional:
+            return None  # the dataclass's default
         if tree is None:
             raise AttributeError(self.name)  # tells the dataclass that there is no default
         array = vars(tree)[self.name]
         if callable(array):
-            array = vars(tree)[self.name] = read_only(array())
+            with np.errstate(under="ignore"):
+                array = vars(tree)[self.name] = read_only(array())
         return array
 
 
@@ -70,11 +77,15 @@ class Tree:
     value: Deferred = Deferred()  # (nodes, outputs, max classes) float64: class shares, or the prediction
     category_offsets: Deferred = Deferred()  # (nodes + 1,) int64: each node's range of category_codes
     category_codes: np.ndarray  # int32, ascending within a node
+    # float64: the share of its gain that ``category_penalty`` leaves a split. Ones, if not given.
+    credit: Deferred = Deferred(optional=True)
 
     def __post_init__(self) -> None:
         self.__setstate__(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("credit") is None:
+            state = state | {"credit": partial(np.ones, len(state["threshold"]))}
         for name, value in state.items():
             vars(self)[name] = read_only(value) if isinstance(value, np.ndarray) else value
 
@@ -117,15 +128,22 @@ class Tree:
             ancestor = ancestor[ancestor]
         return distance
 
+    @np.errstate(under="ignore")
     def risks(self) -> np.ndarray:
         """Each node's impurity times its share of the weight."""
         return self.impurity * (self.weighted_n_node_samples / self.weighted_n_node_samples[0])
 
+    @np.errstate(under="ignore")
     def gains(self) -> np.ndarray:
         """The risk that each node's split removes. Zero for a leaf, and where it is only rounding."""
         risks = self.risks()
         gains = risks - risks[self.children_left] - risks[self.children_right]
         return np.where((self.children_left != LEAF) & (gains > 1e-14 * risks), gains, 0.0)
+
+    @np.errstate(under="ignore")
+    def merits(self) -> np.ndarray:
+        """The gains, less what subset splits are charged."""
+        return self.gains() * self.credit
 
 
 def goes_right(value: Any, threshold: Any, missing_go_to_left: Any, is_listed: Any) -> Any:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from decimal import Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
-from itertools import combinations
+from itertools import accumulate, combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,8 @@ from scipy import sparse
 
 TOLERANCE = Fraction(1, 10**12)
 WEIGHT_RESOLUTION = Fraction(1, 2**51)  # times a node's rows and its heaviest weight
-EXHAUSTIVE_CATEGORIES = 8
+EXHAUSTIVE_CATEGORIES, MOST_ENUMERATED, LONG_LIST = 8, 12, 64
+CREDIT_TOLERANCE = Fraction(1, 10**7)  # of a node's loss
 SMALLEST = Fraction(math.ulp(0.0))
 NO, DOUBTFUL, YES = range(3)  # ordered, so that min() is "and"
 NOTHING = -math.inf  # the gain of having no split
@@ -116,6 +117,10 @@ class Targets:
         self.weights, self.weight_unit = as_integers(weights)
         self.rows = [row for row, weight in enumerate(self.weights) if weight > 0]
         self.whole = sum(self.weights) < 2**32  # sums of weights need no rounding, so ties are binding
+        # The rows that a unit of weight stands for, if weights count as repeated rows.
+        self.repeats = int(self.weight_unit) if self.weight_unit.denominator == 1 else int(1 in self.weights)
+        self.repeats = 1 if max(self.weights) == 1 else self.repeats
+        self.repeats *= sum(self.weights) * self.repeats <= max(2**20, 64 * len(y))
         if self.classifies:
             self.outputs = [(np.unique(column, return_inverse=True)[1].tolist(), 1) for column in y.T]
         else:
@@ -177,6 +182,35 @@ class Targets:
         values = [[unit * column[row] for row in rows] for column, unit in self.outputs]
         spread = max(max(output) - min(output) for output in values)
         return 2 * len(rows) * step * self.measure.worst(spread, max(map(max, values)))
+
+    def channels(self, row):
+        """A row's target as a point: its outputs, or the indicators of its classes."""
+        if self.classifies:
+            return [
+                int(column[row] == label) for column, _ in self.outputs for label in range(max(column) + 1)
+            ]
+        return [column[row] * unit for column, unit in self.outputs]
+
+    def explained_and_chance(self, groups, is_long_list):
+        """The share of the variation that lies between the groups, and what it would be by chance."""
+        rows, weights = [row for group in groups for row in group], self.weights
+        points, total = {row: np.array(self.channels(row), object) for row in rows}, self.weight(rows)
+
+        def mean(members):
+            return sum(points[row] * Fraction(weights[row], self.weight(members)) for row in members)
+
+        centre, by_median = mean(rows), self.criterion == "absolute_error"
+        squares = {row: 1 if by_median else sum((points[row] - centre) ** 2) for row in rows}
+        variation = sum(weights[row] * squares[row] for row in rows)
+        explained = sum(self.weight(group) * sum((mean(group) - centre) ** 2) for group in groups) / variation
+        if self.repeats and not is_long_list:
+            return explained, Fraction(len(groups) - 1, total * self.repeats - 1)
+        chance = sum(
+            weights[row] ** 2 * squares[row] * (Fraction(1, self.weight(group)) - Fraction(1, total))
+            for group in groups
+            for row in group
+        )
+        return explained, chance / variation * Fraction(len(rows), len(rows) - 1)
 
     def impurity(self, rows):
         return self.loss(rows) / self.weight(rows)
@@ -244,6 +278,7 @@ class Judge:
         drawn, width = self.params["max_features"], len(self.columns)
         named = {None: width, "sqrt": math.isqrt(width), "log2": width.bit_length() - 1}
         self.n_drawn = max(1, int(drawn * width) if isinstance(drawn, float) else named.get(drawn, drawn))
+        self.penalty = 0 if self.random else Fraction(self.params.get("category_penalty", 0))
         self.nodes = []  # depth first, left before right
 
     def reaches(self, amount, limit, slack):
@@ -276,9 +311,8 @@ class Judge:
 
     def subsets_are_optimal(self, groups):
         targets = self.targets
-        if targets.criterion == "absolute_error":
-            return False
         one_number = len(targets.outputs) == 1 and not (targets.classifies and max(targets.outputs[0][0]) > 1)
+        one_number = one_number and targets.criterion != "absolute_error"
         any_size = self.min_leaf == 1 and self.min_weight == 0
         starved = targets.criterion == "poisson" and any(0 in targets.means(group) for group in groups)
         return len(groups) <= EXHAUSTIVE_CATEGORIES or (one_number and any_size and not starved)
@@ -290,6 +324,10 @@ class Judge:
             groups = by_category(x, node.rows)
             best = best and self.subsets_are_optimal(groups)
             splits = subset_splits(groups, len(groups) if best else 1)
+            if best and len(groups) > MOST_ENUMERATED:  # the shorter lists bear out this shortcut
+                groups.sort(key=self.targets.means)
+                rows = [row for group in groups for row in group]
+                splits = ((rows[:cut], rows[cut:]) for cut in accumulate(map(len, groups[:-1])))
         else:
             splits = threshold_splits(x, node.rows)
         if not best:  # any split may come up, so one is promised only if none can be refused
@@ -300,6 +338,25 @@ class Judge:
             if self.allowed(node, feature, left, right) == YES
         )
         return max(gains, default=NOTHING)
+
+    def is_charged(self, feature):
+        return self.penalty and feature in self.categorical and self.n_labels(feature) > 2
+
+    def n_labels(self, feature):
+        return len({x for x in self.columns[feature] if not math.isnan(x)})
+
+    def merit(self, node, feature, gain, loss):
+        """A gain less its charge. A long list that does not beat chance is promised nothing."""
+        if gain == NOTHING or not self.is_charged(feature):
+            return gain
+        n_labels, groups = self.n_labels(feature), by_category(self.columns[feature], node.rows)
+        explained, chance = self.targets.explained_and_chance(groups, n_labels > LONG_LIST)
+        if self.targets.criterion == "absolute_error":
+            explained = gain / loss
+        charge = self.penalty * chance * Fraction(n_labels - 2, n_labels - 1)
+        if explained > charge:
+            return gain * (1 - charge / explained)
+        return NOTHING if n_labels > LONG_LIST else 0
 
     def may_split(self, node):
         shallow = node.depth < (self.params["max_depth"] or math.inf)
@@ -403,9 +460,12 @@ class Judge:
             index, loss = node.index, targets.loss(node.rows)
             slack = targets.slack(node.rows) + targets.weight_slack(node.rows)
             features = range(len(self.columns))
-            promised = [NOTHING]
+            own_slack, promised_gains = slack, [NOTHING] * len(features)
+            if any(map(self.is_charged, features)):  # weights too light to resolve blur the charge entirely
+                slack += loss if targets.weight_slack(node.rows) else CREDIT_TOLERANCE * loss
             if self.may_split(node):
-                promised = [self.promised_gain(node, feature, loss) for feature in features]
+                promised_gains = [self.promised_gain(node, feature, loss) for feature in features]
+            promised = [self.merit(node, *claim, loss) for claim in enumerate(promised_gains)]
             # The unluckiest draw of features still reaches this; if none of them splits, another does.
             owed = max(sorted(promised)[: self.n_drawn])
             owed = max(owed, min(0, max(promised)))
@@ -421,10 +481,14 @@ class Judge:
             feature = tree.feature[index]
             require(self.allowed(node, feature, left.rows, right.rows), index, "the split is not allowed")
             gain = loss - targets.loss(left.rows) - targets.loss(right.rows)
+            shortfall = promised_gains[feature] - gain - own_slack
+            if self.is_charged(feature):
+                credit = Fraction(tree.credit[index])
+                gain, credited = max(0, self.merit(node, feature, gain, loss)), gain * credit
+                require(abs(gain - credited) <= slack, index, f"the credit is not {float(credit)}")
             require(self.reaches(gain, self.min_gain, slack), index, "the gain is too small")
-            best = max(owed, promised[feature])
-            if best > gain + slack:
-                require(False, index, f"not optimal, by {float((best - gain) / loss):.3g} of the impurity")
+            if (shortfall := max(shortfall, owed - gain - slack)) > 0:
+                require(False, index, f"not optimal, by {float(shortfall / loss):.3g} of the impurity")
             self.check_rule(node, left, right)
             gains[index] = (gain - slack, gain + slack)
             stack += [right, left]

@@ -29,7 +29,8 @@ def lowered(drawn):
         codes = np.column_stack([np.unique(column, return_inverse=True)[1] for column in y.T])
         target = Target(codes.astype(np.int32), tuple((codes.max(axis=0) + 1).tolist()))
     rules = Rules(
-        **{field.name: params[field.name] for field in fields(Rules) if field.name in params},
+        **{"category_penalty": 1.3}
+        | {field.name: params[field.name] for field in fields(Rules) if field.name in params},
         random_splits=params.get("splitter") == "random",
         monotonic=tuple(params.get("monotonic_cst", ())) or None,
     )

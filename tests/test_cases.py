@@ -7,7 +7,16 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from draws import CLASSIFICATION, CRITERIA, OPTIONS, REGRESSION, draw_problem, estimator, seeded
+from draws import (
+    CLASSIFICATION,
+    CRITERIA,
+    OPTIONS,
+    REGRESSION,
+    assert_same_tree,
+    draw_problem,
+    estimator,
+    seeded,
+)
 from oracle import check_tree
 from scipy import sparse
 
@@ -154,6 +163,49 @@ def test_an_offset_in_the_target_does_not_matter(backend, criterion, impurity, o
     assert model.get_n_leaves() == 2
     assert model.tree_.impurity[0] == impurity
     np.testing.assert_array_equal(model.predict(X), y)
+
+
+@pytest.mark.parametrize("offset", [1e7, 1e9, 1e14])
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_counts_with_an_offset_split_where_they_change(backend, offset, n_outputs):
+    X = seeded("offset counts").random((5000, 1))
+    y = np.column_stack([offset + (X > 0.5), np.zeros(5000)])[:, :n_outputs].squeeze()
+    gain = X.size**-1 * (X > 0.5).sum() * (X <= 0.5).mean() / (2 * offset) / n_outputs
+    model = estimator("poisson", **backend, min_impurity_decrease=0.99 * gain).fit(X, y)
+    assert model.tree_.node_count == 3
+    assert (model.predict(X) == y).all()
+    assert model.tree_.gains()[0] == pytest.approx(gain, rel=1e-3, abs=0)
+    assert model.set_params(min_impurity_decrease=0).fit(X, y).tree_.node_count == 3
+    assert model.set_params(min_impurity_decrease=1.01 * gain).fit(X, y).tree_.node_count == 1
+
+
+@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("option", ["awkward_columns", "few_categories", "monotonic", "random", "sparse"])
+def test_strict_numpy_changes_nothing(backend, criterion, option):
+    for weights, scale in [("none", 1e-300), ("extreme", 1), ("fractional", 5e-324)]:
+        problem = draw_problem(seeded(criterion, option), criterion, 30, weights, **OPTIONS[option])
+        problem.y = problem.y * scale if criterion in REGRESSION else problem.y
+        params = backend | {"ccp_alpha": 1e-320, "min_impurity_decrease": 5e-324 * (scale == 1)}
+        expected = problem.fit(**params)
+        with np.errstate(all="raise"):
+            found = problem.fit(**params)
+            assert_same_tree(found.tree_, expected.tree_)
+            assert (found.feature_importances_ == expected.feature_importances_).all()
+            assert (found.predict(problem.X) == expected.predict(problem.X)).all()
+
+
+@pytest.mark.parametrize("name", ["RandomForestClassifier", "RandomForestRegressor"])
+@pytest.mark.parametrize("bootstrap", [False, True])
+def test_strict_numpy_changes_no_forest(backend, name, bootstrap):
+    rng = seeded("strict forest")
+    X, y = rng.normal(size=(60, 2)) * 1e-310, rng.integers(2, size=60) * (1e-310 if "Reg" in name else 1)
+    weights = 10.0 ** rng.uniform(-300, 0, 60)
+    weights[::2] = 1
+    model = getattr(gputree, name)(30, bootstrap=bootstrap, oob_score=bootstrap, random_state=0, **backend)
+    model.set_params(max_samples=20 if bootstrap else None)
+    expected = model.fit(X, y, weights).predict(X), model.feature_importances_
+    with np.errstate(all="raise"):
+        np.testing.assert_equal((model.fit(X, y, weights).predict(X), model.feature_importances_), expected)
 
 
 @pytest.mark.parametrize("criterion", REGRESSION)

@@ -5,7 +5,7 @@ import os
 import pickle
 import pickletools
 import zlib
-from dataclasses import fields, replace
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -309,6 +309,29 @@ def test_version_1_still_opens(name):
         assert [rows.tolist() for rows in model.estimators_samples_] == VERSION_1_SAMPLES
 
 
+@pytest.mark.parametrize("name", ["tree.gputree", "forest.gputree", "forest.pickle"])
+def test_version_1_was_grown_without_a_charge(name):
+    file = FIXTURES / "version-1" / name
+    model = load(file) if file.suffix == ".gputree" else pickle.loads(file.read_bytes())
+    members = getattr(model, "estimators_", [model])
+    assert {each.get_params()["category_penalty"] for each in [model, *members]} == {0}
+    assert all((member.tree_.credit == 1).all() for member in members)
+
+
+@pytest.mark.parametrize("name", ["tree.gputree", "forest.gputree", "forest.pickle"])
+def test_version_2_still_opens(name):
+    """Never write these again either."""
+    file = FIXTURES / "version-2" / name
+    model = load(file) if file.suffix == ".gputree" else pickle.loads(file.read_bytes())
+    X = pd.read_parquet(file.with_name("rows.parquet"))
+    with np.load(file.with_name("expected.npz")) as expected:
+        np.testing.assert_array_equal(model.predict(X), expected[f"{file.stem}.predictions"])
+        np.testing.assert_array_equal(model.predict(X.assign(city=X.city.str.upper())), model.predict(X))
+        np.testing.assert_allclose(model.feature_importances_, expected[f"{file.stem}.importances"], 1e-12)
+    assert model.category_penalty == 1.3
+    assert [column.held_as for column in model.schema_.columns] == [None, None, "bytes", "time", "digits"]
+
+
 def old_pickle(name):
     return (FIXTURES / "version-1" / f"{name}.pickle").read_bytes()
 
@@ -322,7 +345,7 @@ def test_a_tree_pickled_before_its_arrays_were_made_still_opens(criterion):
     pickled = old_pickle(f"{criterion}-tree")
     assert {"_left_children", "_gaps", "_offsets", "_class_shares", "_class_impurity"} <= words_in(pickled)
     with np.load(FIXTURES / "version-1" / "tree-arrays.npz") as arrays:
-        expected = Tree(**{field.name: arrays[f"{criterion}.{field.name}"] for field in fields(Tree)})
+        expected = Tree(**{key.split(".")[1]: arrays[key] for key in arrays if key.startswith(criterion)})
     assert_same_tree(pickle.loads(pickled), expected)
 
 

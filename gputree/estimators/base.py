@@ -63,6 +63,7 @@ class Model(MultiOutputMixin, Parameters):
     def _trees(self) -> list[Tree]:
         raise NotImplementedError
 
+    @np.errstate(under="ignore")
     def _read_problem(
         self, table: Table, schema: Schema, y: Any, sample_weight: Any, resume: bool
     ) -> tuple[Problem, list[np.ndarray]]:
@@ -72,7 +73,7 @@ class Model(MultiOutputMixin, Parameters):
             warnings.warn(
                 "The number of unique classes is greater than 50% of the number of samples "
                 f"({most} of {n_rows}). If y is a quantity, use a regressor.",
-                stacklevel=3,
+                stacklevel=4,
             )
         with devices.using_device_of(target.values):
             if criterion.is_rate and target.values.max() == 0:

@@ -7,11 +7,12 @@ import numpy as np
 from gputree.tree import Tree
 
 
+@np.errstate(under="ignore")
 def feature_importances(trees: Sequence[Tree]) -> np.ndarray:
-    """Each feature's share of a tree's gain, averaged over the trees that gain anything."""
+    """Each feature's share of a tree's charged gain, averaged over the trees that gain anything."""
     shares = np.zeros(trees[0].n_features)
     for tree in trees:
-        gains = tree.gains()
+        gains = tree.merits()
         useful = gains > 0
         np.add.at(shares, tree.feature[useful], gains[useful] / gains.sum())
     return shares / (shares.sum() or 1)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gputree import engines
 from gputree.estimators.weights import Bootstrap, balancing_factors
 from gputree.growth.engine import Progress, unreported
 from gputree.growth.pruning import prune
 from gputree.growth.sample import Samples
-from gputree.problem import Array, Problem
+from gputree.problem import LONG_LIST, Array, Problem
 from gputree.runtime import compiling
 from gputree.runtime.backend import to_host
 from gputree.runtime.settings import Settings
@@ -34,7 +34,14 @@ class Job:
 
         settings = Settings(self.engine, self.device, n_threads)
         grown = engines.grow(table, target, rules, Samples(seeds, weights), settings, progress)
-        return grown._replace(trees=[prune(tree, self.ccp_alpha) for tree in grown.trees])
+        trees, bare = grown.trees, [index for index, tree in enumerate(grown.trees) if tree.node_count == 1]
+        if bare and rules.category_penalty and table.n_categories.max() > LONG_LIST:
+            # Nothing else could split these roots, so a long list may.
+            samples = Samples([seeds[index] for index in bare], lambda tree: weights(bare[tree]))
+            again = engines.grow(table, target, replace(rules, refuses_long_lists=False), samples, settings)
+            for index, tree in zip(bare, again.trees, strict=True):
+                trees[index] = tree
+        return grown._replace(trees=[prune(tree, self.ccp_alpha) for tree in trees])
 
 
 @contextmanager

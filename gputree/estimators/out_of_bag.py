@@ -17,6 +17,7 @@ from gputree.tree import Tree
 _LEAVES_AT_ONCE = 2**22
 
 
+@np.errstate(under="ignore")
 def out_of_bag(
     trees: Sequence[Tree], counts: Iterable[np.ndarray], table: Table, target: Target,
     weights: np.ndarray | None, metric: Callable[[np.ndarray, np.ndarray], float] | None, settings: Settings,
@@ -42,7 +43,7 @@ def out_of_bag(
         warnings.warn(
             f"Some inputs do not have OOB scores: every tree drew {n_rows - scored.sum()} of the rows. Their "
             "predictions are NaN and oob_score_ leaves them out. More trees would cover them.",
-            stacklevel=3,
+            stacklevel=4,
         )
     means = totals / np.where(scored, votes, np.nan)[:, None, None]  # (rows, outputs, classes)
     if target.n_classes:

@@ -34,6 +34,7 @@ class Parameters(Fitted):
     monotonic_cst: Any = None
     random_state: int | np.random.RandomState | None = None
     categorical_features: Any = "auto"
+    category_penalty: float = 1.3
     device: str = "auto"
     engine: str = "auto"
     n_jobs: int | None = None
@@ -69,6 +70,7 @@ GROWTH = constraints(
     ccp_alpha=[Interval(Real, 0.0, None, closed="left")],
     monotonic_cst=[None, "array-like"],
     random_state=[None, Interval(Integral, 0, 2**32 - 1, closed="both"), np.random.RandomState],
+    category_penalty=[Interval(Real, 0.0, None, closed="left")],
     device=[str],
     engine=[set(ENGINES)],
     n_jobs=[None, at_least(1), Interval(Integral, None, -1, closed="right")],
@@ -96,6 +98,7 @@ def resolve_rules(model: Parameters, schema: Schema, target: Target) -> Rules:
         max_features=n_drawn if n_drawn < n_features else None,
         max_leaf_nodes=None if model.max_leaf_nodes is None else rows(model.max_leaf_nodes),
         random_splits=model._random_splits,
+        category_penalty=float(model.category_penalty),
         monotonic=None if model.monotonic_cst is None else _directions(model.monotonic_cst, schema, target),
     )
 

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from gputree import estimators
 from gputree.fitted import Fitted
 from gputree.storage.container import pack, unpack
+from gputree.storage.migrations import migrate
 from gputree.storage.model_record import Record, read_fitted, refusing, write_fitted
 from gputree.storage.tree_record import require
 
@@ -47,9 +48,10 @@ def save(model: Fitted, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that ``save`` wrote. A damaged or newer file raises ``ValueError``."""
     with open(path, "rb") as file, refusing(repr(os.fspath(path))):
-        record = unpack(file)
+        version, record = unpack(file)
         model = _create(record)
         read_fitted(model, record["fitted"], _create)
+        migrate(model, version)
     return model
 
 

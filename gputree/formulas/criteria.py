@@ -114,6 +114,14 @@ def _divergence_term(left: Array, right: Array, left_weight: Array, right_weight
     return on_left + _divergence(right / weight, right_weight * total / square)
 
 
+@formula
+def _deviance(value: Array, prediction: Array) -> Array:
+    """``_divergence``, by its series where the ratio of the two would round their difference away."""
+    step = (value - prediction) / where(prediction > 0.0, prediction, 1.0)
+    series = times(value - prediction, step) * (0.5 - step / 6.0)
+    return where(abs(step) < 2.0**-24, series, _divergence(value, prediction))
+
+
 def _entropy(shares: np.ndarray) -> np.ndarray:
     minor, rest = _minor_shares(shares)
     logs = np.log2(minor, out=np.zeros_like(minor), where=minor > 0.0)
@@ -131,7 +139,7 @@ POISSON = Criterion(
     names=("poisson",),
     term=_divergence_term,
     gain=formula(lambda score, weight, unit: score / FINER * unit),
-    loss=_divergence,
+    loss=_deviance,
     bound=CHI_SQUARED,
     is_rate=True,
 )

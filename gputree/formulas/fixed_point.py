@@ -45,6 +45,33 @@ def target_amount(is_rate: bool, value: Array, unit: Array, weight: Array, integ
 
 
 @formula
+def relative_span(low: Array, high: Array) -> Array:
+    """Of an output that is never negative; at most 1."""
+    return (high - low) / where(high > 0.0, high, 1.0)
+
+
+@formula
+def rate_share(span: Array) -> Array:
+    """How much of each output's lowest rate to keep, given their largest ``relative_span``.
+
+    Rates that agree to eight digits would lose their differences to rounding. Their deviance is as good as
+    their squared error over their level, so lowering every level to this share just divides gains by it.
+    """
+    return where(span < 2.0**-25, span * 2.0**24, 1.0)
+
+
+@formula
+def rate_origin(low: Array, share: Array) -> Array:
+    return low - times(low, share)
+
+
+@formula
+def rate_span(highest: Array, share: Array) -> Array:
+    """At least any rate's distance from its origin."""
+    return where(share < 1.0, 2.0 * share * highest, highest)
+
+
+@formula
 def from_steps(steps: Array, unit: Array) -> Array:
     return times(times(steps, 1.0 / FINER), unit)
 

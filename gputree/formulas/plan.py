@@ -30,6 +30,8 @@ class Plan(NamedTuple):
     min_decrease: float
     n_drawn: int  # features per node
     random_splits: bool
+    category_penalty: float  # 0 if no feature pays it
+    refuses_long_lists: bool
     monotonic: bool
     directions: Array  # (features,) int64: see Rules.monotonic
 
@@ -44,6 +46,7 @@ def make_plan(table: Table, target: Target, rules: Rules) -> Plan:
     skips_first = binary and criterion.is_mirrored
     one_channel = binary or (criterion.orders_by_mean and n_outputs == 1)
     max_depth = n_rows if rules.max_depth is None else rules.max_depth
+    has_choice = not rules.random_splits and table.n_categories.max() > 2  # of a subset
     return Plan(
         code=CRITERIA.index(criterion),
         bound=criterion.bound,
@@ -65,6 +68,8 @@ def make_plan(table: Table, target: Target, rules: Rules) -> Plan:
         min_decrease=float(rules.min_impurity_decrease),
         n_drawn=int(min(rules.max_features or n_features, n_features)),
         random_splits=bool(rules.random_splits),
+        category_penalty=float(rules.category_penalty if has_choice else 0),
+        refuses_long_lists=rules.refuses_long_lists,
         monotonic=rules.monotonic is not None,
         directions=np.array(rules.monotonic or np.zeros(n_features), np.int64),
     )

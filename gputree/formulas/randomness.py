@@ -1,7 +1,7 @@
 """Randomness is a hash of the seed and the node's path, so it cannot depend on the order of work."""
 
 from gputree.formulas.elementwise import formula, times, to_float, to_int, where
-from gputree.formulas.splitting import CATEGORY_ORDERS
+from gputree.formulas.splitting import N_VARIANTS
 from gputree.problem import Array
 
 SHUFFLE_ROUNDS = 7
@@ -31,7 +31,7 @@ def child_key(node_key: Array, side: int) -> Array:
 @formula
 def precedence(node_key: Array, feature: Array, variant: Array) -> Array:
     """Of equal scores the highest precedence wins: a random feature, and its first variant."""
-    return mix(node_key, feature) * (CATEGORY_ORDERS + 1) - variant
+    return mix(node_key, feature) * N_VARIANTS - variant
 
 
 def shuffled(node_key: Array, numbers: Array, n_features: int, backwards: bool = False) -> Array:

@@ -9,15 +9,21 @@ from gputree.problem import Array
 EXHAUSTIVE_CATEGORIES = 8  # up to this many in a node, every subset is tried where no one order is optimal
 CATEGORY_ORDERS = 4  # beyond, categories are ordered by each of this many of the heaviest channels
 # A feature's splits come in *variants*. A threshold's says where missing values go. A subset's is the number
-# of the order that it cuts, or ALL_SUBSETS if its cut is a mask of the categories on the left.
-MISSING_RIGHT, MISSING_LEFT, ALL_SUBSETS = 0, 1, CATEGORY_ORDERS
+# of the order that it cuts, or ALL_SUBSETS if its cut is a mask of the categories on the left. The PACKED
+# order is tried if no cut of the first leaves both sides large enough: see ``packing.py``.
+MISSING_RIGHT, MISSING_LEFT = 0, 1
+PACKED, ALL_SUBSETS, N_VARIANTS = range(CATEGORY_ORDERS, CATEGORY_ORDERS + 3)
 
 
 @formula
 def tries_all_subsets(plan: Plan, n_categories: Array) -> Array:
     """Whether to try every subset of a node's categories, rather than to cut them in sorted order."""
-    useful = not plan.one_order and not plan.by_median
-    return n_categories <= (EXHAUSTIVE_CATEGORIES if useful else 0)
+    return n_categories <= (0 if plan.one_order else EXHAUSTIVE_CATEGORIES)
+
+
+@formula
+def limits_leaves(plan: Plan) -> bool:
+    return plan.min_leaf > 1 or plan.min_weight_fraction > 0.0
 
 
 @formula

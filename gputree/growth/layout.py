@@ -59,6 +59,7 @@ def build_tree(
         n_node_samples=partial(np.asarray, nodes["size"].copy(), np.int64),
         weighted_n_node_samples=partial(np.multiply, weight, sample.scale, dtype=float),
         value=value,
+        credit=nodes["credit"].copy() if plan.category_penalty else partial(np.ones, count),
         category_offsets=partial(_offsets, (subsets // MAX_CATEGORIES).astype(np.uint32), count),
         category_codes=(subsets % MAX_CATEGORIES).astype(np.int32),
     )

@@ -1,7 +1,7 @@
 """Minimal cost-complexity pruning: the smallest subtree that minimises risk + alpha * leaves.
 
 Everything here sums gains, never differences of whole subtrees, so a large risk in one part of the tree does
-not erase a small one in another.
+not erase a small one in another. A subset split counts with its gain less its charge.
 """
 
 from dataclasses import replace
@@ -16,6 +16,7 @@ from gputree.tree import LEAF, UNDEFINED, Tree
 _TIE = 1 + 1e-12
 
 
+@np.errstate(under="ignore")
 def prune(tree: Tree, alpha: float) -> Tree:
     """Collapse, from the leaves up, every branch whose mean gain per split is at most ``alpha``."""
     if alpha == 0:
@@ -24,7 +25,7 @@ def prune(tree: Tree, alpha: float) -> Tree:
     levels = np.split(splits[depths[splits].argsort()], np.bincount(depths[splits]).cumsum()[:-1])
 
     # The total gain and the number of the splits that survive in each node's branch.
-    gain, count = tree.gains(), np.zeros(tree.node_count, np.int64)
+    gain, count = tree.merits(), np.zeros(tree.node_count, np.int64)
     for nodes in reversed(levels):
         branch_gain = gain[nodes] + gain[left[nodes]] + gain[right[nodes]]
         branch_count = 1 + count[left[nodes]] + count[right[nodes]]
@@ -56,11 +57,13 @@ def _subtree(tree: Tree, kept: np.ndarray, splits: np.ndarray, depth: int) -> Tr
         n_node_samples=tree.n_node_samples[nodes],
         weighted_n_node_samples=tree.weighted_n_node_samples[nodes],
         value=tree.value[nodes],
+        credit=np.where(is_split, tree.credit[nodes], 1.0),
         category_offsets=np.concatenate([[0], np.cumsum(n_codes[nodes] * is_split)]),
         category_codes=tree.category_codes[np.repeat(splits, n_codes)],
     )
 
 
+@np.errstate(under="ignore")
 def pruning_path(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     """The alphas at which branches collapse, ascending from 0, and the leaves' total risk after each.
 
@@ -69,21 +72,22 @@ def pruning_path(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     1 at the root and 5 and 2 in its children, the root absorbs 5 for a mean of 3, and 2 collapses earlier.
     """
     splits = tree.splits()[::-1]  # children before parents
-    columns = splits, tree.children_left[splits], tree.children_right[splits], tree.gains()[splits]
-    groups: dict[int, list[tuple[float, float, int]]] = {}  # per branch, a heap of (-alpha, gain, count)
-    for node, left, right, gain in zip(*(column.tolist() for column in columns), strict=True):
+    children = tree.children_left[splits], tree.children_right[splits]
+    columns = splits, *children, tree.merits()[splits], tree.gains()[splits]
+    groups: dict[int, list[tuple[float, float, int, float]]] = {}  # per branch, a heap of the tuples below
+    for node, left, right, merit, gain in zip(*(column.tolist() for column in columns), strict=True):
         heap, smaller = groups.pop(left, []), groups.pop(right, [])
         if len(heap) < len(smaller):  # so that a group moves at most log(nodes) times
             heap, smaller = smaller, heap
         for group in smaller:
             heappush(heap, group)
         count = 1
-        while heap and -heap[0][0] * _TIE >= gain / count:
-            _, more_gain, more_count = heappop(heap)
-            gain, count = gain + more_gain, count + more_count
-        heappush(heap, (-gain / count, gain, count))
+        while heap and -heap[0][0] * _TIE >= merit / count:
+            _, more_merit, more_count, more_gain = heappop(heap)
+            merit, count, gain = merit + more_merit, count + more_count, gain + more_gain
+        heappush(heap, (-merit / count, merit, count, gain))
         groups[node] = heap
 
     leaf_risk = tree.risks()[tree.children_left == LEAF].sum()
-    steps = np.array([(0.0, leaf_risk, 0), *sorted(groups.get(0, []), reverse=True)])
-    return np.abs(steps[:, 0]), np.cumsum(steps[:, 1])
+    steps = np.array([(0.0, 0.0, 0, leaf_risk), *sorted(groups.get(0, []), reverse=True)])
+    return np.abs(steps[:, 0]), np.cumsum(steps[:, 3])

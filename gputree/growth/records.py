@@ -40,6 +40,7 @@ class Record:
     gap_low: float
     gap_high: float
     missing_left: int
+    credit: float  # see formulas/charge.py
 
 
 NODE = record_dtype(Record)
@@ -50,6 +51,7 @@ AT_LEAVES = {
     "gap_low": np.nan,
     "gap_high": np.nan,
     "missing_left": 0,
+    "credit": 1.0,
 }
 
 

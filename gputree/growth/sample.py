@@ -43,10 +43,12 @@ def make_sample(seed: int, weights: Array | None, like: Array) -> Sample:
     if not rows.shape[0]:
         raise ValueError("Every row has a weight of zero; check sample_weight and class_weight.")
     weights = xp.astype(weights[rows], xp.float64, copy=False)
-    heaviest = float(xp.max(weights))
+    lightest, heaviest = float(xp.min(weights)), float(xp.max(weights))
+    if lightest == heaviest:
+        return Sample(seed, rows, None, True, float(rows.shape[0]), heaviest)
     limit = max(INTEGER_TOTAL, INTEGER_PER_ROW * n_rows)
-    # Multiples of the lightest weight are as good as whole numbers, so 0.01 everywhere changes nothing.
-    for scale in (1.0, float(xp.min(weights))):
+    # Multiples of the lightest weight are as good as whole numbers.
+    for scale in (1.0, lightest):
         if heaviest > limit * scale:
             continue
         counts = weights if counted else xp.round(weights / scale)

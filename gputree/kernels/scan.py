@@ -12,6 +12,14 @@ from gputree.kernels.ties import CUTOFF, keep_best
 from gputree.problem import Array
 
 
+@inline
+def are_large_enough(node: Scoring, left_weight: int, left_count: int) -> bool:
+    """Whether both sides may be leaves. The count is read only if the node has one."""
+    if node.counted and not stopping.both_reach(left_count, node.size - left_count, node.least_size):
+        return False
+    return stopping.both_reach(left_weight, node.weight - left_weight, node.least_weight)
+
+
 @helper
 def consider(
     best: Array, node: Scoring, totals: Array, left: Array, feature: int, direction: int, variant: int,
@@ -21,9 +29,7 @@ def consider(
     no_inline()
     left_weight = weight_of(node, left, 0)
     right_weight = node.weight - left_weight
-    if not stopping.both_reach(left_weight, right_weight, node.least_weight):
-        return
-    if node.counted and not stopping.both_reach(left[0], node.size - left[0], node.least_size):
+    if not are_large_enough(node, left_weight, left[0]):
         return
     terms, on_left, on_right = 0.0, float(left_weight), float(right_weight)
     for slot in range(node.first_channel, node.width):
@@ -40,7 +46,7 @@ def consider(
         if not stopping.keeps_order(direction, left_value, right_value, node.lower, node.upper):
             return
         middle = splitting.halfway(left_value, right_value)
-    keep_best(best, node, score, feature, variant, cut, middle, on_left)
+    keep_best(best, node, score, feature, variant, cut, middle, on_left, 1.0)
 
 
 @helper

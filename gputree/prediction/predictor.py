@@ -71,6 +71,7 @@ class Predictor:
     def _apply(self, walker: Walker, rows: Array) -> Array:
         return walker.leaves(rows)
 
+    @np.errstate(under="ignore")
     def _mean_value(self, walker: Walker, rows: Array) -> Array:
         if len(self.trees) == 1:
             return self._look_up("value", lambda: self.trees[0].value, walker.leaves(rows))

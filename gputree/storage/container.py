@@ -15,7 +15,7 @@ from uuid import UUID
 
 import numpy as np
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"\x89gputree"
 PREFIX = struct.Struct("<8sIIQQ")  # magic, version, CRC-32 of what follows, JSON length, arrays' length
 DTYPE = re.compile(r"\|(b1|[iu]1|S[1-9]\d*)|<([iu][248]|f[248]|U[1-9]\d*|[mM]8\[\w+\])")
@@ -53,8 +53,8 @@ def pack(content: Any) -> list[Any]:
     return [PREFIX.pack(MAGIC, VERSION, checksum, len(text), writer.size), text, *writer.pieces]
 
 
-def unpack(file: BinaryIO) -> Any:
-    """Read a file's content. Nothing is allocated on the file's word alone."""
+def unpack(file: BinaryIO) -> tuple[int, Any]:
+    """Read a file's version and content. Nothing is allocated on the file's word alone."""
     prefix = file.read(PREFIX.size)
     if len(prefix) < PREFIX.size or not prefix.startswith(MAGIC):
         raise ValueError("it is not a gputree model file, or its start is damaged")
@@ -71,7 +71,7 @@ def unpack(file: BinaryIO) -> Any:
     content = json.loads(text, object_hook=reader.decode)
     if reader.position != arrays_size:
         raise ValueError("it is oversized, with bytes that belong to no array")
-    return content
+    return version, content
 
 
 def _json(value: Any) -> str:

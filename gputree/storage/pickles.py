@@ -4,6 +4,7 @@ from typing import Any
 
 from gputree.fitted import Fitted, is_fitted
 from gputree.storage.container import VERSION, check_version
+from gputree.storage.migrations import migrate
 from gputree.storage.model_record import RECORDED, Record, read_fitted, refusing, write_fitted
 
 
@@ -19,6 +20,7 @@ def set_state(model: Fitted, state: Record) -> None:
         model.__dict__.update(state["attributes"])
         if state["fitted"] is not None:
             read_fitted(model, state["fitted"], _create)
+            migrate(model, state["format"])
 
 
 def _attributes(model: Fitted) -> Record:

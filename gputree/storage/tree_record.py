@@ -16,7 +16,8 @@ def require(holds: Any, fault: str) -> None:
 def tree_record(tree: Tree) -> dict[str, np.ndarray]:
     """Equal trees give equal arrays: a leaf's unused fields are left out, and each number has one form."""
     splits = _check_links(tree.children_left, tree.children_right)  # now, rather than when it is too late
-    return {
+    credit = tree.credit[splits]
+    return ({"credit": _canonical(credit)} if (credit != 1.0).any() else {}) | {
         "children_left": narrowed(tree.children_left),
         "children_right": narrowed(tree.children_right),
         "impurity": _canonical(tree.impurity),
@@ -76,6 +77,9 @@ def read_tree(
     require(((codes >= 0) & (codes < np.repeat(limit, counts))).all(), "a subset has an unknown category")
     require(((np.diff(codes) > 0) | (np.diff(owner) > 0)).all(), "a subset is not in ascending order")
 
+    credit = field(record, "credit", "f", len(splits)) if "credit" in record else np.ones(len(splits))
+    require(((credit > 0) & (credit <= 1)).all(), "a split's credit is out of range")
+
     value = field(record, "value", "f", n_nodes, len(n_classes), int(n_classes.max()))
     impurity, weight = (field(record, name, "f", n_nodes) for name in ("impurity", "weighted_n_node_samples"))
     n_rows = field(record, "n_node_samples", "i", n_nodes)
@@ -103,6 +107,7 @@ def read_tree(
         n_node_samples=n_rows,
         weighted_n_node_samples=weight,
         value=value,
+        credit=per_node(credit, 1.0, np.float64),
         category_offsets=np.concatenate([[0], np.cumsum(per_node(counts, 0, np.int64))]),
         category_codes=codes.astype(np.int32),
     )

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
 from gputree.formulas.splitting import MISSING_RIGHT
+from gputree.formulas.stopping import both_reach
 from gputree.growth.array.blocks import Pairs
 from gputree.growth.array.segments import Segments
-from gputree.growth.array.summary import WEIGHT, Level
+from gputree.growth.array.summary import COUNT, WEIGHT, Level
 from gputree.problem import Array
 
 
@@ -21,6 +22,7 @@ class Candidates:
     _: KW_ONLY
     variant: int = MISSING_RIGHT
     eligible: Array | None = None  # None if all are
+    credit: Callable[[Array], Array] | None = None  # of each pair, given its best score; None if all is free
 
 
 class Sides:
@@ -33,6 +35,15 @@ class Sides:
     def sums(self, statistic: int) -> tuple[Array, Array]:
         left = self.left(statistic)
         return left, self.of_node(self.level.total(statistic)) - left
+
+    def are_large_enough(self) -> Array:
+        """Whether both sides of each candidate may be leaves."""
+        plan, enough = self.level.plan, self.weights[1] > 0
+        if plan.min_weight_fraction:
+            enough &= both_reach(*self.weights, self.of_node(self.level.least_weight))
+        if plan.min_leaf > 1:
+            enough &= both_reach(*self.sums(COUNT), plan.min_leaf)
+        return enough
 
     def of_node(self, per_node: Array) -> Array:
         """Each candidate's node's value."""

@@ -41,6 +41,11 @@ class Columns:
         return to_device_of(self.n_ranks, self.like)
 
     @cached_property
+    def n_labels(self) -> Array:
+        """The table's ``n_categories`` on the device."""
+        return to_device_of(self.table.n_categories, self.like)
+
+    @cached_property
     def missing_rank(self) -> Array:
         """Per feature. No value has it."""
         return to_device_of(self.ranked.n_values, self.like)

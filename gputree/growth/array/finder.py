@@ -8,6 +8,7 @@ import numpy as np
 from gputree.formulas.elementwise import where
 from gputree.formulas.splitting import MISSING_LEFT
 from gputree.growth.array.blocks import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS, Band, Block
+from gputree.growth.array.charge import with_variation
 from gputree.growth.array.columns import Columns
 from gputree.growth.array.random_splits import random_sides
 from gputree.growth.array.runs import Runs, counted_runs, sorted_runs
@@ -29,6 +30,7 @@ class Finder:
 
     def find(self, level: Level, nodes: Array) -> Splits:
         """The best split of each of these nodes that has one. A node draws more features until one splits."""
+        level = with_variation(level) if level.plan.category_penalty else level
         n_features, last = level.plan.n_features, level.plan.n_drawn
         found = [self.search_draws(level, nodes, range(last))]
         while last < n_features and found[-1].node.shape[0] < nodes.shape[0]:
@@ -82,7 +84,8 @@ class Finder:
         else:
             categorical = self.columns.categorical[block.pairs.feature]
             if part := block.where(categorical):
-                yield from search_subsets(level, self.ranked_runs(part))
+                pull = None if level.pulls is None else level.pulls[part.band.places]
+                yield from search_subsets(level, self.ranked_runs(part, pull), self.columns.n_labels)
             if part := block.where(~categorical):
                 yield from self.search_ordered(part)
 
@@ -102,18 +105,18 @@ class Finder:
             rotated = runs.reordered(where(first, by_pair.spread(last), runs.numbers() - 1))
             yield replace(rotated, variant=MISSING_LEFT, eligible=by_pair.spread(missing) & ~first)
 
-    def ranked_runs(self, block: Block) -> Runs:
+    def ranked_runs(self, block: Block, pull: Array | None = None) -> Runs:
         rank = self.columns.ranks(block.band.rows, block.cell_features)
-        return self.runs(block, rank, self.columns.rank_counts[block.pairs.feature])
+        return self.runs(block, rank, self.columns.rank_counts[block.pairs.feature], pull)
 
-    def runs(self, block: Block, rank: Array, n_ranks: Array) -> Runs:
+    def runs(self, block: Block, rank: Array, n_ranks: Array, pull: Array | None = None) -> Runs:
         """From each cell's rank, and the number of ranks of each pair."""
-        band, first_bin = block.band, prefix_sum(n_ranks)
+        band, amounts, first_bin = block.band, block.band.amounts._replace(pull=pull), prefix_sum(n_ranks)
         bins, n_bins = block.spread(first_bin[:-1]) + rank, int(first_bin[-1])
         if block.level.plan.by_median:
-            return sorted_runs(block.pairs, band.amounts, bins, first_bin, n_bins, band.places)
+            return sorted_runs(block.pairs, amounts, bins, first_bin, n_bins, band.places)
         method = counted_runs if self.should_count(band, n_bins, block.shape[0]) else sorted_runs
-        return method(block.pairs, band.amounts, bins, first_bin, n_bins)
+        return method(block.pairs, amounts, bins, first_bin, n_bins)
 
     def should_count(self, band: Band, n_bins: Array, n_draws: int) -> Array:
         most = BINS_PER_CELL * n_draws * band.by_node.length if self.xp is np else 0

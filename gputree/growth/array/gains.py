@@ -22,6 +22,7 @@ from gputree.runtime.backend import arange, group_max, where_true
 from gputree.runtime.threads import run_items
 
 
+@np.errstate(under="ignore")
 def root_gains(problem: Problem, n_threads: int) -> list[tuple[Array, Array]]:
     """Each feature's thresholds and their gains, on the table's device. A best subset has NaN for its own."""
     table, target, rules, weights = problem
@@ -40,7 +41,7 @@ def root_gains(problem: Problem, n_threads: int) -> list[tuple[Array, Array]]:
                 thresholds = finder.xp.full_like(score, math.nan)
             else:
                 thresholds, score = _scored_thresholds(finder, block, feature)
-            gains = plan.criterion.gain(score, to_float(level.weight), level.unit)
+            gains = plan.criterion.gain(score, to_float(level.weight), level.gain_unit)
             return thresholds, gains * plan.gain_factor
 
         return run_items(feature_gains, plan.n_features, finder.columns.n_threads)

@@ -43,7 +43,7 @@ def partition(finder: Finder, level: Level, splits: Splits) -> Partition | None:
     xp, plan, columns, record = finder.xp, level.plan, finder.columns, {}
     if plan.min_decrease or plan.max_leaves:
         node, weight = splits.node, to_float(level.weight[splits.node])
-        gain = plan.criterion.gain(splits.score, weight, level.unit[node])
+        gain = plan.criterion.gain(splits.score, weight, level.gain_unit[node])
         decrease = stopping.decrease(
             plan, gain, weight, level.weight_unit[node], level.nodes.root_weight[node]
         )
@@ -83,6 +83,7 @@ def partition(finder: Finder, level: Level, splits: Splits) -> Partition | None:
         "gap_low": ends[:count],
         "gap_high": -ends[count:],
         "missing_left": missing_left,
+        "credit": splits.credit,
     }
     if threshold is not None:
         record["threshold"] = threshold

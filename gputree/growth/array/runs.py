@@ -19,7 +19,7 @@ from functools import cache, partial
 from gputree.growth.array.blocks import Pairs
 from gputree.growth.array.candidates import Candidates
 from gputree.growth.array.segments import Segments
-from gputree.growth.array.summary import COUNT, WEIGHT, Amounts
+from gputree.growth.array.summary import COUNT, Amounts
 from gputree.problem import Array
 from gputree.runtime import backend
 from gputree.runtime.backend import arange, group_sums, namespace, prefix_sum, sort_with, where_true
@@ -102,11 +102,12 @@ def counted_runs(pairs: Pairs, amounts: Amounts, bins: Array, first_bin: Array, 
     used = where_true(weight > 0)
 
     @cache
-    def count() -> Array:
-        return weight if amounts.weight is None else group_sums(None, bins, n_bins)
+    def other(statistic: int) -> Array:
+        amount = amounts.of(statistic)
+        return weight if amount is amounts.weight else group_sums(amount, bins, n_bins)
 
     def before(statistic: int) -> Array:
-        sums = channels[statistic, :] if statistic >= 0 else weight if statistic == WEIGHT else count()
+        sums = channels[statistic, :] if statistic >= 0 else other(statistic)
         return prefix_sum(sums[used])
 
     by_pair = Segments(xp.searchsorted(used, first_bin), used.shape[0])

@@ -2,28 +2,39 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from gputree.formulas import splitting
 from gputree.formulas.elementwise import to_float, where
-from gputree.formulas.splitting import ALL_SUBSETS, CATEGORY_ORDERS, EXHAUSTIVE_CATEGORIES, tries_all_subsets
-from gputree.growth.array.candidates import Candidates, Sides
+from gputree.formulas.packing import pack
+from gputree.formulas.splitting import CATEGORY_ORDERS, EXHAUSTIVE_CATEGORIES, PACKED
+from gputree.growth.array.candidates import Sides
+from gputree.growth.array.charge import credit_of_pairs
+from gputree.growth.array.masks import all_subsets
 from gputree.growth.array.runs import Runs
 from gputree.growth.array.segments import Segments
-from gputree.growth.array.summary import WEIGHT, Level
+from gputree.growth.array.summary import COUNT, WEIGHT, Level
 from gputree.growth.array.thresholds import argmax_per_node, best_thresholds, score_splits
 from gputree.growth.array.ties import Splits
 from gputree.problem import Array
-from gputree.runtime.backend import arange, namespace, scatter, to_host, where_true
+from gputree.runtime.backend import arange, namespace, scatter, to_device_of, to_host, where_true
 
 
-def search_subsets(level: Level, runs: Runs) -> Iterator[Splits]:
+def search_subsets(level: Level, runs: Runs, n_labels: Array) -> Iterator[Splits]:
     """Try every subset where the categories are few; otherwise sort them and cut as for numbers."""
-    exhaustive = tries_all_subsets(level.plan, runs.by_pair.sizes)
+    credit = credit_of_pairs(level, runs, n_labels) if level.plan.category_penalty else None
+    exhaustive = splitting.tries_all_subsets(level.plan, runs.by_pair.sizes)
     for count in range(2, EXHAUSTIVE_CATEGORIES + 1):
         chosen = where_true(exhaustive & (runs.by_pair.sizes == count))
         if chosen.shape[0]:
-            yield _try_all_subsets(level, runs, chosen, count)
+            masks = all_subsets(runs, chosen, count)
+            sides = Sides(level, replace(masks, credit=credit and partial(credit, chosen)), masks.left)
+            yield argmax_per_node(sides, score_splits(sides))
     position = runs.position().__getitem__
-    for variant, (order, usable) in enumerate(_order_categories(level, runs)):
+    runs = replace(runs, credit=credit and partial(credit, arange(runs.by_pair.count, exhaustive)))
+    for variant, order, usable in _orders(level, runs):
         eligible = runs.by_pair.spread(usable & ~exhaustive)
         ordered = replace(runs.reordered(order), cut=position, variant=variant, eligible=eligible)
         yield best_thresholds(level, ordered)
@@ -34,12 +45,28 @@ def subset_sides(level: Level, runs: Runs, variant: Array, cut: Array) -> Array:
     xp = namespace(cut)
     position, variant, cut = runs.position(), runs.by_pair.spread(variant), runs.by_pair.spread(cut)
     left = (cut >> xp.minimum(position, EXHAUSTIVE_CATEGORIES)) & 1 == 1
-    for number, (order, _) in enumerate(_order_categories(level, runs)):
+    for number, order, _ in _orders(level, runs):
         left = where(variant == number, scatter(order, position, order.shape[0]) <= cut, left)
     return left
 
 
-def _order_categories(level: Level, runs: Runs) -> Iterator[tuple[Array, Array]]:
+def _orders(level: Level, runs: Runs) -> Iterator[tuple[int, Array, Array]]:
+    """Each variant that cuts an order of the runs, that order, and the pairs that have it."""
+    for variant, (order, usable) in enumerate(_orders_by_mean(level, runs)):
+        yield variant, order, usable
+        if variant == 0 and splitting.limits_leaves(level.plan):
+            stuck = _without_a_cut(level, runs.reordered(order))
+            if stuck.shape[0]:
+                yield PACKED, *_packed_order(level, runs, stuck)
+
+
+def _sorted_within_pairs(runs: Runs, key: Array) -> Array:
+    xp = namespace(key)
+    order = xp.argsort(key, stable=True)
+    return order[xp.argsort(runs.by_pair.ids[order], stable=True)]
+
+
+def _orders_by_mean(level: Level, runs: Runs) -> Iterator[tuple[Array, Array]]:
     """The runs in order of their mean in each of the heaviest channels, and the pairs that have it."""
     pairs, pair, plan = runs.pairs, runs.by_pair.ids, level.plan
     xp = namespace(pair)
@@ -52,22 +79,29 @@ def _order_categories(level: Level, runs: Runs) -> Iterator[tuple[Array, Array]]
         sums = xp.zeros_like(pair)
         for channel in to_host(xp.unique_values(chosen)).tolist():
             sums = where((chosen == channel)[pair], runs.sums(channel + first), sums)
-        order = xp.argsort(to_float(sums) / weight, stable=True)
         usable = totals[chosen, arange(chosen.shape[0], chosen)] > 0
-        yield order[xp.argsort(pair[order], stable=True)], usable
+        yield _sorted_within_pairs(runs, to_float(sums) / weight), usable
 
 
-def _try_all_subsets(level: Level, runs: Runs, chosen: Array, count: int) -> Splits:
-    """For the chosen pairs, which have ``count`` categories. The last stays right, so none is tried twice."""
-    n_masks, n_pairs = (1 << (count - 1)) - 1, chosen.shape[0]
-    by_pair = Segments(arange(n_pairs + 1, chosen) * n_masks, n_pairs * n_masks)
-    mask = by_pair.count_from(namespace(chosen).ones_like(chosen))
-    first_run = by_pair.spread(runs.by_pair.offsets[chosen])
+def _without_a_cut(level: Level, ordered: Runs) -> Array:
+    """The pairs that this order cannot divide into leaves, though no one category is too large for that."""
+    by_pair, sides = ordered.by_pair, Sides(level, ordered, ordered.prefix_sum)
+    too_heavy = ordered.sums(WEIGHT) > sides.of_node(level.weight - level.least_weight)
+    too_many = ordered.sums(COUNT) > sides.of_node(level.nodes.size - level.plan.min_leaf)
+    is_settled = by_pair.sums(sides.are_large_enough() | too_heavy | too_many) > 0
+    return where_true(~is_settled & ~splitting.tries_all_subsets(level.plan, by_pair.sizes))
 
-    def left(statistic: int) -> Array:
-        sums = runs.sums(statistic)
-        return sum(sums[first_run + bit] * ((mask >> bit) & 1) for bit in range(count - 1))
 
-    subsets = Candidates(runs.pairs.take(chosen), by_pair, runs.n_channels, mask.__getitem__)
-    sides = Sides(level, replace(subsets, variant=ALL_SUBSETS), left)
-    return argmax_per_node(sides, score_splits(sides))
+def _packed_order(level: Level, runs: Runs, stuck: Array) -> tuple[Array, Array]:
+    """An order with a cut that is allowed, and the pairs for which the host finds one."""
+    xp, node, weight = namespace(stuck), runs.pairs.node[stuck], runs.sums(WEIGHT)
+    by_pair = Segments.of_sizes(runs.by_pair.sizes[stuck])
+    own = _sorted_within_pairs(runs, -weight)[by_pair.count_from(runs.by_pair.offsets[stuck])]
+    weights, sizes = to_host(xp.stack([weight[own], runs.sums(COUNT)[own]])).tolist()
+    limits = (level.weight - level.least_weight)[node], level.nodes.size[node] - level.plan.min_leaf
+    spans = to_host(xp.stack([by_pair.offsets[:-1], by_pair.offsets[1:], *limits])).T.tolist()
+    sides: Array = np.zeros(by_pair.length, np.int64)
+    fits = [pack(weights[a:b], sizes[a:b], heaviest, most, sides[a:b]) for a, b, heaviest, most in spans]
+    side = scatter(own, to_device_of(sides, own), runs.by_pair.length, 0)
+    usable = scatter(stuck, to_device_of(np.array(fits, np.int64), own), runs.by_pair.count, 0)
+    return _sorted_within_pairs(runs, side), usable > 0

@@ -13,7 +13,7 @@ from gputree.problem import Array, Target
 from gputree.runtime import backend
 from gputree.runtime.backend import arange, flat, group_sums, namespace, prefix_sum, scatter, where_true
 
-COUNT, WEIGHT = -2, -1  # with the channels 0, 1, .., the statistics that are summed
+PULL, COUNT, WEIGHT = -3, -2, -1  # with the channels 0, 1, .., the statistics that are summed
 
 
 class Frontier(NamedTuple):
@@ -36,6 +36,7 @@ class Amounts(NamedTuple):
     weight: Array | None  # int64; None if all are 1
     outputs: tuple[Array, ...]  # per output: the channel of the row's class, or its int64 amount
     output_of: tuple[int, ...]  # per class channel; empty for regression
+    pull: Array | None = None  # only where categories are charged
 
     @property
     def n_channels(self) -> int:
@@ -44,16 +45,16 @@ class Amounts(NamedTuple):
     @property
     def is_one_label(self) -> bool:
         """Whether a row's class says all."""
-        return self.weight is None and len(self.outputs) == 1 and bool(self.output_of)
+        return self.weight is None and self.pull is None and len(self.outputs) == 1 and bool(self.output_of)
 
     def take(self, places: Array) -> Amounts:
-        weight = None if self.weight is None else self.weight[places]
-        return Amounts(weight, tuple(output[places] for output in self.outputs), self.output_of)
+        weight, pull = (None if own is None else own[places] for own in (self.weight, self.pull))
+        return Amounts(weight, tuple(output[places] for output in self.outputs), self.output_of, pull)
 
     def of(self, statistic: int) -> Array | None:
         """Each row's amount; None stands for ones."""
         if statistic < 0:
-            return self.weight if statistic == WEIGHT else None
+            return {PULL: self.pull, COUNT: None, WEIGHT: self.weight}[statistic]
         if not self.output_of:
             return self.outputs[statistic]
         member = self.outputs[self.output_of[statistic]] == statistic
@@ -96,10 +97,14 @@ class Level:
     totals: Array  # (channels, nodes)
     origin: Array  # of the last output
     unit: Array
+    gain_unit: Array  # the same, but for ``fixed_point.rate_share``
     medians: list[Medians]
     values: Array  # (channels, nodes): see layout.build_tree
     impurity: Array
     pure: Array
+    variation: Array = None  # the rest are for ``charge.py``
+    heaviest: Array = None
+    pulls: Array = None  # per place
 
     def total(self, statistic: int) -> Array:
         if statistic >= 0:
@@ -128,9 +133,9 @@ def summarise(
         least_weight = xp.ones_like(weight)
     level = Level(
         plan, integer_weights, nodes, rows, by_node, Amounts(weights, (), ()), fractions, weight,
-        to_float(weight) if fractions is None else _precise_sum(fractions, by_node.ids, nodes.size),
+        to_float(weight) if fractions is None else precise_sum(fractions, by_node.ids, nodes.size),
         weight_unit, least_weight,
-        totals=None, origin=zeros, unit=zeros + fixed_point.FINER, medians=[],
+        totals=None, origin=zeros, unit=zeros + fixed_point.FINER, gain_unit=zeros, medians=[],
         values=None, impurity=zeros, pure=None,
     )  # fmt: skip
     outputs = [target.values[:, output][rows] for output in range(plan.n_outputs)]
@@ -154,7 +159,7 @@ def without_absent_classes(level: Level) -> Level:
     return replace(level, amounts=level.amounts._replace(outputs=(labels,)), totals=totals)
 
 
-def _precise_sum(terms: Array, group: Array, sizes: Array) -> Array:
+def precise_sum(terms: Array, group: Array, sizes: Array) -> Array:
     """Sums of floats that are the same in any order: in a fixed point fitted to each group's largest term."""
     largest = namespace(terms).maximum(backend.group_max(abs(terms), group, sizes.shape[0]), 0.0)
     unit = fixed_point.value_unit(largest, sizes)
@@ -165,7 +170,7 @@ def _precise_sum(terms: Array, group: Array, sizes: Array) -> Array:
 def _mean(level: Level, values: Array, largest: Array, weights: Array) -> Array:
     """Each node's weighted mean of values whose magnitude is at most ``largest``."""
     if level.fractions is not None:
-        total = _precise_sum(values * level.fractions, level.by_node.ids, level.nodes.size)
+        total = precise_sum(values * level.fractions, level.by_node.ids, level.nodes.size)
         return total / level.precise_weight
     unit = fixed_point.value_unit(largest, level.weight)
     steps = fixed_point.weighted_steps(values, level.by_node.spread(unit), weights, True)
@@ -185,7 +190,7 @@ def _sum_classes(level: Level, labels: list[Array], n_classes: tuple[int, ...]) 
     if level.fractions is not None:
         n_nodes, sizes = level.weight.shape[0], xp.tile(level.nodes.size, (level.plan.n_channels,))
         groups = xp.concat([channel * n_nodes + level.by_node.ids for channel in level.amounts.outputs])
-        sums = _precise_sum(xp.tile(level.fractions, (len(labels),)), groups, sizes)
+        sums = precise_sum(xp.tile(level.fractions, (len(labels),)), groups, sizes)
         level.values = xp.reshape(sums, (-1, n_nodes))
     level.pure = xp.count_nonzero(level.totals, axis=0) == len(n_classes)
 
@@ -197,8 +202,13 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
     weights = xp.ones_like(level.rows) if level.amounts.weight is None else level.amounts.weight
     lowest = xp.stack([by_node.min(output) for output in outputs])
     highest = xp.stack([by_node.max(output) for output in outputs])
-    origin = xp.zeros_like(lowest) if plan.is_rate else lowest
-    level.unit = fixed_point.value_unit(xp.max(highest - origin, axis=0), level.weight)
+    origin, span, share = lowest, xp.max(highest - lowest, axis=0), 1.0
+    if plan.is_rate:
+        share = fixed_point.rate_share(xp.max(fixed_point.relative_span(lowest, highest), axis=0))
+        origin = fixed_point.rate_origin(lowest, share)
+        span = fixed_point.rate_span(xp.max(highest, axis=0), share)
+    level.unit = fixed_point.value_unit(span, level.weight)
+    level.gain_unit = level.unit * share
     level.origin, level.pure = origin[-1, :], xp.all(lowest == highest, axis=0)
 
     amounts, totals, values = [], [], []

@@ -8,7 +8,7 @@ from gputree.formulas.elementwise import to_float, where
 from gputree.growth.array.candidates import Sides
 from gputree.growth.array.medians import score_medians
 from gputree.growth.array.runs import Runs
-from gputree.growth.array.summary import COUNT, Level
+from gputree.growth.array.summary import Level
 from gputree.growth.array.ties import Splits
 from gputree.problem import Array
 from gputree.runtime.backend import group_max, group_min, namespace, where_true
@@ -30,13 +30,9 @@ class Scores(NamedTuple):
 def score_splits(sides: Sides) -> Scores:
     level, candidates, plan = sides.level, sides.candidates, sides.level.plan
     score, predictions = score_medians(sides) if plan.by_median else _score_sums(sides)
-    allowed, middle = sides.weights[1] > 0, score
+    allowed, middle = sides.are_large_enough(), score
     if candidates.eligible is not None:
         allowed &= candidates.eligible
-    if plan.min_weight_fraction:
-        allowed &= stopping.both_reach(*sides.weights, sides.of_node(level.least_weight))
-    if plan.min_leaf > 1:
-        allowed &= stopping.both_reach(*sides.sums(COUNT), plan.min_leaf)
     if plan.monotonic:
         direction = candidates.by_pair.spread(plan.directions[candidates.pairs.feature])
         left, right = predictions
@@ -68,11 +64,15 @@ def argmax_per_node(sides: Sides, scores: Scores) -> Splits:
     """The candidates that score highest in their node. ``ties.keep_best`` chooses among equals."""
     level, candidates, (score, middle) = sides.level, sides.candidates, scores
     xp, pairs, by_pair, n_nodes = namespace(score), candidates.pairs, candidates.by_pair, level.by_node.count
-    highest = by_pair.max(score)
+    highest = merit = by_pair.max(score)
+    credit = xp.ones_like(highest)
+    if candidates.credit is not None:
+        credit = candidates.credit(highest)
+        merit = where(credit > 0.0, highest * credit, -math.inf)
     if level.plan.n_drawn < level.plan.n_features:
-        lateness = where(highest >= 0.0, to_float(pairs.lateness), math.inf)
-        highest = where(lateness == group_min(lateness, pairs.node, n_nodes)[pairs.node], highest, -1.0)
-    top = xp.maximum(group_max(highest, pairs.node, n_nodes), 0.0)[pairs.node]
-    best = where_true(score == by_pair.spread(where(highest == top, top, math.inf)))
-    variant = xp.full_like(best, candidates.variant)
-    return Splits(*pairs.take(by_pair.find(best)), score[best], variant, candidates.cut(best), middle[best])
+        lateness = where(merit >= 0.0, to_float(pairs.lateness), math.inf)
+        merit = where(lateness == group_min(lateness, pairs.node, n_nodes)[pairs.node], merit, -1.0)
+    top = xp.maximum(group_max(merit, pairs.node, n_nodes), 0.0)[pairs.node]
+    best = where_true(score == by_pair.spread(where(merit == top, highest, math.inf)))
+    pair, variant = by_pair.find(best), xp.full_like(best, candidates.variant)
+    return Splits(*pairs.take(pair), merit[pair], variant, candidates.cut(best), middle[best], credit[pair])

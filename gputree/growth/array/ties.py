@@ -18,10 +18,11 @@ class Splits(NamedTuple):
     node: Array
     feature: Array
     lateness: Array
-    score: Array
+    score: Array  # times the credit
     variant: Array  # where missing values go, or which order of the categories is cut
     cut: Array  # the last rank on the left
     middle: Array  # halfway between the children's predictions; only monotonic constraints read it
+    credit: Array
 
     def take(self, index: Array) -> Splits:
         return Splits(*(field[index] for field in self))

@@ -4,11 +4,14 @@ import numpy as np
 
 from gputree.formulas.plan import Plan
 from gputree.formulas.randomness import SHUFFLE_ROUNDS
+from gputree.formulas.splitting import EXHAUSTIVE_CATEGORIES
 from gputree.growth.sample import Sample
+from gputree.kernels.cpu.median_subsets import STRIDE
 from gputree.kernels.cpu.medians import n_intervals
 from gputree.kernels.cpu.search import PAIRED_ROWS
 from gputree.kernels.cpu.workspace import SEGMENT, Categories, Data, Medians, Rows, Scratch, TailSums
 from gputree.kernels.jit.simd import WIDTH
+from gputree.kernels.ties import BEST_FIELDS
 from gputree.runtime.threads import halt_flag
 
 MOST_CANDIDATES, MOST_SUMS = 9000, 1 << 16  # histograms stay in the second-level cache
@@ -25,8 +28,8 @@ def make_rows(plan: Plan, sample: Sample, n_table_rows: int) -> Rows:
     if sample.weights is not None:
         weights[sample.rows] = sample.weights
     order, amounts = sample.rows.astype(np.uint32), np.ones(slots.shape, np.int64)
-    spare = np.empty_like(order)
-    return Rows(order, spare, slots, amounts, weights, sample.integer_weights, counted, sample.total)
+    spare, pulls = np.empty_like(order), np.empty(len(order) if plan.category_penalty else 0, np.int64)
+    return Rows(order, spare, slots, amounts, pulls, weights, sample.integer_weights, counted, sample.total)
 
 
 def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
@@ -83,6 +86,8 @@ def make_categories(n_rows: int, width: int, most_categories: int) -> Categories
         sums=np.empty(most * width, np.int64),
         by_code=np.empty(most, np.uint32),
         position=np.empty(most, np.uint32),
+        loads=np.empty((3, most), np.int64),
+        best=np.empty(BEST_FIELDS),
     )
 
 
@@ -94,4 +99,6 @@ def make_medians(n_rows: int, position: np.ndarray, value: np.ndarray) -> Median
         deviation=np.empty(n_rows, np.int64),
         score=np.empty(n_rows),
         sides=np.empty((2, n_rows)),
+        below=np.zeros((n_rows // STRIDE + 2, EXHAUSTIVE_CATEGORIES, 2), np.int64),
+        falls=np.empty(1 << (EXHAUSTIVE_CATEGORIES - 1)),
     )

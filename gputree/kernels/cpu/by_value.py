@@ -42,7 +42,8 @@ def search_feature(
         for cell in range(count):
             keys[cell] = not (missing_left if keys[cell] == np.inf else keys[cell] <= cut)
     elif categories is not None and data.n_categories[feature]:
-        return search_subsets(plan, categories, medians, rows, scratch, node, totals, best, feature)
+        n_labels = data.n_categories[feature]
+        return search_subsets(plan, categories, medians, rows, scratch, node, totals, best, feature, n_labels)
 
     sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, count)
     if count == node.size and keys[0] == keys[count - 1]:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from gputree.formulas import randomness
+from gputree.formulas.charge import is_charged
 from gputree.formulas.plan import Plan
 from gputree.formulas.randomness import SHUFFLE_ROUNDS
 from gputree.kernels.cpu.cells import as_key
-from gputree.kernels.cpu.workspace import Matrix, Node, Scratch, value_at
+from gputree.kernels.cpu.workspace import Data, Node, Scratch, value_at
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH, running_sum, splat, store
 
@@ -44,13 +45,20 @@ def _list(features: np.ndarray, count: int, drawn: np.ndarray, scratch: Scratch,
 
 
 @section
-def keep_winner(matrix: Matrix, features: np.ndarray, order: np.ndarray, key: int) -> int:
-    """All features that tell two rows apart tie, so list only the one that wins ties. Returns how many."""
-    winner, top = 0, -1
+def keep_winner(plan: Plan, data: Data, features: np.ndarray, order: np.ndarray, key: int) -> int:
+    """All free features that tell two rows apart tie, so list only the one that wins ties.
+
+    Failing that, list those that are charged. Returns how many.
+    """
+    winner, top, n_charged, matrix = 0, -1, 0, data.matrix
     for feature in features:
+        if plan.category_penalty and is_charged(plan, data.n_categories[feature]):
+            features[n_charged] = feature
+            n_charged += 1
+            continue
         differs = as_key(value_at(matrix, order[0], feature)) != as_key(value_at(matrix, order[1], feature))
         precedence = randomness.precedence(key, feature, 0) if differs else -1
         winner, top = feature if precedence > top else winner, max(top, precedence)
     if top >= 0:
         features[0] = winner
-    return int(top >= 0)
+    return 1 if top >= 0 else n_charged

@@ -104,4 +104,4 @@ def score_medians(
         ):
             score = criteria.median_score(medians.score[cell], weight, node.weight - weight)
             middle = splitting.halfway(left, right)
-            keep_best(best, node, score, feature, variant, keys[cell], middle, float(weight))
+            keep_best(best, node, score, feature, variant, keys[cell], middle, float(weight), 1.0)

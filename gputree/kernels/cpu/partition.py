@@ -13,7 +13,7 @@ from gputree.kernels.cpu.workspace import Categories, Data, Medians, Node, Rows,
 from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, bits, highest, lane_of, larger, load, pick, smaller, splat, store
-from gputree.kernels.ties import CUT, FEATURE, LEFT_WEIGHT, VARIANT
+from gputree.kernels.ties import CREDIT, CUT, FEATURE, LEFT_WEIGHT, VARIANT
 
 CODED_ROWS = 96  # from here, bucket codes settle most rows sooner than their values can be fetched
 
@@ -54,7 +54,7 @@ def partition(
         for cell in range(len(order)):
             stored.place_of[order[cell]] = node.start + cell
 
-    record.feature, record.boundary = feature, node.start + n_left
+    record.feature, record.boundary, record.credit = feature, node.start + n_left, best[CREDIT]
     record.bottleneck = min(record.bottleneck, record.decrease)
     seen_left, seen_right = any_missing and missing_left, any_missing and not missing_left
     left_weight, right_weight = int(best[LEFT_WEIGHT]), node.weight - int(best[LEFT_WEIGHT])

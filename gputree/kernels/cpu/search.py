@@ -39,7 +39,7 @@ def search(
     all_tie = node.size == 2 and not plan.monotonic and (plan.by_median or plan.bound != NO_BOUND)
     while True:
         if count and all_tie and extras.stored is None:
-            count = keep_winner(data.matrix, features[:count], rows.order[node.start :], node.key)
+            count = keep_winner(plan, data, features[:count], rows.order[node.start :], node.key)
         if count:
             _search_listed(plan, data, rows, scratch, node, totals, best, count, *extras[:])
         if rivals_wait:

@@ -6,12 +6,13 @@ from gputree.formulas import randomness, splitting, stopping
 from gputree.formulas.plan import Plan
 from gputree.growth.records import Record
 from gputree.kernels import switches
+from gputree.kernels.cpu.charge import measure_variation
 from gputree.kernels.cpu.partition import partition
 from gputree.kernels.cpu.search import search
 from gputree.kernels.cpu.summary import summarise
-from gputree.kernels.cpu.workspace import Data, Extras, Node, Pool, Rows, Scratch, value_at
+from gputree.kernels.cpu.workspace import Categories, Data, Extras, Node, Pool, Rows, Scratch, value_at
 from gputree.kernels.jit.numba_internals import section
-from gputree.kernels.ties import CUT, FEATURE, LEFT_WEIGHT, MIDDLE, SCORE, VARIANT, forget, keep_best
+from gputree.kernels.ties import FEATURE, MIDDLE, SCORE, forget, offer
 from gputree.problem import MAX_CATEGORIES
 
 SUMMARISE, SEARCH, PARTITION = 1, 2, 4
@@ -52,6 +53,7 @@ def advance(
         totals, best = pool.totals[active], pool.best[active, part]
         if steps & SUMMARISE:
             summarise(plan, data, extras.medians, rows, scratch, record, pool.values[index], node, totals)
+            _prepare_charge(plan, extras.categories, rows, scratch, node, totals)
         if steps == SUMMARISE or not node.is_open:
             continue
 
@@ -60,13 +62,14 @@ def advance(
             forget(best)
             first_draw, last_draw = plan.n_drawn * part // n_parts, plan.n_drawn * (part + 1) // n_parts
         else:
-            _join_parts(best, node, pool.best[active])
+            for other in pool.best[active, 1:]:
+                offer(best, node, other, 1.0)
         search(plan, data, rows, scratch, node, totals, best, first_draw, last_draw, steps != SEARCH, extras)
         if steps == SEARCH or best[FEATURE] < 0:
             continue
 
         weight = float(node.weight)
-        gain = switches.gain(plan.code, best[SCORE], weight, node.unit)
+        gain = switches.gain(plan.code, best[SCORE], weight, node.gain_unit)
         record.decrease = stopping.decrease(plan, gain, weight, node.weight_unit, rows.total_weight)
         if stopping.is_enough(plan, record.decrease):
             partition(plan, data, rows, scratch, record, node, totals, best, *extras[:4])
@@ -93,11 +96,11 @@ def _work(plan: Plan, node: Record) -> int:
 
 
 @section
-def _join_parts(best: np.ndarray, node: Node, parts: np.ndarray) -> None:
-    for part in parts[1:]:
-        feature, variant = int(part[FEATURE]), int(part[VARIANT])
-        if feature >= 0:
-            keep_best(best, node, part[SCORE], feature, variant, part[CUT], part[MIDDLE], part[LEFT_WEIGHT])
+def _prepare_charge(
+    plan: Plan, categories: Categories | None, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray
+) -> None:
+    if categories is not None and node.is_open and plan.category_penalty:
+        measure_variation(plan, rows, scratch, node, totals)
 
 
 @section

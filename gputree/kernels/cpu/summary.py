@@ -37,7 +37,7 @@ def summarise(
         pure = _sum_values(plan, data, medians, rows, scratch, order, record, values, node, totals)
     record.weight = node.precise_weight * node.weight_unit
     record.feature, record.threshold, record.boundary, record.missing_left = UNDEFINED, UNDEFINED, 0, 0
-    record.gap_low = record.gap_high = np.nan
+    record.gap_low, record.gap_high, record.credit = np.nan, np.nan, 1.0
     node.least_weight = stopping.least_side_weight(plan, rows.total_weight, node.weight_unit)
     may_split = stopping.may_split(plan, record.depth, node.size, node.weight, node.least_weight)
     node.is_open = may_split and not pure
@@ -71,11 +71,11 @@ def _sum_weights(rows: Rows, order: np.ndarray, node: Node, fractions: np.ndarra
         weights[cell] = fixed_point.fixed_weight(fractions[cell])
         total += weights[cell]
     node.weight, node.weight_unit = total, unit
-    return _precise_sum(fractions[: len(order)], heaviest / unit)
+    return precise_sum(fractions[: len(order)], heaviest / unit)
 
 
 @section
-def _precise_sum(terms: np.ndarray, largest: float) -> float:
+def precise_sum(terms: np.ndarray, largest: float) -> float:
     total, unit = 0, fixed_point.value_unit(largest, len(terms))
     for cell in range(len(terms)):
         total += fixed_point.weighted_steps(terms[cell], unit, 1, True)
@@ -93,7 +93,7 @@ def _mean(
         for cell in range(len(values)):
             values[cell] *= fractions[cell]
             largest = max(largest, abs(values[cell]))
-        return _precise_sum(values, largest) / node.precise_weight
+        return precise_sum(values, largest) / node.precise_weight
     total, unit = 0, fixed_point.value_unit(largest, node.weight)
     for cell in range(len(values)):
         total += fixed_point.weighted_steps(values[cell], unit, weights[cell], True)
@@ -104,7 +104,7 @@ def _mean(
 def _precise_class_weights(
     values: np.ndarray, labels: np.ndarray, fractions: np.ndarray, steps: np.ndarray
 ) -> None:
-    """``_precise_sum`` for each class. Until the last loop, ``values`` holds heaviest weights, then units."""
+    """``precise_sum`` for each class. Until the last loop, ``values`` holds heaviest weights, then units."""
     values[:] = 0.0
     for cell in range(len(labels)):
         values[labels[cell]] = max(values[labels[cell]], fractions[cell])
@@ -201,21 +201,26 @@ def _sum_values(
     targets, weights = scratch.keys, rows.amounts[0, node.start :]
     node.weights_end, node.first_channel, node.width = lay_out(plan, node.counted, 0, plan.n_outputs)
     totals[node.counted] = node.weight
-    span, pure, low, high = 0.0, True, 0.0, 0.0
+    span = highest = relative_span = low = high = 0.0
     for output in range(plan.n_outputs - 1, -1, -1):
         low, high = _value_range(data.targets, order, output, targets)
-        span = max(span, high - (0.0 if is_rate else low))
-        values[output], pure = low, pure and low == high
-    record.impurity = 0.0
-    if pure:
+        values[output], span, highest = low, max(span, high - low), max(highest, high)
+        if is_rate:
+            relative_span = max(relative_span, fixed_point.relative_span(low, high))
+    record.impurity, share = 0.0, 1.0
+    if span == 0.0:
         return True
+    if is_rate:
+        share = fixed_point.rate_share(relative_span)
+        span = fixed_point.rate_span(highest, share)
     unit = node.unit = fixed_point.value_unit(span, node.weight)
+    node.gain_unit = unit * share
     node.largest = span / unit * fixed_point.FINER + 1.0  # rounding can add a step
 
     for output in range(plan.n_outputs):
         if output:
             low, high = _value_range(data.targets, order, output, targets)
-        origin = node.origin = 0.0 if is_rate else low
+        origin = node.origin = fixed_point.rate_origin(low, share) if is_rate else low
         total, amounts = 0, rows.amounts[1 + output, node.start :]
         for cell in range(len(order)):
             distance = targets[cell] - origin
@@ -236,7 +241,7 @@ def _sum_values(
             values[output] = min(max(anchor + centre, low), high)
         worst = _fill_losses(plan.code, terms, targets, anchor, centre, least, most)
         record.impurity += _mean(terms, worst, node, weights, scratch.fractions, integer_weights)
-    record.impurity /= plan.n_outputs
+    record.impurity = node.impurity = record.impurity / plan.n_outputs
     return False
 
 

@@ -22,6 +22,10 @@ class Node(Scoring):
     weight_unit: float
     precise_weight: float  # before rounding
     cutoff: float  # the highest of any thread
+    gain_unit: float  # ``unit``, but for ``fixed_point.rate_share``
+    impurity: float  # this and the next two are for ``charge.py``
+    variation: float
+    heaviest: float
 
 
 class Segment:
@@ -101,6 +105,7 @@ class Rows(NamedTuple):
     spare: np.ndarray
     slots: np.ndarray  # (addends, places): see sums.py
     amounts: np.ndarray
+    pulls: np.ndarray  # int64 per place: see formulas/charge.py
     weights: np.ndarray  # per row of the table; empty if all are 1
     integer_weights: bool
     counted: int
@@ -159,6 +164,8 @@ class Categories(NamedTuple):
     sums: np.ndarray  # numbers x slots
     by_code: np.ndarray  # the numbers in order of code, missing last
     position: np.ndarray  # per number: where the order being cut puts it
+    loads: np.ndarray  # (3, numbers) int64: pulls, or the arrays of ``packing.pack``
+    best: np.ndarray  # the best split of one variant, before its charge
 
 
 class Medians(NamedTuple):
@@ -170,6 +177,8 @@ class Medians(NamedTuple):
     deviation: np.ndarray  # int64 per cell
     score: np.ndarray  # float64 per cell
     sides: np.ndarray  # (2, cells): each side's median
+    below: np.ndarray  # (marks, categories, 2): see median_subsets.py
+    falls: np.ndarray  # float64 per mask
 
 
 class Extras(NamedTuple):

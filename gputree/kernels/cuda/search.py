@@ -48,7 +48,7 @@ class TileFinder(Finder):
         fields = ties.FEATURE, LATENESS, ties.VARIANT, ties.CUT
         feature, lateness, variant, cut = (xp.astype(best[field, :], xp.int64) for field in fields)
         score, middle = best[ties.SCORE, :], best[ties.MIDDLE, :]
-        splits = Splits(nodes[found], feature, lateness, score, variant, cut, middle)
+        splits = Splits(nodes[found], feature, lateness, score, variant, cut, middle, xp.ones_like(score))
         if not self.columns.any_categorical:
             return splits
         return keep_best(level, [splits, *self.search_blocks(level, nodes, draws)])

@@ -15,7 +15,7 @@ from gputree.kernels.cuda.sorting import Sheet
 from gputree.kernels.jit.compile import Body, inline
 from gputree.kernels.scan import scan_cells
 from gputree.kernels.sums import Scoring, add_row
-from gputree.kernels.ties import BEST_FIELDS, CUT, CUTOFF, FEATURE, MIDDLE, SCORE, VARIANT, forget, keep_best
+from gputree.kernels.ties import BEST_FIELDS, CUTOFF, FEATURE, forget, offer
 from gputree.problem import Array
 
 LATENESS = BEST_FIELDS  # one more field of a best split
@@ -150,8 +150,8 @@ def scan_tile(
 def _merge(best: Array, other: Array, node: Scoring) -> None:
     """``other`` is from no earlier a draw."""
     if other[FEATURE] >= 0 and (best[FEATURE] < 0 or best[LATENESS] == other[LATENESS]):
-        feature, variant, best[LATENESS] = int(other[FEATURE]), int(other[VARIANT]), other[LATENESS]
-        keep_best(best, node, other[SCORE], feature, variant, other[CUT], other[MIDDLE], 0.0)
+        best[LATENESS] = other[LATENESS]
+        offer(best, node, other, 1.0)
 
 
 @Body

@@ -1,0 +1,73 @@
+"""The credit of subset splits, in array form. ``formulas/charge.py`` has the terms."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gputree.formulas import charge
+from gputree.formulas.elementwise import to_float
+from gputree.growth.array.runs import Runs
+from gputree.growth.array.summary import PULL, WEIGHT, Level, precise_sum
+from gputree.problem import Array
+from gputree.runtime.backend import namespace
+from gputree.runtime.threads import check_halt
+
+
+@np.errstate(all="ignore")  # a pure node has no variation, and is not searched
+def with_variation(level: Level) -> Level:
+    """Add each node's variation and heaviest weight, and each row's pull."""
+    by_node, xp = level.by_node, namespace(level.rows)
+    weights = xp.ones_like(level.rows) if level.amounts.weight is None else level.amounts.weight
+    terms = to_float(weights) * _squared_residuals(level, weights)
+    variation, heaviest = precise_sum(terms, by_node.ids, level.nodes.size), by_node.max(to_float(weights))
+    pulls = charge.row_pull(terms, by_node.spread(variation), weights, by_node.spread(heaviest))
+    return replace(level, variation=variation, heaviest=heaviest, pulls=pulls)
+
+
+def _squared_residuals(level: Level, weights: Array) -> Array:
+    """Per place. Absolute error takes all rows to be equally far from the median."""
+    plan, node, outputs = level.plan, level.by_node.ids, level.amounts.outputs
+    if plan.by_median:
+        return 1.0
+    means = to_float(level.totals) / to_float(level.weight)
+    if plan.classify:
+        squares: Array = sum(means[channel, :] * means[channel, :] for channel in range(plan.n_channels))
+        return charge.class_residual(plan, squares[node], sum(means[channel, node] for channel in outputs))
+    return sum(charge.squared_distance(own, weights, means[at, :][node]) for at, own in enumerate(outputs))
+
+
+def credit_of_pairs(level: Level, runs: Runs, n_labels: Array) -> Callable[[Array, Array], Array]:
+    """A function of some pairs' numbers and their best scores. ``n_labels`` is per feature."""
+    plan, node = level.plan, runs.pairs.node
+    by_means, labels = None if plan.by_median else _explained(level, runs), n_labels[runs.pairs.feature]
+    of_run, counts = (
+        runs.by_pair.spread(node),
+        (runs.by_pair.sizes, level.nodes.size[node], level.weight[node]),
+    )
+    steps = charge.chance_steps(
+        runs.sums(PULL), runs.sums(WEIGHT), level.weight[of_run], level.heaviest[of_run]
+    )
+    chance = charge.chance_share(runs.by_pair.sums(steps), level.integer_weights, labels, *counts)
+
+    def credit(pairs: Array, score: Array) -> Array:
+        if by_means is not None:
+            return charge.credit(plan, by_means[pairs], chance[pairs], labels[pairs])
+        own = node[pairs]
+        gain = plan.criterion.gain(score, to_float(level.weight[own]), level.unit[own])
+        return charge.credit(
+            plan, gain * plan.gain_factor / level.impurity[own], chance[pairs], labels[pairs]
+        )
+
+    return credit
+
+
+def _explained(level: Level, runs: Runs) -> Array:
+    """The share of its node's variation that each pair's categories explain."""
+    node, weight, squares = runs.by_pair.spread(runs.pairs.node), runs.sums(WEIGHT), 0.0
+    for channel in range(runs.n_channels):
+        check_halt()
+        mean = to_float(level.total(channel)) / to_float(level.weight)
+        squares += charge.squared_distance(runs.sums(channel), weight, mean[node])
+    steps = charge.explained_steps(squares, weight, level.variation[node])
+    return to_float(runs.by_pair.sums(steps)) / charge.SHARE_STEPS
