@@ -86,6 +86,14 @@ def fact(name: str) -> Figure:
     return lambda result: result.facts.get(name)
 
 
+def fact_ratio(top: str, bottom: str) -> Figure:
+    return lambda result: ratio(result.facts.get(top), result.facts.get(bottom))
+
+
+def fact_less(first: str, second: str) -> Figure:
+    return lambda result: result.facts[first] - result.facts[second]
+
+
 def peak_over_table(result: Result) -> float | None:
     return ratio(result.timing().peak_bytes, result.table_bytes)
 

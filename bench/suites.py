@@ -22,8 +22,9 @@ from bench.contenders import (
 )
 from bench.counts import FIGURES, PER_LEVEL, Counts
 from bench.fresh import ColdStart, GpuTests, Scenario
+from bench.quality import Quality, quality_cases
 from bench.race import Case, Settings
-from bench.results import Target, fact, seconds, share_of_fit, speedup
+from bench.results import Target, fact, fact_less, fact_ratio, seconds, share_of_fit, speedup
 from bench.tables import Source, continuous, generated
 
 EVERYONE = (OURS, *PEERS)
@@ -36,7 +37,7 @@ ARRAY_ENGINE_GIGABYTES = 1.1
 @dataclass(frozen=True)
 class Suite:
     about: str
-    cases: Callable[[Settings], Iterable[Case | ColdStart | Counts | GpuTests | Scenario]]
+    cases: Callable[[Settings], Iterable[Case | ColdStart | Counts | GpuTests | Quality | Scenario]]
     targets: Sequence[Target]
     seconds: float = float("inf")  # no case starts after this long
 
@@ -215,6 +216,32 @@ def frames(settings: Settings) -> Iterator[Case]:
     """One tree from a DataFrame with strings"""
     strings = generated("frame of strings", 100_000, 12, columns=tables.string_frame)
     return at_depths([strings, *large_files(settings, frames=True)], (OURS, LIGHTGBM))
+
+
+@suite(
+    Target("Score, over scikit-learn's", fact_ratio("gputree", "sklearn"), "at least", 1, mean=True),
+    Target("Score, less scikit-learn's", fact_less("gputree", "sklearn"), "at least", -0.02, ""),
+    Target(
+        "The same with junk", fact_less("gputree, with junk", "sklearn, with junk"), "at least", -0.02, ""
+    ),
+    Target("Score that junk costs", fact_less("gputree", "gputree, with junk"), "at most", 0.02, ""),
+    Target(
+        "Importance of junk, over the least useful column's",
+        fact_ratio("importance of junk", "importance of the least useful"),
+        "at most",
+        1,
+    ),
+    Target(
+        "Signal in 300 labels: score, over that with no penalty",
+        fact_ratio("gputree", "gputree, no penalty"),
+        "at least",
+        0.9,
+        tags=("signal",),
+    ),
+)
+def quality(settings: Settings) -> Iterator[Quality]:
+    """Test scores on raw frames, with and without an identifier and 700 labels of noise"""
+    return quality_cases(settings.data)
 
 
 @suite(Target("Fit, against scikit-learn", over_sklearn(), "at least", 1))

@@ -84,14 +84,18 @@ def text_columns(frame: pd.DataFrame) -> list[str]:
     return [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
 
 
+def with_codes(frame: pd.DataFrame) -> pd.DataFrame:
+    """Each string becomes its rank among those of its column, and a missing one -1."""
+    return frame.assign(**{name: pd.factorize(frame[name], sort=True)[0] for name in text_columns(frame)})
+
+
 def _read(file: Path, classify: bool, as_frame: bool, n_rows: int) -> Data:
     frame = pd.read_parquet(file).sample(frac=1, random_state=0, ignore_index=True)
     target = frame.pop("target")
     y = pd.factorize(target, sort=True)[0] if classify else target.to_numpy(np.float64)
     if as_frame:
         return split(frame, y, n_rows, classify)
-    codes = {name: pd.factorize(frame[name], sort=True)[0] for name in text_columns(frame)}
-    return split(np.ascontiguousarray(frame.assign(**codes), np.float32), y, n_rows, classify)
+    return split(np.ascontiguousarray(with_codes(frame), np.float32), y, n_rows, classify)
 
 
 # Generated tables
