@@ -61,6 +61,10 @@ LABELS = [
     [f"{row}{seat}" for row in range(1, 30) for seat in "ABCDEFGHJK"],
     [f"{age}-{age + 4}" for age in range(0, 90, 5)],
     [f"{year}-{(year + 1) % 100:02}" for year in range(1995, 2020)],
+    ["2008-09", "2009-10", "2010-11"],
+    [f"{year}/{year - 1999:02}" for year in range(2000, 2014)],
+    [f"{hour:02}:00-{hour + 1:02}:00" for hour in range(24)],
+    written("415.555.{:.0f}"),
     [*written("{}", range(300, 500)), *written("250.{}", range(20)), *written("V{}", range(20))],
     ["20240105", "20240106"],
     ["Jan", "Feb", "Mar"],
@@ -138,7 +142,7 @@ def test_dates_of_eight_digits_may_come_back_as_numbers():
 
 OTHER_FORMS = """%d/%m/%Y|%m/%d/%y|%m/%d/%Y %I:%M %p|%d.%m.%Y|%d.%m.%y|%d-%m-%Y|%Y/%m/%d|%d %b %Y|%B %d, %Y
 %d-%b-%y|%a, %d %b %Y %H:%M:%S GMT|%c|%b %Y|%m/%Y|%d%b%Y|%I:%M %p|%Y-%m-%d %H:%M:%S EST|%d März %Y
-%Y-%m-%d_%H-%M-%S|%Y年%m月%d日|20%dQ1|%d days %H:%M:%S"""
+%Y-%m-%d_%H-%M-%S|%Y年%m月%d日|20%dQ1|%d days %H:%M:%S|%d-%b|%H:%M:%S-05:00"""
 
 
 @pytest.mark.parametrize("form", OTHER_FORMS.replace("\n", "|").split("|"))

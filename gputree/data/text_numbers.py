@@ -44,7 +44,8 @@ _MEASUREMENT = re.compile(
     (?: [-+)*"] | \s? ± .+ | (?P<remark> [\s/] .+? ) )?? \s*""",
     re.VERBOSE,
 )
-_CODE = re.compile(r"0\d+|\d{3} \d{3} \d{3}|\d{1,3}(\.\d{3}){3}")  # a zip code, a telephone, an IP address
+# A zip code, two forms of telephone number, and an IP address.
+_CODE = re.compile(r"0\d+|\d{3} \d{3} \d{3}|\d{3}[. ]\d{3}\.\d{4}|\d{1,3}(\.\d{3}){3}")
 _LONGEST = 40  # a longer text is no measurement, and would be slow to match
 
 

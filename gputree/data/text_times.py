@@ -22,6 +22,7 @@ _DATE = re.compile(
     re.ASCII,
 )
 _TIME_OF_DAY = re.compile(rf"\s*({_CLOCK})\s*", re.ASCII)
+_SEASON = re.compile(rf"\s*({_YEAR})[-/](\d\d)\s*", re.ASCII)
 # The rest of the standard: "20240105T0930", "2024-W01-5", "2024-01-05T09" and decimal commas.
 _COMPACT = re.compile(
     rf"\s*{_YEAR}(?:-?{_MONTH}-?{_DAY}|-?W[0-5]\d(?:-?[1-7])?)(?:[T ]\d\d[\d:.,]*(?:Z|[-+][\d:]+)?)?\s*",
@@ -47,12 +48,14 @@ _OTHER_DATE = re.compile(
 _LIKELY_TIME = re.compile(
     rf"""\s*(?:
         {_DAY} [-.] {_DAY} [-.] \d\d {_THEN}
+      | {_ANY_DAY} [-/\s] {_NAME}
       | (?:{_NAME} [-/,\s]* {_ANY_YEAR}) | {_ANY_MONTH} [-/] {_YEAR} | {_YEAR} / {_MONTH}
       | {_YEAR} [-\s]? Q[1-4] | Q[1-4] [-/\s]? {_YEAR}
       | {_ANY_DAY} \.? \s (?:de\s)? [^\W\d]{{3,12}} \.? \s (?:de\s)? {_YEAR} {_THEN}    # in any language
       | {_YEAR} - {_MONTH} - {_DAY} [T\s_] \d\d [-:.] \d\d .*
       | -?\d+ \s days? ,? \s \+? {_ANY_CLOCK} | P (?:\d+D)? T (?:[\d.]+[HMS]){{1,3}}     # durations
-      | \d{{1,3}}:[0-5]\d (?::[0-5]\d)? (?:\.\d+)? \s? (?:[ap]\.?m\.?|{_ZONE})?
+      | (?!\d\d?:\d\d\s?-\d\d:\d\d)                                                      # not a band of hours
+        \d{{1,3}}:[0-5]\d (?::[0-5]\d)? (?:\.\d+)? \s? (?:[ap]\.?m\.?|{_ZONE})?
     )\s*""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -66,7 +69,7 @@ def is_iso(text: str) -> bool:
 def holds_times(name: str, texts: Sequence[str]) -> bool:
     """Whether a training column's distinct texts are times. Raises for times that cannot be read."""
     written = list(islice(filterfalse(MISSING_MARK.fullmatch, texts), MANY))
-    if not any(map(_is_time, written)):
+    if not any(map(_is_time, written)) or _are_seasons(texts):
         return False
     if all(map(MISSING_MARK.fullmatch, filterfalse(is_iso, texts))):
         return len(written) == MANY or not all(map(str.isdecimal, written))  # a few numerals may be codes
@@ -85,6 +88,12 @@ def holds_times(name: str, texts: Sequence[str]) -> bool:
             f"{beside(strays or [])}. {fix}, or list it in categorical_features to use them as labels."
         )
     return False
+
+
+def _are_seasons(texts: Sequence[str]) -> bool:
+    """Whether these are spans of two years, of which "2000-01" to "2011-12" would pass for months."""
+    written = filterfalse(MISSING_MARK.fullmatch, texts)
+    return all(each and (int(each[1]) + 1) % 100 == int(each[2]) for each in map(_SEASON.fullmatch, written))
 
 
 def as_times(field: Field, texts: Sequence[str]) -> Field:

@@ -124,7 +124,9 @@ def _duration(name: str, column: Column, threshold: float, is_left: bool) -> str
     # A strict bound holds for times kept as text too, whether or not they end in ".000000".
     bound, operator = timedelta(microseconds=math.floor(threshold) + 1), "<" if is_left else ">="
     if is_clock:
-        return f"{is_present} AND {name} {operator} {literal((_EPOCH + bound).time())}"
+        # Text may start with a space, and Polars casts a time without its fraction. Either sorts too early.
+        tests = [f"{value} {operator} {literal((_EPOCH + bound).time())}" for value in (name, _text(name))]
+        return f"{is_present} AND {' AND '.join(tests) if is_left else _either(tests)}"
     return f"{name} {operator} {literal(bound)}"
 
 
