@@ -61,7 +61,8 @@ def test_sql_equals_predict_on_every_kind_of_column(splitter):
     X, y = mixed_table(120)
     new = mixed_table(120, seed=1)[0].replace({"city": {"Oslo": "unseen", "Lima": " LIMA"}})
     X.columns = new.columns = [*AWKWARD, *X.columns[len(AWKWARD) :]]
-    model = DecisionTreeClassifier(splitter=splitter, random_state=0, engine="array").fit(X, y)
+    model = DecisionTreeClassifier(splitter=splitter, category_penalty=0, random_state=0, engine="array")
+    model.fit(X, y)
     assert set(model.tree_.feature) >= set(range(X.shape[1]))
     assert_equals_predict(model, pl.from_pandas(pd.concat([X, new])))
 
