@@ -21,7 +21,7 @@ from scipy import sparse
 
 TOLERANCE = Fraction(1, 10**12)
 WEIGHT_RESOLUTION = Fraction(1, 2**51)  # times a node's rows and its heaviest weight
-EXHAUSTIVE_CATEGORIES, MOST_ENUMERATED, LONG_LIST = 8, 12, 64
+EXHAUSTIVE_CATEGORIES, MOST_ENUMERATED, FEW_LABELS, LONG_LIST = 8, 12, 16, 64
 CREDIT_TOLERANCE = Fraction(1, 10**7)  # of a node's loss
 SMALLEST = Fraction(math.ulp(0.0))
 NO, DOUBTFUL, YES = range(3)  # ordered, so that min() is "and"
@@ -191,7 +191,7 @@ class Targets:
             ]
         return [column[row] * unit for column, unit in self.outputs]
 
-    def explained_and_chance(self, groups, is_long_list):
+    def explained_and_chance(self, groups, has_few_labels):
         """The share of the variation that lies between the groups, and what it would be by chance."""
         rows, weights = [row for group in groups for row in group], self.weights
         points, total = {row: np.array(self.channels(row), object) for row in rows}, self.weight(rows)
@@ -201,16 +201,24 @@ class Targets:
 
         centre, by_median = mean(rows), self.criterion == "absolute_error"
         squares = {row: 1 if by_median else sum((points[row] - centre) ** 2) for row in rows}
-        variation = sum(weights[row] * squares[row] for row in rows)
-        explained = sum(self.weight(group) * sum((mean(group) - centre) ** 2) for group in groups) / variation
-        if self.repeats and not is_long_list:
-            return explained, Fraction(len(groups) - 1, total * self.repeats - 1)
-        chance = sum(
-            weights[row] ** 2 * squares[row] * (Fraction(1, self.weight(group)) - Fraction(1, total))
-            for group in groups
-            for row in group
+        repeats = self.repeats and has_few_labels
+        pulls = {row: weights[row] ** (1 if repeats else 2) * squares[row] for row in rows}
+        variation, count = sum(pulls.values()), self.weight if repeats else len
+        between = [
+            self.weight(group) ** 2 * sum((mean(group) - centre) ** 2) / count(group) for group in groups
+        ]
+        if repeats:
+            return sum(between) / variation, Fraction(len(groups) - 1, total * self.repeats - 1)
+        alone = sum(
+            pulls[row] * Fraction(len(rows) - len(group), len(group)) for group in groups for row in group
         )
-        return explained, chance / variation * Fraction(len(rows), len(rows) - 1)
+        chance = (
+            alone
+            / variation
+            / (len(rows) - 1)
+            * (Fraction(variation * len(rows), total**2) if by_median else 1)
+        )
+        return sum(between) / variation, min(chance, 1)
 
     def impurity(self, rows):
         return self.loss(rows) / self.weight(rows)
@@ -350,7 +358,7 @@ class Judge:
         if gain == NOTHING or not self.is_charged(feature):
             return gain
         n_labels, groups = self.n_labels(feature), by_category(self.columns[feature], node.rows)
-        explained, chance = self.targets.explained_and_chance(groups, n_labels > LONG_LIST)
+        explained, chance = self.targets.explained_and_chance(groups, n_labels <= FEW_LABELS)
         if self.targets.criterion == "absolute_error":
             explained = gain / loss
         charge = self.penalty * chance * Fraction(n_labels - 2, n_labels - 1)

@@ -58,6 +58,7 @@ def test_check_estimator(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_parameters_have_scikit_learns_names_and_defaults(name):
     added = {"categorical_features": "auto", "device": "auto", "engine": "auto", "n_jobs": None, "verbose": 0}
+    added["category_penalty"] = 1.3
     assert getattr(gputree, name)().get_params() == theirs(name)().get_params() | added
     found = inspect.signature(getattr(gputree, name)).parameters
     assert all(

@@ -164,7 +164,7 @@ def test_a_pickle_older_than_a_parameter_gets_its_default():
     model.__setstate__(state)
     assert model.get_params() == DecisionTreeClassifier().get_params()
     with pytest.raises(ValueError, match="upgrade"):
-        model.__setstate__(state | {"format": 2})
+        model.__setstate__(state | {"format": container.VERSION + 1})
 
 
 def test_equal_models_give_equal_bytes(backend, path):
@@ -220,7 +220,7 @@ def with_json(text):
         (lambda content: content[:-1], "truncated"),
         (lambda content: content + b"\0", "oversized"),
         (lambda content: content[:-9] + b"?" + content[-8:], "checksum"),
-        (lambda content: content[:8] + b"\2" + content[9:], "format 2.*upgrade"),
+        (lambda content: content[:8] + b"\x63" + content[9:], "format 99.*upgrade"),
         (lambda content: with_json(b'{"$array":["<f8",[1000000000000]]}'), "oversized"),
         (lambda content: with_json(b'{"$array":["|O",[0]]}'), "malformed"),
         (lambda content: with_json(b"[" * 100_000), "malformed"),

@@ -114,7 +114,8 @@ def test_subset_splits_and_missing_values_still_route_after_pruning():
     rng = np.random.default_rng(2)
     frame = pd.DataFrame({"kind": rng.choice(list("abcdefghij"), 400), "size": rng.normal(size=400)})
     frame = frame.mask(rng.random(frame.shape) < 0.1)
-    tree = (model := DecisionTreeRegressor(ccp_alpha=0.005).fit(frame, rng.normal(size=400))).tree_
+    model = DecisionTreeRegressor(ccp_alpha=0.005, category_penalty=0)
+    tree = model.fit(frame, rng.normal(size=400)).tree_
     assert np.isnan(tree.threshold).sum() > 3 and tree.n_leaves < 100
     np.testing.assert_array_equal(np.diff(tree.category_offsets) > 0, np.isnan(tree.threshold))
     np.testing.assert_array_equal(model.decision_path(frame).toarray().sum(axis=0), tree.n_node_samples)

@@ -90,6 +90,18 @@ def test_junk_costs_a_forest_little_and_ranks_last(backend, criterion):
     assert model.feature_importances_[0] > 0.9
 
 
+@pytest.mark.parametrize("weighting", ["balanced", "whole classes", "survey"])
+@pytest.mark.parametrize("n_labels", [30, 200])
+def test_weights_do_not_make_noise_look_useful(backend, weighting, n_labels):
+    rng = seeded("weighted noise", n_labels)
+    X = pd.DataFrame({"x": rng.normal(size=4000), "noise": labels(rng.integers(n_labels, size=4000))})
+    y = (X.x + rng.normal(size=4000) > 2.7).astype(int)
+    class_weight = {"balanced": "balanced", "whole classes": {0: 1, 1: 30}}.get(weighting)
+    weights = rng.integers(50, 250, 4000) if weighting == "survey" else None
+    model = estimator("gini", max_depth=3, class_weight=class_weight, **backend).fit(X, y, weights)
+    assert model.feature_importances_[1] < 0.02
+
+
 def test_rare_labels_on_the_more_varied_rows_are_no_signal(backend):
     rng = seeded("cabins")
     has_cabin = rng.random(500) < 0.2

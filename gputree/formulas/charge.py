@@ -1,15 +1,17 @@
 """Charging a subset split for its freedom to fit noise. See docs/design.md.
 
-A row's *residual* is its distance from the node's mean in every channel, and the node's *variation* is the
-sum of weight x residual**2. A feature's categories *explain* the share of it that lies between their means.
-The *credit* of a split is the part of that which chance does not account for, and a split competes with
-its *merit*: its score times its credit.
+A row's *residual* is its distance from the node's mean in every channel, and its *pull* is (weight x
+residual)**2. A node's *variation* is the sum of the pulls; or, where weights act as repeated rows, of
+weight x residual**2. A feature's categories *explain* the share of it that lies between them. The *credit* of
+a split is the part of that which chance does not account for, and a split competes with its *merit*: its
+score times its credit.
 """
 
 from gputree.formulas.elementwise import formula, times, to_float, to_int, where
 from gputree.formulas.plan import Plan
 from gputree.problem import LONG_LIST, Array
 
+FEW_LABELS = 16  # too few to fit much more noise than a threshold does
 LEAST_CREDIT = 2.0**-30  # so that the split is still made if no other gains
 SHARE_STEPS, PULL_STEPS = 2.0**38, 2.0**61  # of the fixed points, in which sums may take any order
 
@@ -40,50 +42,49 @@ def _share_steps(share: Array) -> Array:
 
 
 @formula
-def explained_steps(squared_distances: Array, weight: Array, variation: Array) -> Array:
+def repeats_rows(integer_weights: bool, n_labels: Array) -> Array:
+    """Whether weights act as repeated rows. With more labels, a heavy row would pass for many that agree."""
+    return (n_labels <= FEW_LABELS) & integer_weights
+
+
+@formula
+def explained_steps(squared_distances: Array, weight: Array, n_rows: Array, variation: Array) -> Array:
     """One category's part of the share explained."""
-    return _share_steps(squared_distances * to_float(weight) / variation)
-
-
-@formula
-def row_pull(own_variation: Array, variation: Array, weight: Array, heaviest: Array) -> Array:
-    """A row's *pull* on its category's mean: weight**2 x residual**2, in the node's fixed point."""
-    pull = own_variation / variation * (to_float(weight) / heaviest)
-    return to_int(where(pull < 1.0, pull, 1.0) * PULL_STEPS)
-
-
-@formula
-def chance_steps(pull: Array, weight: Array, node_weight: Array, heaviest: Array) -> Array:
-    """What a category would explain if its rows were unrelated. For one of a single row, that is all."""
     return _share_steps(
-        to_float(pull) / PULL_STEPS * (heaviest / to_float(weight) - heaviest / to_float(node_weight))
+        squared_distances * to_float(weight) / variation * (to_float(weight) / to_float(n_rows))
     )
 
 
 @formula
-def needs_pulls(integer_weights: bool, n_labels: Array) -> Array:
-    """Integer weights count as repeated rows, except for a long list, whose labels may each name one row."""
-    return (n_labels > LONG_LIST) | (not integer_weights)
+def pull_steps(pull: Array, node_pull: Array) -> Array:
+    share = pull / node_pull
+    return to_int(where(share < 1.0, share, 1.0) * PULL_STEPS)
 
 
 @formula
-def chance_share(
-    steps: Array, integer_weights: bool, n_labels: Array, n_in_node: Array, n_rows: Array, weight: Array
-) -> Array:
-    """What a feature explains by chance, from the sum of its ``chance_steps`` if it needs pulls.
+def chance_steps(pull: Array, n_rows: Array, n_node_rows: Array) -> Array:
+    """What a category would explain if its rows were unrelated. For one of a single row, that is all."""
+    return _share_steps(to_float(pull) / PULL_STEPS * (1.0 / to_float(n_rows) - 1.0 / to_float(n_node_rows)))
 
-    A short list pays for less of it: two labels for none, three for half, and so on.
-    """
-    measured = to_float(steps) / SHARE_STEPS * to_float(n_rows) / to_float(n_rows - 1)
-    usual = to_float(n_in_node - 1) / to_float(weight - 1)
-    share = where(needs_pulls(integer_weights, n_labels), measured, usual)
-    return share * to_float(n_labels - 2) / to_float(n_labels - 1)
+
+@formula
+def chance_of_pulls(plan: Plan, steps: Array, n_rows: Array, weight: Array, node_pull: Array) -> Array:
+    """What a feature explains by chance, from the sum of its ``chance_steps``."""
+    share = to_float(steps) / SHARE_STEPS * to_float(n_rows) / to_float(n_rows - 1)
+    if plan.by_median:  # which explains a share of the impurity, where uneven weights count as fewer rows
+        share = share * (node_pull / to_float(weight) * to_float(n_rows) / to_float(weight))
+    return where(share < 1.0, share, 1.0)
+
+
+@formula
+def chance_of_repeats(n_in_node: Array, weight: Array) -> Array:
+    return to_float(n_in_node - 1) / to_float(weight - 1)
 
 
 @formula
 def credit(plan: Plan, explained: Array, chance: Array, n_labels: Array) -> Array:
     """Below 1 if the feature pays, and 0 for a split that is not to be made."""
-    charge = times(plan.category_penalty, chance)
+    charge = times(plan.category_penalty, chance * to_float(n_labels - 2) / to_float(n_labels - 1))
     least = LEAST_CREDIT * to_float(((n_labels > LONG_LIST) & plan.refuses_long_lists) ^ True)
     kept = where(explained > charge, (1.0 - LEAST_CREDIT) * (1.0 - charge / explained), 0.0)
     return where(is_charged(plan, n_labels), where(kept > least, kept, least), 1.0)

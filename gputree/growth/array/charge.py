@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from gputree.formulas import charge
-from gputree.formulas.elementwise import to_float
+from gputree.formulas.elementwise import to_float, where
 from gputree.growth.array.runs import Runs
-from gputree.growth.array.summary import PULL, WEIGHT, Level, precise_sum
+from gputree.growth.array.summary import COUNT, PULL, WEIGHT, Level, precise_sum
 from gputree.problem import Array
 from gputree.runtime.backend import namespace
 from gputree.runtime.threads import check_halt
@@ -16,13 +16,17 @@ from gputree.runtime.threads import check_halt
 
 @np.errstate(all="ignore")  # a pure node has no variation, and is not searched
 def with_variation(level: Level) -> Level:
-    """Add each node's variation and heaviest weight, and each row's pull."""
-    by_node, xp = level.by_node, namespace(level.rows)
+    """Add each node's two kinds of variation, and each row's pull."""
+    by_node, sizes, xp = level.by_node, level.nodes.size, namespace(level.rows)
     weights = xp.ones_like(level.rows) if level.amounts.weight is None else level.amounts.weight
     terms = to_float(weights) * _squared_residuals(level, weights)
-    variation, heaviest = precise_sum(terms, by_node.ids, level.nodes.size), by_node.max(to_float(weights))
-    pulls = charge.row_pull(terms, by_node.spread(variation), weights, by_node.spread(heaviest))
-    return replace(level, variation=variation, heaviest=heaviest, pulls=pulls)
+    variation = pull = precise_sum(terms, by_node.ids, sizes)
+    if level.amounts.weight is not None:
+        terms = terms * to_float(weights)
+        pull = precise_sum(terms, by_node.ids, sizes)
+    return replace(
+        level, variation=variation, pull=pull, pulls=charge.pull_steps(terms, by_node.spread(pull))
+    )
 
 
 def _squared_residuals(level: Level, weights: Array) -> Array:
@@ -39,16 +43,18 @@ def _squared_residuals(level: Level, weights: Array) -> Array:
 
 def credit_of_pairs(level: Level, runs: Runs, n_labels: Array) -> Callable[[Array, Array], Array]:
     """A function of some pairs' numbers and their best scores. ``n_labels`` is per feature."""
-    plan, node = level.plan, runs.pairs.node
-    by_means, labels = None if plan.by_median else _explained(level, runs), n_labels[runs.pairs.feature]
-    of_run, counts = (
-        runs.by_pair.spread(node),
-        (runs.by_pair.sizes, level.nodes.size[node], level.weight[node]),
+    plan, node, labels = level.plan, runs.pairs.node, n_labels[runs.pairs.feature]
+    size, weight, repeats = (
+        level.nodes.size[node],
+        level.weight[node],
+        charge.repeats_rows(level.integer_weights, labels),
     )
-    steps = charge.chance_steps(
-        runs.sums(PULL), runs.sums(WEIGHT), level.weight[of_run], level.heaviest[of_run]
+    steps = runs.by_pair.sums(
+        charge.chance_steps(runs.sums(PULL), runs.sums(COUNT), runs.by_pair.spread(size))
     )
-    chance = charge.chance_share(runs.by_pair.sums(steps), level.integer_weights, labels, *counts)
+    chance = charge.chance_of_pulls(plan, steps, size, weight, level.pull[node])
+    chance = where(repeats, charge.chance_of_repeats(runs.by_pair.sizes, weight), chance)
+    by_means = None if plan.by_median else _explained(level, runs, runs.by_pair.spread(repeats))
 
     def credit(pairs: Array, score: Array) -> Array:
         if by_means is not None:
@@ -62,12 +68,13 @@ def credit_of_pairs(level: Level, runs: Runs, n_labels: Array) -> Callable[[Arra
     return credit
 
 
-def _explained(level: Level, runs: Runs) -> Array:
+def _explained(level: Level, runs: Runs, repeats: Array) -> Array:
     """The share of its node's variation that each pair's categories explain."""
     node, weight, squares = runs.by_pair.spread(runs.pairs.node), runs.sums(WEIGHT), 0.0
     for channel in range(runs.n_channels):
         check_halt()
         mean = to_float(level.total(channel)) / to_float(level.weight)
         squares += charge.squared_distance(runs.sums(channel), weight, mean[node])
-    steps = charge.explained_steps(squares, weight, level.variation[node])
+    variation = where(repeats, level.variation[node], level.pull[node])
+    steps = charge.explained_steps(squares, weight, where(repeats, weight, runs.sums(COUNT)), variation)
     return to_float(runs.by_pair.sums(steps)) / charge.SHARE_STEPS

@@ -9,6 +9,7 @@ from gputree.formulas.plan import make_plan
 from gputree.formulas.splitting import MISSING_LEFT, threshold_between
 from gputree.growth.array.blocks import Band, Block
 from gputree.growth.array.candidates import Sides
+from gputree.growth.array.charge import with_variation
 from gputree.growth.array.engine import ArrayEngine
 from gputree.growth.array.finder import Finder
 from gputree.growth.array.grower import roots
@@ -31,6 +32,7 @@ def root_gains(problem: Problem, n_threads: int) -> list[tuple[Array, Array]]:
         target, plan = engine.on_device(target, make_plan(table, target, rules)._replace(random_splits=False))
         finder, sample = Finder(engine.encode(table)), make_sample(0, weights, target.values)
         level = summarise(plan, target, *roots([sample]), sample.integer_weights)
+        level = with_variation(level) if plan.category_penalty else level
         band, _ = Band(level, arange(1, level.rows)), finder.columns.ranked  # before the threads start
 
         @np.errstate(all="ignore")

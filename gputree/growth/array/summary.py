@@ -103,7 +103,7 @@ class Level:
     impurity: Array
     pure: Array
     variation: Array = None  # the rest are for ``charge.py``
-    heaviest: Array = None
+    pull: Array = None
     pulls: Array = None  # per place
 
     def total(self, statistic: int) -> Array:

@@ -18,7 +18,7 @@ def _first_channel(node: Node) -> int:
 
 @large_section
 def measure_variation(plan: Plan, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray) -> None:
-    """Fill in the node's variation and heaviest weight, and its rows' pulls."""
+    """Fill in the node's two kinds of variation, and its rows' pulls."""
     terms, means, first = scratch.keys[: node.size], scratch.emphases, _first_channel(node)
     weights, squares = rows.amounts[0, node.start :], 0.0
     for slot in range(first, node.width):
@@ -37,38 +37,51 @@ def measure_variation(plan: Plan, rows: Rows, scratch: Scratch, node: Node, tota
     if plan.classify:
         for cell in range(node.size):
             terms[cell] = charge.class_residual(plan, squares, terms[cell])
-    largest = heaviest = 0.0
+    node.variation = node.pull = _sum_weighted(terms, weights)
+    if len(rows.weights):
+        node.pull = _sum_weighted(terms, weights)
+    pulls, pull = rows.pulls[node.start :], node.pull
     for cell in range(node.size):
-        terms[cell] *= float(weights[cell])
-        largest, heaviest = max(largest, terms[cell]), max(heaviest, float(weights[cell]))
-    variation, pulls = precise_sum(terms, largest), rows.pulls[node.start :]
-    for cell in range(node.size):
-        pulls[cell] = charge.row_pull(terms[cell], variation, weights[cell], heaviest)
-    node.variation, node.heaviest = variation, heaviest
+        pulls[cell] = charge.pull_steps(terms[cell], pull)
 
 
 @section
-def chance_share(categories: Categories, rows: Rows, node: Node, count: int, n_labels: int) -> float:
-    """The share of the node's variation that its ``count`` categories would explain by chance."""
-    steps, pulls, row_pulls = 0, categories.loads[0], rows.pulls[node.start :]
-    if charge.needs_pulls(rows.integer_weights, n_labels):
-        pulls[:count] = 0
+def _sum_weighted(terms: np.ndarray, weights: np.ndarray) -> float:
+    """Multiply the terms by the weights in place, and sum them."""
+    largest = 0.0
+    for cell in range(len(terms)):
+        terms[cell] *= float(weights[cell])
+        largest = max(largest, terms[cell])
+    return precise_sum(terms, largest)
+
+
+@large_section
+def chance_and_explained(
+    plan: Plan, categories: Categories, rows: Rows, node: Node, totals: np.ndarray, count: int, n_labels: int
+) -> tuple[float, float]:
+    """The shares of the node's variation that its ``count`` categories would explain by chance, and do."""
+    repeats, sums = charge.repeats_rows(rows.integer_weights, n_labels), categories.sums
+    pulls, sizes, row_pulls = categories.loads[0], categories.loads[1], rows.pulls[node.start :]
+    if not repeats:
+        pulls[:count] = sizes[:count] = 0
         for cell in range(node.size):
             pulls[categories.cell_number[cell]] += row_pulls[cell]
-        for number in range(count):
-            weight = weight_of(node, categories.sums, number * node.width)
-            steps += charge.chance_steps(pulls[number], weight, node.weight, node.heaviest)
-    return charge.chance_share(steps, rows.integer_weights, n_labels, count, node.size, node.weight)
-
-
-@section
-def explained_share(categories: Categories, node: Node, totals: np.ndarray, count: int) -> float:
-    """The share of the node's variation that its ``count`` categories explain."""
-    steps, sums = 0, categories.sums
-    for at in range(0, count * node.width, node.width):
+            sizes[categories.cell_number[cell]] += 1
+    by_chance = explained = 0
+    for number in range(count):
+        at = number * node.width
         weight, squares = weight_of(node, sums, at), 0.0
         for slot in range(_first_channel(node), node.width):
-            mean = float(totals[slot]) / float(node.weight)
-            squares += charge.squared_distance(sums[at + slot], weight, mean)
-        steps += charge.explained_steps(squares, weight, node.variation)
-    return float(steps) / charge.SHARE_STEPS
+            squares += charge.squared_distance(
+                sums[at + slot], weight, float(totals[slot]) / float(node.weight)
+            )
+        if repeats:
+            explained += charge.explained_steps(squares, weight, weight, node.variation)
+        else:
+            explained += charge.explained_steps(squares, weight, sizes[number], node.pull)
+            by_chance += charge.chance_steps(pulls[number], sizes[number], node.size)
+    if repeats:
+        return charge.chance_of_repeats(count, node.weight), explained / charge.SHARE_STEPS
+    return charge.chance_of_pulls(
+        plan, by_chance, node.size, node.weight, node.pull
+    ), explained / charge.SHARE_STEPS

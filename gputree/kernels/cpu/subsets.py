@@ -8,7 +8,7 @@ from gputree.formulas.splitting import ALL_SUBSETS, N_VARIANTS, PACKED
 from gputree.kernels import switches
 from gputree.kernels.bounds import estimate_reaches
 from gputree.kernels.cpu.categories import order_categories, sum_categories
-from gputree.kernels.cpu.charge import chance_share, explained_share
+from gputree.kernels.cpu.charge import chance_and_explained
 from gputree.kernels.cpu.median_subsets import measure_falls
 from gputree.kernels.cpu.medians import score_medians
 from gputree.kernels.cpu.sorting import sort_cells
@@ -28,10 +28,10 @@ def search_subsets(
     count, own, credit = sum_categories(categories, rows, scratch, node), categories.best, 1.0
     if count == 1:
         return False
-    is_charged = charge.is_charged(plan, n_labels)
-    chance = chance_share(categories, rows, node, count, n_labels) if is_charged else 0.0
-    if is_charged and medians is None:
-        credit = charge.credit(plan, explained_share(categories, node, totals, count), chance, n_labels)
+    chance = 0.0
+    if charge.is_charged(plan, n_labels):
+        chance, explained = chance_and_explained(plan, categories, rows, node, totals, count, n_labels)
+        credit = charge.credit(plan, explained, chance, n_labels) if medians is None else 1.0
         if credit == 0.0:
             return True
     exhaustive, is_stuck = splitting.tries_all_subsets(plan, count), False

@@ -25,7 +25,7 @@ class Node(Scoring):
     gain_unit: float  # ``unit``, but for ``fixed_point.rate_share``
     impurity: float  # this and the next two are for ``charge.py``
     variation: float
-    heaviest: float
+    pull: float
 
 
 class Segment:
@@ -164,7 +164,7 @@ class Categories(NamedTuple):
     sums: np.ndarray  # numbers x slots
     by_code: np.ndarray  # the numbers in order of code, missing last
     position: np.ndarray  # per number: where the order being cut puts it
-    loads: np.ndarray  # (3, numbers) int64: pulls, or the arrays of ``packing.pack``
+    loads: np.ndarray  # (3, numbers) int64: pulls and rows, or the arrays of ``packing.pack``
     best: np.ndarray  # the best split of one variant, before its charge
 
 
