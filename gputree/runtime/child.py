@@ -23,6 +23,7 @@ from fasteners import InterProcessLock
 from gputree.runtime import kernel_cache
 
 SWITCH = "GPUTREE_BACKGROUND_COMPILE"
+PAUSE_SECONDS = 1  # before a child starts work, which even at a low priority slows the predict after a fit
 START_SECONDS = 10  # that a new child has to take the lock, before another may be started
 REST_SECONDS = 3600  # before a failed order is taken again
 LIFE_SECONDS = 3600  # in case the compiler hangs
@@ -30,7 +31,7 @@ NICENESS = 10  # any lower priority would starve beside a grid search on every c
 
 # Imports this copy of gputree without putting its neighbours on the path, or running its __init__.
 _MAIN = (
-    "import sys; from importlib import machinery, util; "
+    f"import sys, time; time.sleep({PAUSE_SECONDS}); from importlib import machinery, util; "
     "spec = machinery.PathFinder.find_spec('gputree', sys.argv[1:2]); "
     "sys.modules['gputree'] = util.module_from_spec(spec); "
     "from gputree.runtime.child import serve; serve(sys.argv[2])"
