@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, geometric_mean, median
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from bench.contenders import OURS, PEERS
 
@@ -62,7 +62,7 @@ class Result:
 
 
 # A case's figure for some target; None if the case lacks a contender or a step that it needs.
-Figure: TypeAlias = Callable[[Result], float | None]
+type Figure = Callable[[Result], float | None]
 
 
 def ratio(top: float | None, bottom: float | None) -> float | None:

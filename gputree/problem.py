@@ -1,12 +1,12 @@
 """What engines and walkers are given: tables, targets and the rules of growth, all validated."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 # A NumPy or CuPy array. In the formulas that the engines share it may also be one number.
-Array: TypeAlias = Any
+type Array = Any
 
 MAX_ROWS = 2**31 - 2
 MAX_FEATURES = 2**30

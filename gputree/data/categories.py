@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress, repeat
-from typing import Any, TypeAlias
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -17,7 +17,7 @@ from gputree.data.schema import Column
 from gputree.data.text_numbers import boolean_in, number_in, value_in
 from gputree.data.text_times import as_times, is_iso
 
-_Reader: TypeAlias = Callable[[Sequence[str]], Iterable[Any]]  # each text's value, or None
+type _Reader = Callable[[Sequence[str]], Iterable[Any]]  # each text's value, or None
 
 SEVERAL = -1  # in place of a position: more than one category has this spelling
 _INVISIBLE = "\ufeff\u200b"  # a byte order mark and a space without width, which strip() leaves

@@ -4,11 +4,11 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
-Content: TypeAlias = Literal["number", "boolean", "date", "datetime", "duration", "text", "mixed", "other"]
+type Content = Literal["number", "boolean", "date", "datetime", "duration", "text", "mixed", "other"]
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)

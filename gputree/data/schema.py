@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
-Kind: TypeAlias = Literal["number", "boolean", "date", "datetime", "duration", "ordered", "category"]
+type Kind = Literal["number", "boolean", "date", "datetime", "duration", "ordered", "category"]
 # Text as bytes; durations as times of day; dates as "20240403"; or as other text that does not sort.
-HeldAs: TypeAlias = Literal["bytes", "time", "digits", "compact"]
+type HeldAs = Literal["bytes", "time", "digits", "compact"]
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ def out_of_bag(
             stacklevel=4,
         )
     means = totals / np.where(scored, votes, np.nan)[:, None, None]  # (rows, outputs, classes)
+    predicted: np.ndarray
     if target.n_classes:
         name, shown, predicted = "oob_decision_function_", means.transpose(0, 2, 1), means.argmax(axis=2)
     else:

@@ -6,7 +6,7 @@ with these and plain operators is one piece of code for NumPy, CuPy and compiled
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,11 @@ from gputree.problem import Array
 from gputree.runtime import backend
 from gputree.runtime.backend import namespace
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 LN2 = math.log(2)
 FORMULAS: list[Callable[..., Any]] = []
 
 
-def formula(function: Function) -> Function:
+def formula[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a function of arrays as one that kernels also call, on single numbers."""
     FORMULAS.append(function)
     return function

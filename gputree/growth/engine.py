@@ -3,15 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeAlias, TypeVar
+from typing import ClassVar
 
 from gputree.formulas.plan import Plan
 from gputree.growth.sample import Samples
 from gputree.problem import Table, Target
 from gputree.tree import Tree
 
-Encoded = TypeVar("Encoded")
-Progress: TypeAlias = Callable[[float], None]  # is told the finished fraction
+type Progress = Callable[[float], None]  # is told the finished fraction
 
 
 def unreported(fraction: float) -> None:
@@ -19,7 +18,7 @@ def unreported(fraction: float) -> None:
 
 
 @dataclass(frozen=True)
-class Engine(ABC, Generic[Encoded]):
+class Engine[Encoded](ABC):
     """One way to grow trees, on one device. All grow the same trees, to the bit."""
 
     name: ClassVar[str]  # for ``engine_``

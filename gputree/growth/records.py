@@ -1,7 +1,7 @@
 """Node records, which every engine emits."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeAlias, get_args, get_type_hints
+from typing import Annotated, Any, get_args, get_type_hints
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from gputree.formulas.randomness import root_key
 from gputree.growth.sample import Sample
 from gputree.tree import UNDEFINED
 
-Int32: TypeAlias = Annotated[int, np.int32]
-Records: TypeAlias = Any  # an array of NODE, or a dict with an array for each field that is read
+Int32 = Annotated[int, np.int32]
+type Records = Any  # an array of NODE, or a dict with an array for each field that is read
 
 
 def record_dtype(record: type) -> np.dtype:

@@ -8,15 +8,11 @@ from functools import cache
 from itertools import count
 from queue import Empty, SimpleQueue
 from threading import local
-from typing import TypeVar
 
 import joblib
 import numpy as np
 
 from gputree.runtime.joblib_internals import is_in_worker
-
-Result = TypeVar("Result")
-Task = TypeVar("Task")
 
 _job = local()
 _NEVER = np.zeros(1, bool)
@@ -58,7 +54,7 @@ def check_halt() -> None:
         raise CancelledError
 
 
-def run_items(
+def run_items[Result](
     work: Callable[[int, int], Result], n_items: int, n_threads: int, watch: bool = False
 ) -> list[Result]:
     """Return ``work(item, worker)`` for each item. Items start in order, and none starts after an error.
@@ -104,7 +100,7 @@ def run_items(
     return [results[item] for item in range(n_items)]
 
 
-def run_growing(
+def run_growing[Task](
     work: Callable[[Task, int, Callable[[Task], None]], None], tasks: list[Task], n_threads: int
 ) -> None:
     """Call ``work(task, worker, add)`` for each task, and for each one that ``work`` passes to ``add``."""
@@ -134,7 +130,7 @@ def _wait_for(helpers: list[Future[None]]) -> None:
         wait(helpers, _WAKE_SECONDS)
 
 
-def _next_of(queue: SimpleQueue[Task]) -> Task:
+def _next_of[Task](queue: SimpleQueue[Task]) -> Task:
     while True:
         try:
             return queue.get(timeout=_WAKE_SECONDS)

@@ -7,12 +7,9 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from threading import Event, Thread
 from time import monotonic
-from typing import TypeVar
 
 from gputree.runtime import child, kernel_cache
 from gputree.runtime.compiling import CALL, COMPILING, Call, NotStored, fork_lock
-
-Result = TypeVar("Result")
 
 NUMBA_STARTED = Event()  # set by the import of any kernel
 FIRST_LOAD_SECONDS, LATER_LOAD_SECONDS = 0.6, 0.03  # the first includes starting Numba
@@ -56,7 +53,7 @@ class Warmup:
         """Whether the kernels can be had in less time than that."""
         return self.ready or (saved_seconds >= load_seconds() and self.is_stored() and not COMPILING.is_set())
 
-    def run(self, work: Callable[[], Result], may_wait: bool) -> Result:
+    def run[Result](self, work: Callable[[], Result], may_wait: bool) -> Result:
         """Do work that uses the kernels. Unless it ``may_wait``, a lack raises ``NotStored``."""
         outer = CALL.set(Call(may_wait))
         try:

@@ -6,7 +6,7 @@ change, this module translates.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -18,7 +18,7 @@ from gputree.problem import MAX_CLASSES, MAX_ROWS
 from gputree.storage.schema_record import read_schema, schema_record
 from gputree.storage.tree_record import field, read_tree, require, tree_record
 
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 OUT_OF_BAG = {key: f"{key}_" for key in ("oob_score", "oob_decision_function", "oob_prediction")}
 RECORDED = {

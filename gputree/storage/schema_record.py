@@ -23,7 +23,7 @@ def schema_record(schema: Schema) -> dict[str, Any]:
 
 
 def read_schema(features: dict[str, Any]) -> Schema:
-    columns, kinds, count = [], get_args(Kind), len(features["kinds"])
+    columns, kinds, count = [], get_args(Kind.__value__), len(features["kinds"])
     for kind, labels, zone, held_as, folds_labels in zip(
         features["kinds"],
         features["categories"],
@@ -32,7 +32,7 @@ def read_schema(features: dict[str, Any]) -> Schema:
         features.get("folds_labels", [False] * count),
         strict=True,
     ):
-        require(held_as in (None, *get_args(HeldAs)), "a feature was held in an unknown way")
+        require(held_as in (None, *get_args(HeldAs.__value__)), "a feature was held in an unknown way")
         require(isinstance(folds_labels, bool), "a feature matches its labels in an unknown way")
         require(kind in kinds and isinstance(zone, str | None), "a feature is of an unknown kind")
         most = MAX_CATEGORIES if kind in ("ordered", "category") else 0

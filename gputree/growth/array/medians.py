@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 from gputree.formulas import criteria, fixed_point, splitting
 from gputree.formulas.elementwise import to_float, where
@@ -17,7 +16,7 @@ from gputree.runtime.threads import check_halt
 
 # For every left side and then every right one: the lowest position at which its weight reaches the one
 # given, and its weight and amount below that position.
-Seek: TypeAlias = Callable[[Array], tuple[Array, Array, Array]]
+type Seek = Callable[[Array], tuple[Array, Array, Array]]
 
 
 def score_medians(sides: Sides) -> tuple[Array, list[Array]]:

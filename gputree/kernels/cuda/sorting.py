@@ -1,7 +1,7 @@
 """Sorted cells as a GPU keeps them."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gputree.kernels.jit.compile import Body, inline
 from gputree.problem import Array
 from gputree.runtime.backend import namespace, sort
 
-Launch: TypeAlias = Callable[..., None]  # see cuda_launch.launch
+type Launch = Callable[..., None]  # see cuda_launch.launch
 
 # This many cells are sorted, and partitioned, at a time. Each budget yields to one feature.
 SORTED_CELLS, SHEET_CELLS = 1 << 27, 1 << 29

@@ -15,19 +15,18 @@ import numpy as np
 from numba.extending import intrinsic, overload, register_jitable
 
 from gputree.formulas import elementwise
-from gputree.formulas.elementwise import Function
 from gputree.kernels.jit.numba_internals import OPTIONS, manage_on_cpu
 from gputree.runtime import kernel_cache, warmup
 
 warmup.NUMBA_STARTED.set()
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels on either device call a function, which stays plain Python too."""
     return register_jitable(forceinline=False, **OPTIONS)(function)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """A helper that is small, or has one caller and many arguments."""
     return register_jitable(forceinline=True, **OPTIONS)(function)
 

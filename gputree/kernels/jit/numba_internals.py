@@ -15,7 +15,6 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, type_callable
 
-from gputree.formulas.elementwise import Function
 from gputree.runtime import compiling, kernel_cache
 
 # Without the runtime, passing an array costs no atomic reference count.
@@ -119,7 +118,7 @@ class _LinkOnly(JITCodeLibrary):
         self._finalized = True
 
 
-def section(function: Function, inlined: bool = True) -> Function:
+def section[Function: Callable[..., Any]](function: Function, inlined: bool = True) -> Function:
     """Like ``compile.inline``, for a function that gets machine code only as part of a CPU kernel.
 
     Numba optimises and assembles each function together with all that it calls. In a kernel five calls deep,
@@ -151,6 +150,6 @@ def section(function: Function, inlined: bool = True) -> Function:
     return function
 
 
-def large_section(function: Function) -> Function:
+def large_section[Function: Callable[..., Any]](function: Function) -> Function:
     """A section that stays a call. Inlining it would slow both the compiler and its loops."""
     return section(function, inlined=False)
