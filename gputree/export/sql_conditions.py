@@ -153,7 +153,7 @@ def _seconds_after(name: str, moment: str) -> str:
     """
     text, day = _text(name), np.datetime64(moment[:10])
     offset = f"REPLACE(LTRIM(SUBSTR({text}, 17), '0123456789:. ZUTC'), ':', '')"  # '', '+05' or '+0530'
-    days = " + ".join(_double(f"{text} >= '{day + step}'") for step in (-1, 0, 1, 2))
+    days = " + ".join(_double(f"{text} >= '{day + step}'") for step in np.arange(-1, 3).astype("m8[D]"))
     hours = _double(f"'0' || SUBSTR({text}, 12, 2)"), _double(f"SUBSTR({offset} || '0', 1, 3)")
     minutes = (
         _double(f"'0' || SUBSTR({text}, 15, 2)"),
