@@ -332,6 +332,21 @@ def test_version_2_still_opens(name):
     assert [column.held_as for column in model.schema_.columns] == [None, None, "bytes", "time", "digits"]
 
 
+@pytest.mark.parametrize("name", ["forest.gputree", "forest.pickle"])
+def test_version_3_still_opens(name):
+    """Nor these. The forest of version 2 grew more trees, so it has both kinds of bootstrap."""
+    file = FIXTURES / "version-3" / name
+    model = load(file) if file.suffix == ".gputree" else pickle.loads(file.read_bytes())
+    with np.load(file.with_name("expected.npz")) as expected:
+        X = pd.read_parquet(FIXTURES / "version-2" / "rows.parquet")
+        np.testing.assert_array_equal(model.predict(X), expected["predictions"])
+        np.testing.assert_array_equal(model.estimators_samples_, expected["samples"])
+        earlier = load(FIXTURES / "version-2" / "forest.gputree").estimators_samples_
+        np.testing.assert_array_equal(earlier, expected["samples"][: len(earlier)])
+    distinct = [len(set(rows)) for rows in model.estimators_samples_]
+    assert [member.tree_.n_node_samples[0] for member in model] == distinct
+
+
 def old_pickle(name):
     return (FIXTURES / "version-1" / f"{name}.pickle").read_bytes()
 

@@ -15,7 +15,7 @@ from sklearn.utils import compute_sample_weight
 
 import gputree
 from gputree import RandomForestClassifier, RandomForestRegressor
-from gputree.estimators.weights import Bootstrap
+from gputree.growth.bootstrap import Bootstrap
 
 FORESTS = ["RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor"]
 rng = np.random.default_rng(0)
@@ -93,6 +93,14 @@ def test_rows_are_drawn_in_proportion_to_their_weight(weights, n_draws):
     expected = 1000 * n_draws * (np.full(120, 1 / 120) if weights is None else weights / weights.sum())
     assert counts.sum() == 1000 * n_draws
     assert (np.abs(counts - expected) <= 5 * np.sqrt(expected)).all()
+
+
+def test_draws_are_independent_within_a_tree_and_between_trees():
+    counts = Bootstrap(100_000, 100_000, None).hashed_counts(range(20), X)
+    shares = np.bincount(counts.ravel())[:5] / counts.size
+    np.testing.assert_allclose(shares, np.exp(-1) / [1, 1, 2, 6, 24], atol=0.0015)
+    assert np.abs(np.corrcoef(counts) - np.eye(20)).max() < 0.015
+    assert abs(np.corrcoef(counts[:, 1:].ravel(), counts[:, :-1].ravel())[0, 1]) < 0.003
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,9 @@ from gputree.estimators.job import Job, progress_bar
 from gputree.estimators.out_of_bag import out_of_bag
 from gputree.estimators.trees import TreeModel
 from gputree.estimators.warm_start import recode_table
-from gputree.estimators.weights import Bootstrap
 from gputree.fitted import Fitted, classes_by_output
 from gputree.fitted_tree import FittedTree
+from gputree.growth.bootstrap import Bootstrap
 from gputree.prediction.paths import decision_paths
 from gputree.problem import MAX_ROWS, Array
 from gputree.runtime import devices
@@ -44,7 +44,8 @@ class ForestModel(Model):
     """A fit also stores ``estimators_``, the ``oob_*`` attributes if asked, and ``_samplings``.
 
     ``_samplings`` has a tuple for each fit that added trees: (trees added, rows, draws or None without a
-    bootstrap, weights or None). With a tree's ``random_state``, it gives the rows that the tree drew.
+    bootstrap, weights or None, whether hashed). With a tree's ``random_state``, it gives the rows that the
+    tree drew.
     """
 
     n_estimators: int = field(default=100, kw_only=False)
@@ -75,7 +76,7 @@ class ForestModel(Model):
         job, schema, classes = self._read_job(X, y, sample_weight, resume=bool(members))
         table, target, rules, weights = job.problem
         n_rows, drawn = table.values.shape[0], weights if isinstance(weights, Bootstrap) else None
-        if self.oob_score and any(rows != n_rows for _, rows, _, _ in samplings):
+        if self.oob_score and any(rows != n_rows for _, rows, *_ in samplings):
             raise ValueError(
                 "oob_score needs the rows that the earlier trees of this warm start were fitted on."
             )
@@ -89,7 +90,7 @@ class ForestModel(Model):
             seed = parameters.resolve_seed(self.random_state, rules, self.bootstrap)
             seeds = np.random.SeedSequence(seed).generate_state(self.n_estimators)[len(members) :].tolist()
             members += self._as_members(self._grow(job, seeds), seeds, schema, classes)
-            samplings.append((len(seeds), n_rows, drawn and drawn.n_draws, drawn and drawn.weights))
+            samplings.append((len(seeds), n_rows, drawn and drawn.n_draws, drawn and drawn.weights, True))
 
         scores = {}
         if self.oob_score and drawn:

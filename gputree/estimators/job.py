@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from gputree import engines
-from gputree.estimators.weights import Bootstrap, balancing_factors
+from gputree.estimators.weights import balancing_factors
+from gputree.growth.bootstrap import Bootstrap
 from gputree.growth.engine import Progress, unreported
 from gputree.growth.pruning import prune
 from gputree.growth.sample import Samples
@@ -33,7 +34,8 @@ class Job:
             return own if codes is None else own * balancing_factors(codes, own)
 
         settings = Settings(self.engine, self.device, n_threads)
-        grown = engines.grow(table, target, rules, Samples(seeds, weights), settings, progress)
+        drawn = given if isinstance(given, Bootstrap) and codes is None else None
+        grown = engines.grow(table, target, rules, Samples(seeds, weights, drawn), settings, progress)
         trees, bare = grown.trees, [index for index, tree in enumerate(grown.trees) if tree.node_count == 1]
         if bare and rules.category_penalty and table.n_categories.max() > LONG_LIST:
             # Nothing else could split these roots, so a long list may.

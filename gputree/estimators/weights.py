@@ -1,8 +1,6 @@
-"""The row weights that each tree grows on: class weights and bootstrap counts."""
+"""The row weights that each tree grows on: class weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -58,47 +56,3 @@ def balancing_factors(codes: np.ndarray, weights: np.ndarray | None) -> np.ndarr
         even_share = totals.sum() / np.count_nonzero(totals)
         factors *= np.divide(even_share, totals, out=np.zeros(len(totals)), where=totals > 0)[column]
     return factors
-
-
-@dataclass(frozen=True, eq=False)
-class Bootstrap:
-    """Draws rows with replacement. A draw depends only on its seed, so it is repeated rather than kept."""
-
-    n_rows: int
-    n_draws: int
-    weights: np.ndarray | None  # (rows,): rows are drawn in proportion to it
-
-    def counts(self, seed: int) -> np.ndarray:
-        """(rows,) int64: how often each row is drawn."""
-        random = np.random.default_rng(seed)
-        if self.n_draws > 4 * self.n_rows:  # the cost then follows the rows rather than the draws
-            weights = np.ones(self.n_rows) if self.weights is None else self.weights
-            drawable = weights > 0
-            counts = np.zeros(self.n_rows, np.int64)
-            counts[drawable] = random.multinomial(self.n_draws, weights[drawable] / weights.sum())
-            return counts
-        rows = random.integers(self.n_rows, size=self.n_draws)
-        if self.weights is not None:
-            stay, alias = self._aliases
-            rows += (random.random(self.n_draws) >= stay[rows]) * (alias[rows] - rows)  # a branch-free where
-        return np.bincount(rows, minlength=self.n_rows)
-
-    @cached_property
-    def _aliases(self) -> tuple[np.ndarray, np.ndarray]:
-        """Walker's alias table: a uniform draw of a row stays with chance ``stay``, or goes to its alias.
-
-        Lay the light rows' shortfalls from the mean end to end, and likewise the heavy rows' surpluses. A
-        shortfall is met in full by the heavy row in which it starts. That may overdraw the heavy row, which
-        then passes the excess on to the next.
-        """
-        assert self.weights is not None
-        stay = self.weights / self.weights.sum() * self.n_rows
-        is_heavy = stay >= min(1, stay.max())
-        light, heavy = np.flatnonzero(~is_heavy), np.flatnonzero(is_heavy)
-        shortfall = np.concatenate([[0], np.cumsum(1 - stay[light])])
-        surplus = np.cumsum(stay[heavy] - 1)[:-1]  # the last heavy row takes what rounding leaves
-        alias = np.arange(self.n_rows)
-        alias[light] = heavy[np.searchsorted(surplus, shortfall[:-1], side="right")]
-        alias[heavy[:-1]] = heavy[1:]
-        stay[heavy[:-1]] = 1 + surplus - shortfall[np.searchsorted(shortfall[:-1], surplus)]
-        return stay, alias

@@ -8,6 +8,7 @@ SHUFFLE_ROUNDS = 7
 LOW_32 = 0xFFFFFFFF
 # What a hash is for. Features are numbered below these.
 CHILD, SHUFFLE, THRESHOLD, MISSING_SIDE = 1 << 30, (1 << 30) + 2, 1 << 31, (1 << 31) + 1
+BOOTSTRAP = (1 << 31) + 2
 
 
 @formula
@@ -32,6 +33,22 @@ def child_key(node_key: Array, side: int) -> Array:
 def precedence(node_key: Array, feature: Array, variant: Array) -> Array:
     """Of equal scores the highest precedence wins: a random feature, and its first variant."""
     return mix(node_key, feature) * N_VARIANTS - variant
+
+
+def draw_keys(seed: int) -> list[int]:
+    """For a tree's bootstrap: two for ``drawn_row``, and one for ``drawn_share``."""
+    return [mix(seed & LOW_32, BOOTSTRAP + number) for number in range(3)]
+
+
+def drawn_row(key: Array, other_key: Array, number: Array, n_rows: Array) -> Array:
+    """Uniform, from 64 bits. One ``mix`` alone would never repeat a value. ``n_rows`` is int64."""
+    low = mix(other_key, number)
+    return ((mix(key, number) ^ low) * n_rows + (low * n_rows >> 32)) >> 32
+
+
+def drawn_share(key: Array, number: Array) -> Array:
+    """Uniform in [0, 1)."""
+    return to_float(mix(key, number)) / 2.0**32
 
 
 def shuffled(node_key: Array, numbers: Array, n_features: int, backwards: bool = False) -> Array:
@@ -68,7 +85,7 @@ def shuffle_step(number: Array, pivot: Array, coins: Array, step: int, n_feature
 @formula
 def random_threshold(node_key: Array, feature: Array, low: Array, high: Array) -> Array:
     """Uniform in [low, high); ``low`` if they are equal."""
-    share = (to_float(mix(mix(node_key, feature), THRESHOLD)) + 0.5) / 2.0**32
+    share = times(to_float(mix(mix(node_key, feature), THRESHOLD)) + 0.5, 2.0**-32)
     threshold = times(low, 1.0 - share) + times(high, share)
     return where((threshold >= low) & (threshold < high), threshold, low)
 

@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gputree.formulas.elementwise import to_float
 from gputree.formulas.fixed_point import fixed_weight, weight_unit
+from gputree.growth.bootstrap import Bootstrap
 from gputree.problem import Array
-from gputree.runtime.backend import arange, namespace, to_device_of, where_true
+from gputree.runtime import devices
+from gputree.runtime.backend import arange, flat, namespace, to_device_of, to_host, where_true
 
 # Integer weights share 62 bits with the target, so very large ones are treated as fractional.
 INTEGER_TOTAL, INTEGER_PER_ROW = 2**20, 64
@@ -26,9 +29,43 @@ class Samples(NamedTuple):
 
     seeds: Sequence[int]
     weights: Callable[[int], Array | None]  # a tree's weight for each row of the table
+    bootstrap: Bootstrap | None = None  # if those are just its counts
 
     def make(self, tree: int, targets: Array) -> Sample:
         return make_sample(self.seeds[tree], self.weights(tree), targets)
+
+    def make_batch(self, trees: range, targets: Array) -> list[Sample]:
+        """For many trees with no more calls to a device than for one, unless each has weights of its own."""
+        seeds = [self.seeds[tree] for tree in trees]
+        if self.bootstrap and self.bootstrap.runs_anywhere and devices.location(targets) != "cpu":
+            return samples_of_counts(
+                seeds, self.bootstrap.hashed_counts(seeds, targets), self.bootstrap.n_draws
+            )
+        batch, last = list[Sample](), None
+        for tree, seed in zip(trees, seeds, strict=True):
+            weights = self.weights(tree)
+            batch.append(
+                batch[-1]._replace(seed=seed)
+                if batch and weights is last
+                else make_sample(seed, weights, targets)
+            )
+            last = weights
+        return batch
+
+
+def samples_of_counts(seeds: Sequence[int], counts: Array, total: int) -> list[Sample]:
+    """What ``make_sample`` gives for each row of ``counts``, which all have this total."""
+    xp, n_rows = namespace(counts), counts.shape[1]
+    cells = where_true(flat(counts) > 0)
+    rows, weights = cells % n_rows, to_float(flat(counts)[cells])
+    ends = xp.searchsorted(cells, arange(len(seeds) + 1, cells) * n_rows)
+    facts = to_host(xp.stack([ends[:-1], ends[1:], xp.max(counts, axis=1)], axis=1)).tolist()
+    return [
+        Sample(seed, rows[start:stop], None, True, float(stop - start), float(most))
+        if most * (stop - start) == total
+        else Sample(seed, rows[start:stop], weights[start:stop], True, float(total), 1.0)
+        for seed, (start, stop, most) in zip(seeds, facts, strict=True)
+    ]
 
 
 def make_sample(seed: int, weights: Array | None, like: Array) -> Sample:

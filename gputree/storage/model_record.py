@@ -55,8 +55,14 @@ def write_fitted(model: Fitted, identify: Callable[[Fitted], Record], forest: Fi
     members = model.estimators_
     record["members"] = [identify(each) | {"fitted": write_fitted(each, identify, model)} for each in members]
     record["samplings"] = [
-        {"trees": min(n_trees, len(members)), "rows": n_rows, "draws": n_draws, "weights": weights}
-        for n_trees, n_rows, n_draws, weights in model._samplings
+        {
+            "trees": min(n_trees, len(members)),
+            "rows": n_rows,
+            "draws": n_draws,
+            "weights": weights,
+            "hashed": hashed,
+        }
+        for n_trees, n_rows, n_draws, weights, hashed in model._samplings
     ]
     return record | {key: getattr(model, name) for key, name in OUT_OF_BAG.items() if hasattr(model, name)}
 
@@ -113,7 +119,9 @@ def _read_forest(forest: Fitted, members: list[Fitted], record: Record) -> None:
         n_draws = None if part["draws"] is None else _count(part["draws"], "draws")
         weights = None if part["weights"] is None else field(part, "weights", "f", n_rows)
         require(weights is None or (weights.min() >= 0 and 0 < weights.sum() < np.inf), "a weight is invalid")
-        forest._samplings.append((n_trees, n_rows, n_draws, weights))
+        hashed = part.get("hashed", False)  # formats 1 and 2 lack it
+        require(isinstance(hashed, bool), "a sampling is of an unknown kind")
+        forest._samplings.append((n_trees, n_rows, n_draws, weights, hashed))
     forest.__dict__.update({name: record[key] for key, name in OUT_OF_BAG.items() if key in record})
 
 
