@@ -1,6 +1,5 @@
 """Choosing an engine and a device, and running it. The choice never changes the trees."""
 
-import math
 from contextlib import suppress
 from functools import cache
 from time import monotonic
@@ -9,24 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from gputree.formulas.criteria import ENTROPY, POISSON
 from gputree.formulas.plan import KernelOptions, Plan, kernel_options, make_plan
 from gputree.growth.array.engine import ArrayEngine
+from gputree.growth.costs import SECONDS_PER_BYTE, Cost
 from gputree.growth.engine import Engine, Progress, unreported
 from gputree.growth.rehearsal import made_up_fits
 from gputree.growth.sample import Samples
 from gputree.problem import Rules, Table, Target
 from gputree.runtime import devices
 from gputree.runtime.compiling import NotStored, sheltered
-from gputree.runtime.memory import free_memory, require_memory
+from gputree.runtime.memory import free_memory, releasing_memory, require_memory
 from gputree.runtime.settings import Settings, resolve_engine
 from gputree.runtime.warmup import Warmup, warmup_of
 from gputree.tree import Tree
 
-# The array engine on NumPy, roughly, and how much quicker a GPU passes over its cells.
-SECONDS_PER_LEVEL, SECONDS_PER_CELL, GPU_SPEED = 4e-4, 1e-8, 50
-SPARSE_DEPTH = 10  # over a dense table's, since a split sheds few rows
-GPU_WORK = 2e9  # an estimate: cells x levels from which a GPU repays its start-up and the transfer
+GPU_START_SECONDS = 2.0  # to import CuPy, open a device and load kernels
+GPU_MARGIN = 2  # a host table goes to a GPU that is expected to be this much quicker
 LONG_SECONDS = 20.0  # a fit that has run for this long has its kernels compiled meanwhile
 KERNEL_SPEED = 3  # over the array engine's, at the least
 
@@ -50,26 +47,39 @@ def grow(
     def grow_with(kind: type[Engine[Any]], report: Progress = progress) -> Grown:
         engine = kind(device, settings.n_threads)
         require_memory(engine.bytes_needed(table, plan, n_trees), device)
-        return Grown(engine.grow(engine.encode(table), target, plan, samples, report), engine.name, device)
+        trees = releasing_memory(
+            lambda: engine.grow(engine.encode(table), target, plan, samples, report), device
+        )
+        return Grown(trees, engine.name, device)
 
     def with_kernels(may_wait: bool) -> Grown:
         return warmup.run(lambda: grow_with(_fused(device != "cpu")), may_wait)
 
-    if _engine_name(settings, device, options) != "auto":
-        return with_kernels(may_wait=True) if engine.name == "fused" else grow_with(ArrayEngine)
-    may_wait, start = False, monotonic()
-    if engine.name == "array":
-        try:
-            grown = grow_with(ArrayEngine, _watching(warmup, progress))
+    def as_chosen(may_wait: bool) -> Grown:
+        return with_kernels(may_wait) if engine.name == "fused" else grow_with(ArrayEngine)
+
+    is_auto = _engine_name(settings, device, options) == "auto"
+    if device != devices.resolve(settings.device, table.values):  # a GPU was chosen over the CPU
+        with suppress(NotStored, MemoryError):
+            return as_chosen(may_wait=not is_auto)
+        return grow(table, target, rules, samples, settings._replace(device="cpu"), progress)
+    if not is_auto:
+        return as_chosen(may_wait=True)
+
+    def without_kernels(report: Progress) -> Grown:
+        start = monotonic()
+        with suppress(MemoryError):
+            grown = grow_with(ArrayEngine, report)
             warmup.lose(monotonic() - start)
             return grown
-        except _KernelsPay:
-            pass
-        except MemoryError:  # the kernels need less, and waiting is better than failing
-            may_wait = True
+        return with_kernels(may_wait=True)  # they need less memory, and waiting is better than failing
+
+    if engine.name == "array":
+        with suppress(_KernelsPay):
+            return without_kernels(_watching(warmup, progress))
     with suppress(NotStored):
-        return with_kernels(may_wait)
-    return grow_with(ArrayEngine)
+        return with_kernels(may_wait=False)
+    return without_kernels(progress)
 
 
 class _KernelsPay(Exception):
@@ -94,42 +104,32 @@ def _watching(warmup: Warmup, progress: Progress) -> Progress:
 
 def choose_engine(table: Table, plan: Plan, n_trees: int, settings: Settings) -> Engine[Any]:
     """The engine that will really run."""
-    values, options = table.values, kernel_options(table, plan)
-    levels, passes = _likely_levels(table, plan), _passes(plan)
-    cells = n_trees * levels * (4 * values.nnz if issparse(values) else values.shape[0] * (plan.n_drawn + 4))
-
-    def kernel_pays(device: str) -> bool:
-        speed, warmup = 1 if device == "cpu" else GPU_SPEED, warmup_for(device, options)
-        saved = levels * SECONDS_PER_LEVEL + cells * passes * SECONDS_PER_CELL / speed
-        return warmup.pays(warmup.lost_seconds + saved)
+    values, options, cost = table.values, kernel_options(table, plan), Cost.of(table, plan, n_trees)
 
     def engine_on(device: str) -> Engine[Any]:
-        name = _engine_name(settings, device, options)
-        is_fused = name == "fused" or (name == "auto" and kernel_pays(device))
+        name, warmup = _engine_name(settings, device, options), warmup_for(device, options)
+        saved = warmup.lost_seconds + cost.seconds("array", device != "cpu")
+        is_fused = name == "fused" or (name == "auto" and warmup.pays(saved))
         return (_fused(device != "cpu") if is_fused else ArrayEngine)(device, settings.n_threads)
 
-    device = devices.resolve(settings.device, values)
-    is_free = settings.device == "auto" and device == "cpu" and not issparse(values)
-    if is_free and cells >= GPU_WORK and not devices.cuda_problem():
-        engine = engine_on(devices.resolve("cuda", values))
-        if engine.bytes_needed(table, plan, n_trees) <= free_memory(engine.device):
-            return engine
-    return engine_on(device)
+    engine = engine_on(devices.resolve(settings.device, values))
+    if settings.device != "auto" or engine.device != "cpu" or issparse(values):
+        return engine
 
+    def beats_the_cpu(name: str) -> bool:
+        seconds = GPU_MARGIN * (cost.seconds(name, True) + values.nbytes * SECONDS_PER_BYTE)
+        seconds += 0 if devices.has_tried_cuda() else GPU_START_SECONDS
+        return seconds < cost.seconds(engine.name, False, settings.n_threads)
 
-def _likely_levels(table: Table, plan: Plan) -> float:
-    n_leaves = table.values.shape[0] / plan.min_leaf
-    balanced = math.log2(min(n_leaves, plan.max_leaves or n_leaves) + 1)
-    return min(plan.max_depth + 1, 1.3 * balanced * (SPARSE_DEPTH if issparse(table.values) else 1))
-
-
-def _passes(plan: Plan) -> float:
-    """The array engine's work on a cell, where a small gini tree's is about 1."""
-    if plan.by_median:
-        return 40 * plan.n_outputs
-    takes_logs = plan.criterion in (ENTROPY, POISSON)
-    doublings = sum([takes_logs, not plan.classify, plan.random_splits])
-    return (1 + plan.n_channels / 8) * 2**doublings
+    if not beats_the_cpu("fused" if options.run_on_cuda else "array") or devices.cuda_problem():
+        return engine
+    rival = engine_on(devices.resolve("cuda", values))
+    if beats_the_cpu(rival.name):
+        return rival if rival.bytes_needed(table, plan, n_trees) <= free_memory(rival.device) else engine
+    warmup = warmup_for(rival.device, options)
+    if _engine_name(settings, rival.device, options) == "auto" and not warmup.is_stored():
+        warmup.order()
+    return engine
 
 
 def _engine_name(settings: Settings, device: str, options: KernelOptions) -> str:

@@ -15,6 +15,7 @@ from gputree.growth.array.gains import root_gains
 from gputree.growth.sample import Samples
 from gputree.problem import Array, Problem, Rules, Table
 from gputree.runtime.backend import namespace
+from gputree.runtime.devices import using_device_of
 from gputree.runtime.settings import Settings
 from gputree.runtime.threads import thread_count
 from gputree.tree import Tree
@@ -103,7 +104,8 @@ def _read_problem(table: Table | None, y: Any, rules: Rules, sample_weight: Any)
         raise ValueError(f"min_samples_leaf must be a positive integer, not {rules.min_samples_leaf!r}.")
     target, _ = read_target(y, n_rows, criterion_named(rules.criterion))
     if table is None:
-        zeros = namespace(target.values).zeros_like(target.values[:, :1], dtype=np.float32)
+        with using_device_of(target.values):
+            zeros = namespace(target.values).zeros_like(target.values[:, :1], dtype=np.float32)
         table = Table(zeros, np.zeros(1, np.int64))
     return Problem(table, target, rules, read_weights(sample_weight, n_rows))
 

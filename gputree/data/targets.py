@@ -48,7 +48,7 @@ def read_numbers(y: Any, n_rows: int) -> Target:
     with using_device_of(fields[0].values):
         values = _side_by_side([_numbers(field) for field in fields], "float64")
         xp = namespace(values)
-        if max(-float(xp.min(values)), float(xp.max(values))) > MAX_TARGET:
+        if float(xp.maximum(-xp.min(values), xp.max(values))) > MAX_TARGET:
             raise ValueError(f"y holds a value beyond the limit of {MAX_TARGET:g} in magnitude. Rescale it.")
     return Target(values)
 

@@ -91,7 +91,10 @@ class Predictor:
     def _once(self, name: str, place: str, make: Callable[[], Any]) -> Any:
         key = name, place
         if key not in self._prepared:
-            self._prepared[key] = make()
+            made = make()
+            if place.startswith("cuda"):
+                devices.finish(place)  # before a call on another stream can find it
+            self._prepared[key] = made
         return self._prepared[key]
 
     def _run(self, answer: Callable[..., Array], values: Array, settings: Settings, scan: bool) -> Array:

@@ -7,10 +7,13 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib.util import find_spec
 
+import numpy as np
+
 from gputree.problem import Array
 from gputree.runtime.backend import to_host
 
 INSTALL = 'pip install ".[cuda13]" in a checkout of gputree, or ".[cuda12]" if nvidia-smi shows CUDA 12'
+STAGED_BYTES = 1 << 25  # CuPy would copy a larger array to pinned host memory whole
 
 
 def location(array: Array) -> str:
@@ -67,6 +70,11 @@ def cuda_problem() -> str | None:
     return None
 
 
+def has_tried_cuda() -> bool:
+    """Whether this process has spent the time that CUDA takes to start."""
+    return cuda_problem.cache_info().currsize > 0
+
+
 if hasattr(os, "register_at_fork"):  # CUDA stops working in the child of a process that has used it
     os.register_at_fork(after_in_child=cuda_problem.cache_clear)
 
@@ -106,8 +114,29 @@ def move(array: Array, device: str) -> Array:
         return to_host(array)
     import cupy
 
+    if location(array) != "cpu" and not array.flags.forc:  # or CuPy could not copy it between cards
+        with using_device_of(array):
+            array = array.copy()
     with using(device):
-        return cupy.asarray(array)
+        if location(array) != "cpu" or array.nbytes <= STAGED_BYTES:
+            return cupy.asarray(array)
+        is_by_column = array.flags.f_contiguous and array.ndim > 1
+        source = array.T if is_by_column else array
+        moved, step = (
+            cupy.empty(source.shape, source.dtype),
+            max(1, STAGED_BYTES * len(source) // source.nbytes),
+        )
+        for start in range(0, len(source), step):
+            moved[start : start + step].set(np.ascontiguousarray(source[start : start + step]))
+        return moved.T if is_by_column else moved
+
+
+def finish(device: str) -> None:
+    """Wait for this thread's work, so that other streams may read its results."""
+    import cupy
+
+    with using(device):
+        cupy.cuda.get_current_stream().synchronize()
 
 
 def _number(device: str) -> int:

@@ -1,7 +1,8 @@
 """How much room a device has, so that a fit that cannot fit is refused at once."""
 
+import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,6 +34,25 @@ def require_memory(n_bytes: int, device: str) -> None:
             f"but only {free / 2**20:,.0f} MiB is free. "
             "Use fewer rows or features, or a device with more memory."
         )
+
+
+def releasing_memory[Result](work: Callable[[], Result], device: str) -> Result:
+    """If a GPU runs out of memory all the same, give back all that the work took, and say so."""
+    if device == "cpu":
+        return work()
+    import cupy
+
+    try:
+        return work()
+    except MemoryError as error:
+        cause = str(error)  # the error itself holds the work's arrays, through its traceback
+    gc.collect()
+    with using(device):
+        cupy.get_default_memory_pool().free_all_blocks()
+    raise MemoryError(
+        f"This fit ran out of memory on {device}. Its trees need room too, so limit their size, use fewer "
+        f"rows or features, or use a device with more memory. ({cause})"
+    )
 
 
 def free_memory(device: str) -> int:
