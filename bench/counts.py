@@ -1,61 +1,153 @@
-"""What a fit asks of a GPU, as the softgpu emulator counts it. Nothing is timed.
+"""What a fit asks of a GPU, as the softgpu emulator counts it. Only the host is timed.
 
 A *launch* is one kernel, CuPy's or gputree's, and a *wait* is the host stopping for the device. *Bytes* are
 the distinct 32-byte sectors that each block of threads touches, which is about what would pass through L2.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from statistics import median
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
 
 import numpy as np
 
+from bench import fresh
+from bench.cubins import compile_for_h100
 from bench.race import Settings
 from bench.results import Result
 from bench.tables import Data, Source
 
-FIGURES = ("launches", "waits", "bytes per cell")
-PER_LEVEL = {"fused": (210, 3, 120), "array": (375, 11, 950)}  # the most of each, for one classification tree
+DEPTH = 8
 
 
 @dataclass(frozen=True)
-class Counts:
-    """A stump gives the set-up, the sort and one level. A deeper tree gives the mean of the later levels."""
-
+class Emulated:
     name: str
+    facts: Callable[[Source, Settings], dict[str, float]]
     source: Source
-    engine: str
-    depth: int
-    n_trees: int = 1  # more are a random forest
     tags: tuple[str, ...] = ()
     held_out: bool = False
 
     def measure(self, settings: Settings) -> Result:
         if not find_spec("softgpu"):
             return Result(f"{self.name}: not measured, since softgpu cannot be imported", list(self.tags))
-        data = self.source.load(settings.scale)
-        self.count(data.head(500), 2)  # compiles
-        stump, whole = self.count(data, 1), self.count(data, self.depth)
-        stages = {"stump": stump, "per level": (whole - stump) / (self.depth - 1)}
-        facts = {
-            f"{stage}: {name}": float(value)
-            for stage, values in stages.items()
-            for name, value in zip(FIGURES, values, strict=True)
-        }
-        return Result(self.name, list(self.tags), facts=facts)
+        return Result(self.name, list(self.tags), facts=self.facts(self.source, settings))
 
-    def count(self, data: Data, depth: int) -> np.ndarray:
-        """The FIGURES of one fit, from a table that is on the device already."""
-        import cupy
-        import softgpu
 
-        import gputree
+def with_flipped_labels(data: Data) -> Data:
+    """A tenth of them, of two classes."""
+    return replace(data, y=data.y ^ (np.random.default_rng(0).random(len(data.y)) < 0.1))
 
-        family, size = ("RandomForest", [self.n_trees]) if self.n_trees > 1 else ("DecisionTree", [])
-        kind = getattr(gputree, family + ("Classifier" if data.n_classes else "Regressor"))
-        model = kind(*size, max_depth=depth, engine=self.engine, device="cuda", random_state=0)
-        X, y = cupy.asarray(data.X), cupy.asarray(data.y)
-        with softgpu.count() as counts:
-            model.fit(X, y)
-        return np.array([counts.total("launches"), counts.waits, counts.total("l2") / X.size / self.n_trees])
+
+def fitting(data: Data, family: str = "DecisionTree", **params: Any) -> Callable[[], object]:
+    """A fit whose arrays are on the device already. A frame stays on the host."""
+    import cupy
+
+    import gputree
+
+    kind = getattr(gputree, family + ("Classifier" if data.n_classes else "Regressor"))
+    model = kind(**{"engine": "fused", "device": "cuda", "random_state": 0} | params)
+    X, y = map(cupy.asarray, (data.X, data.y)) if isinstance(data.X, np.ndarray) else (data.X, data.y)
+    return lambda: model.fit(X, y)
+
+
+def count(data: Data, family: str = "DecisionTree", **params: Any) -> Any:
+    import softgpu
+
+    fit = fitting(data, family, **params)
+    fit()  # compiles
+    with softgpu.count() as counts:
+        fit()
+    return counts
+
+
+def per_level(source: Source, settings: Settings, engine: str = "fused") -> dict[str, float]:
+    """A whole fit, with its set-up, over its depth."""
+    data = source.load(settings.scale)
+    counts = count(data, max_depth=DEPTH, engine=engine)
+    return {
+        "launches": counts.total("launches") / DEPTH,
+        "waits": counts.waits / DEPTH,
+        "bytes per cell": counts.total("l2") / data.X.size / DEPTH,
+    }
+
+
+def host_time(source: Source, settings: Settings) -> dict[str, float]:
+    """Of the level loop. It is run again without the emulator's kernels, on the counts that they gave."""
+    from gputree.kernels.cuda import grower
+    from gputree.kernels.jit import cuda_launch
+
+    def record(counts: Any) -> np.ndarray:
+        answers.append(counts.get())
+        return answers[-1]
+
+    def replay(growth: grower.Growth, progress: Any) -> None:
+        launches, replies = list[None](), iter(answers)
+        driver = SimpleNamespace(cuLaunchKernel=lambda *_: (launches.append(None),))
+        with (
+            mock.patch.object(cuda_launch, "driver", driver),
+            mock.patch.object(grower, "to_host", lambda _: next(replies)),
+        ):
+            start = time.perf_counter()
+            grow(growth, progress)
+            times.append((time.perf_counter() - start) / len(launches))
+        raise InterruptedError  # since there is no tree to lay out
+
+    fit, grow = fitting(source.load(settings.scale), max_depth=DEPTH), grower.Growth.grow
+    answers, times = list[np.ndarray](), list[float]()
+    with mock.patch.object(grower, "to_host", record):
+        fit()
+    for _ in range(settings.repeats):
+        with mock.patch.object(grower.Growth, "grow", replay), suppress(InterruptedError):
+            fit()
+    return {"microseconds per launch": 1e6 * median(times)}
+
+
+def forest_launches(source: Source, settings: Settings) -> dict[str, float]:
+    data = source.load(settings.scale).head(5_000)
+    return {
+        f"{size} trees": count(data, "RandomForest", n_estimators=size).total("launches") for size in (4, 32)
+    }
+
+
+def memory(source: Source, settings: Settings) -> dict[str, float]:
+    """Of CuPy's pool, at its highest: in all, and less 2 bytes a cell and 64 a row."""
+    import cupy
+
+    data, pool = source.load(settings.scale), cupy.get_default_memory_pool()
+    fit = fitting(data, max_depth=DEPTH)
+    pool.free_all_blocks()
+    before = pool.total_bytes()
+    fit()
+    peak = pool.total_bytes() - before
+    return {"peak, MB": peak / 1e6, "fixed part, MB": (peak - 2 * data.X.size - 64 * len(data.y)) / 1e6}
+
+
+def registers(source: Source, settings: Settings) -> dict[str, float]:
+    """Of the kernels that this table's fit launches."""
+    from gputree.kernels.jit.cuda_launch import Launcher
+
+    def note(launcher: Launcher, kernel: Any, *arguments: Any, **shape: Any) -> None:
+        kinds[kernel] = launcher.kind
+        launch(launcher, kernel, *arguments, **shape)
+
+    kinds, launch = dict[Any, Any](), Launcher.__call__
+    with mock.patch.object(Launcher, "__call__", note):
+        fitting(source.load(settings.scale), max_depth=3)()
+    compiled = {kernel.function.__name__: compile_for_h100(kernel, kind) for kernel, kind in kinds.items()}
+    return {
+        "registers for histograms": compiled["fill_bins"].registers,
+        "registers": max(each.registers for each in compiled.values()),
+        "bytes spilled": sum(each.stack_bytes for each in compiled.values()),
+    }
+
+
+def second_process(source: Source, settings: Settings) -> dict[str, float]:
+    with fresh.new_machine(settings) as machine:
+        first, second = (machine.run(fresh.count_compilations) for _ in range(2))
+    return fresh.prefixed("first", first) | fresh.prefixed("second", second)

@@ -157,6 +157,16 @@ def time_first_fits(table: str, engine: str, scale: str) -> dict[str, float]:
     return {"import": imported, "first fit": first, "second fit": second, "start-up": first - second}
 
 
+def count_compilations() -> dict[str, float]:
+    """The kernels that a fit on a GPU adds to the cache, or writes again."""
+    from gputree import DecisionTreeClassifier
+
+    data, start = tables.generated("", 2_000, 4).load(1), time.time()
+    DecisionTreeClassifier(max_depth=2, engine="fused", device="cuda").fit(data.X, data.y)
+    files = Path(os.environ["NUMBA_CACHE_DIR"]).rglob("*.nbc")
+    return {"kernels compiled": sum(file.stat().st_mtime >= start for file in files)}
+
+
 def forest_table(scale: str) -> tables.Data:
     return tables.generated("", 45_000, 19).load(float(scale))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -65,8 +66,9 @@ class Quality:
         # The useful columns are those that the model without junk gives 5% of its importance or more.
         facts = {"gputree": score(clean, X), "gputree, with junk": score(cluttered, junk)}
         useful, importances = clean.feature_importances_ >= 0.05, cluttered.feature_importances_
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # that it leans on unseen labels
+            facts["gputree, no penalty"] = score(ours(n_jobs=settings.threads, category_penalty=0), X)
         return facts | {
-            "gputree, no penalty": score(ours(n_jobs=settings.threads, category_penalty=0), X),
             "sklearn": score(theirs, tables.with_codes(X)),
             "sklearn, with junk": score(theirs, tables.with_codes(junk)),
             "importance of junk": importances[-len(JUNK) :].max(),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from bench import counts as emulated
 from bench import fresh, results, tables
 from bench.contenders import (
     CUML,
@@ -20,7 +21,7 @@ from bench.contenders import (
     Contender,
     Gputree,
 )
-from bench.counts import FIGURES, PER_LEVEL, Counts
+from bench.counts import Emulated
 from bench.fresh import ColdStart, GpuTests, Scenario
 from bench.quality import Quality, quality_cases
 from bench.race import Case, Settings
@@ -37,7 +38,7 @@ ARRAY_ENGINE_GIGABYTES = 1.1
 @dataclass(frozen=True)
 class Suite:
     about: str
-    cases: Callable[[Settings], Iterable[Case | ColdStart | Counts | GpuTests | Quality | Scenario]]
+    cases: Callable[[Settings], Iterable[Case | ColdStart | Emulated | GpuTests | Quality | Scenario]]
     targets: Sequence[Target]
     seconds: float = float("inf")  # no case starts after this long
 
@@ -417,41 +418,45 @@ def cold(settings: Settings) -> Iterator[ColdStart | Scenario]:
 
 
 @suite(
-    *(
-        Target(
-            f"{engine.title()} engine, {name} per level",
-            fact(f"per level: {name}"),
-            "at most",
-            most,
-            "",
-            tags=(engine, "tree"),
-        )
-        for engine, bounds in PER_LEVEL.items()
-        for name, most in zip(FIGURES, bounds, strict=True)
-    )
+    Target("Classes: launches per level", fact("launches"), "at most", 25, "", tags=("classes",)),
+    Target("Classes: bytes per cell and level", fact("bytes per cell"), "at most", 15, "", tags=("classes",)),
+    Target("Others: launches per level", fact("launches"), "at most", 35, "", tags=("others",)),
+    Target("Others: bytes per cell and level", fact("bytes per cell"), "at most", 25, "", tags=("others",)),
+    Target("Waits per level", fact("waits"), "at most", 2, ""),
+    Target("Host's time per launch", fact("microseconds per launch"), "at most", 50, " µs"),
+    Target("Launches of 32 trees, over those of 4", fact_ratio("32 trees", "4 trees"), "at most", 1.5),
+    Target("Registers for histograms", fact("registers for histograms"), "at most", 64, ""),
+    Target("Registers of any kernel", fact("registers"), "at most", 128, ""),
+    Target("Bytes spilled", fact("bytes spilled"), "at most", 0, ""),
+    Target("Memory beyond 2 bytes a cell and 64 a row", fact("fixed part, MB"), "at most", 1400, " MB"),
+    Target("Kernels that a second process compiles", fact("second: kernels compiled"), "at most", 0, ""),
 )
-def counts(settings: Settings) -> Iterator[Counts]:
-    """Launches, waits and bytes of the GPU path, under the softgpu emulator"""
-    terrain = generated("terrain", 2_000, 54, n_classes=7, columns=tables.terrain)
-    for engine in PER_LEVEL:
-        for kind, source, n_trees in [
-            ("tree", generated("continuous", 5_000, 28), 1),
-            ("regression", generated("continuous", 5_000, 28, n_classes=0), 1),
-            ("forest", terrain, 4),
-        ]:
-            yield Counts(f"{engine}: {kind}, {source.name}", source, engine, 6, n_trees, (engine, kind))
+def counts(settings: Settings) -> Iterator[Emulated]:
+    """Launches, waits, bytes, registers and memory of the GPU path, under the softgpu emulator"""
+    flipped = generated("flipped labels", 300_000, 30).changed(emulated.with_flipped_labels)
+    yield Emulated(flipped.name, emulated.per_level, flipped, ("classes",))
+    frames = [source for source in tables.folder(settings.data, frames=True) if source.n_rows >= 40_000]
+    for source in [generated("regression", 300_000, 30, n_classes=0), *frames]:
+        yield Emulated(source.name, emulated.per_level, source, ("others",), source.held_out)
+    terrain = [source for source in tables.folder(settings.data) if source.name.startswith("covertype")]
+    for source in terrain or [generated("terrain", 5_000, 54, n_classes=7, columns=tables.terrain)]:
+        yield Emulated(f"forests on 5,000 rows of {source.name}", emulated.forest_launches, source)
+    yield Emulated(f"host, {flipped.name}", emulated.host_time, flipped)
+    yield Emulated(f"memory, {flipped.name}", emulated.memory, flipped)
+    yield Emulated("kernels", emulated.registers, generated("", 20_000, 4))
+    yield Emulated("two processes", emulated.second_process, flipped)
 
 
 @suite(
     Target("Exit status of pytest -m smoke", fact("exit status"), "at most", 0, ""),
-    Target("1M x 50, depth 6", seconds(), "at most", 0.025, " s", tags=("1M",)),
-    Target("10M x 28, depth 16", seconds(), "at most", 0.25, " s", tags=("10M",)),
+    Target("1M x 50, depth 6", seconds(), "at most", 0.01, " s", tags=("1M",)),
+    Target("10M x 28, depth 16", seconds(), "at most", 0.1, " s", tags=("10M",)),
     Target("The same on the array engine", seconds(of=ARRAY.name), "at most", 3, " s", tags=("10M",)),
-    Target("Predicting 10M x 28", seconds("predict"), "at most", 0.01, " s", tags=("10M",)),
+    Target("Predicting 10M x 28", seconds("predict"), "at most", 0.005, " s", tags=("10M",)),
     Target(
-        "Memory for 100M x 28, depth 16", results.gigabytes_with_table, "at most", 80, " GB", tags=("100M",)
+        "Memory for 300M x 28, depth 16", results.gigabytes_with_table, "at most", 80, " GB", tags=("300M",)
     ),
-    Target("Forest of 100 trees on 465k x 54", seconds(), "at most", 0.55, " s", tags=("forest",)),
+    Target("Forest of 100 trees on 465k x 54", seconds(), "at most", 0.4, " s", tags=("forest",)),
     seconds=380,
 )
 def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
@@ -469,5 +474,5 @@ def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
     source = generated("terrain", 465_000, 54, n_classes=7, columns=tables.terrain)
     forest = {"model": "RandomForest", "n_estimators": 100, "max_depth": 30}
     yield Case("forest, 465k x 54, depth 30", source, (OURS, on_cpu, CUML), forest, tags=("forest",))
-    yield Case("100M x 28, depth 16", generated("continuous", 100_000_000, 28), [OURS], deep, tags=("100M",))
+    yield Case("300M x 28, depth 16", generated("continuous", 300_000_000, 28), [OURS], deep, tags=("300M",))
     yield from at_depths(large_files(settings), (OURS, on_cpu, CUML, XGBOOST_HIST), [16])

@@ -1,4 +1,4 @@
-"""Stand-ins for a GPU: a strict array library on a pretend device, shuffled work items, and PTX."""
+"""Stand-ins for a GPU: a strict array library on a pretend device, teams of one thread, and PTX."""
 
 import os
 import pkgutil
@@ -9,17 +9,21 @@ from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
+from typing import ClassVar
 from unittest import mock
 
 import array_api_strict as strict
 import numba
 import numpy as np
 import pytest
+from draws import CRITERIA, draw_mixture
+from problems import lowered
 
 import gputree.kernels.cuda
-from gputree.kernels.jit.compile import Body
+from gputree.kernels.jit import team
+from gputree.kernels.jit.compile import scalar_form
 from gputree.kernels.jit.numba_internals import OPTIONS
+from gputree.kernels.jit.structured import Structured
 from gputree.runtime import backend
 
 DEVICE = strict.Device("device1")
@@ -33,7 +37,7 @@ def growth_bodies():
     """Every kernel of the CUDA engine."""
     found = pkgutil.walk_packages(gputree.kernels.cuda.__path__, "gputree.kernels.cuda.")
     modules = [import_module(module.name) for module in found]
-    return {body for module in modules for body in vars(module).values() if isinstance(body, Body)}
+    return {body for module in modules for body in vars(module).values() if isinstance(body, team.TeamKernel)}
 
 
 def to_device(array):
@@ -84,56 +88,97 @@ def strict_device():
         yield
 
 
-def _like(original, parts):
-    return original._make(parts) if hasattr(original, "_make") else tuple(parts)
+def _swap_if(array, at, expected, value):
+    old = array[at]
+    array[at] = value if old == expected else old
+    return old
+
+
+def _add(array, at, amount):
+    old = array[at]
+    array[at] += amount
+    return old
+
+
+def _raise_to(array, at, value):
+    array[at] = max(array[at], value)
+
+
+for _primitive, _form in {
+    team.barrier: lambda: None,
+    team.fence: lambda: None,
+    team.prefix: lambda team, value: (0, np.int64(value)),
+    team.highest: lambda team, value: value,
+    team.anyone: lambda condition: bool(condition),
+    team.add: _add,
+    team.raise_to: _raise_to,
+    team.swap_if: _swap_if,
+}.items():
+    scalar_form(_primitive, _form, target="cpu")
 
 
 def _unwrap(argument):
     if isinstance(argument, tuple):
-        return _like(argument, map(_unwrap, argument))
-    if hasattr(argument, "device"):
-        assert argument.device == DEVICE, "a kernel was given a host array"
-        return argument._array
-    return argument
+        return argument._make(map(_unwrap, argument))
+    return argument.words.view(argument.dtype)[:, 0] if isinstance(argument, Structured) else argument
 
 
 @cache
-def _in_any_order(body):
-    function = body.function
+def _in_teams_of_one(kernel, kind):
+    from gputree.kernels.jit.cuda_launch import type_of
 
-    @numba.njit(**OPTIONS)
-    def run(items, arguments):
-        for item in items:
-            function(item, *arguments)
+    function = kernel.function
 
-    return run
+    def run(numbers, words, own, arguments, turn):
+        for number in numbers:
+            memory = words, words.view(np.float64), words.view(np.int32), words[:0], own
+            function(team.Team(1, 0, number, len(numbers), *memory), arguments, turn)
 
-
-class ShuffledLauncher:
-    """Runs bodies on the CPU, on arrays of the pretend device, and notes the types that each was given."""
-
-    def __init__(self):
-        self.signatures = {}  # with an example of each
-
-    def __call__(self, body, n_items, *arguments):
-        arguments = _unwrap(arguments)
-        self.signatures[body, numba.typeof(arguments)] = arguments
-        _in_any_order(body)(np.random.default_rng(n_items).permutation(n_items), arguments)
+    signature = numba.int64[::1], numba.int64[::1], numba.float64[::1], type_of(kind), numba.int64
+    return numba.njit(**OPTIONS)(run).compile(signature)
 
 
-def compile_ptx(body, arguments):
-    """The kernel that the CUDA launcher would run on an H100, after link-time optimisation."""
-    from gputree.kernels.jit import cuda_launch
+class SoloLauncher:
+    """Runs CUDA kernels on the CPU, as teams of one thread in a shuffled order."""
 
-    types = numba.int64, cuda_launch.type_of(cuda_launch.kind_of(arguments))
-    jitted, device = cuda_launch.dispatcher_of(body), SimpleNamespace(compute_capability=(9, 0))
-    with (
-        mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device),
-        mock.patch("numba.cuda.cudadrv.devices.get_context", lambda: SimpleNamespace(device=device)),
-    ):
-        build = import_module("numba.cuda.dispatcher")._Kernel
-        kernel = build(jitted.py_func, types, **jitted.targetoptions)
-        return kernel._codelibrary.get_lto_ptx()
+    launched: ClassVar = {}  # with the kind of each one's arguments
+
+    def __init__(self, arguments):
+        self.rebind(arguments)
+
+    def rebind(self, arguments):
+        from gputree.kernels.jit.cuda_launch import kind_of
+
+        self.kind, self.arguments = kind_of(arguments), _unwrap(arguments)
+
+    def __call__(self, kernel, n_teams, turn=0, shared_bytes=0, threads=0):
+        assert self.launched.setdefault(kernel, self.kind) == self.kind, "it would compile twice"
+        numbers, garbage = (
+            np.random.default_rng(n_teams).permutation(n_teams),
+            np.full(shared_bytes // 8, -77),
+        )
+        run = _in_teams_of_one(kernel, self.kind)
+        run(numbers, garbage, np.full(team.OWN_REALS, np.nan), self.arguments, turn)
+
+
+def solo_engine():
+    """The CUDA engine on NumPy arrays."""
+    from gputree.kernels.cuda.engine import CudaEngine
+
+    return type("Solo", (CudaEngine,), {"bind": SoloLauncher})("cpu", 1)
+
+
+def kernel_problem(seed, sizes):
+    return lowered(draw_mixture(seed, sizes, CRITERIA[:4], ("dense", "dense", "categories")))
+
+
+def use_small_budgets(patch):
+    """So that a level takes many rounds, and a round many windows."""
+    from gputree.kernels.cuda import allocation
+
+    patch.setattr(allocation, "HISTOGRAM_WORDS", 1)
+    patch.setattr(allocation, "WINDOW_CELLS", 500)
+    patch.setattr(allocation, "LEFT_WORDS", 1)
 
 
 def fusable_products(ptx):

@@ -113,11 +113,8 @@ class Problem:
 
     def engine_for(self, engine, device, **_):
         """What ``engine_`` should say. CUDA has no kernels for some fits, and gives them to array code."""
-        random, medians = (
-            self.params.get("splitter") == "random",
-            self.params["criterion"] == "absolute_error",
-        )
-        return "array" if device != "cpu" and (random or medians or sparse.issparse(self.X)) else engine
+        medians = self.params["criterion"] == "absolute_error"
+        return "array" if device != "cpu" and (medians or sparse.issparse(self.X)) else engine
 
     def check(self, model):
         check_tree(model, self.X, self.y, self.sample_weight)

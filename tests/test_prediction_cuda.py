@@ -4,10 +4,11 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from cuda_checks import DEVICE, compile_ptx, needs_numba_cuda, run_python, strict_device, to_device
+from cuda_checks import DEVICE, needs_numba_cuda, run_python, strict_device, to_device
 from random_trees import FLOATS, LAYOUTS, case, check, check_large_subsets
 from scipy import sparse
 
+from bench.cubins import compile_for_h100
 from gputree.prediction import predictor as prediction
 from gputree.runtime import devices
 
@@ -26,6 +27,7 @@ def strict_gpu(monkeypatch):
 
     monkeypatch.setattr(devices, "location", location)
     monkeypatch.setattr(devices, "move", move)
+    monkeypatch.setattr(devices, "finish", lambda device: None)
     monkeypatch.setattr(devices, "using", nullcontext)
     monkeypatch.setattr(
         devices, "resolve", lambda device, values: location(values) if device == "auto" else device
@@ -83,10 +85,11 @@ def test_the_kernel_in_shuffled_order_with_bounds_checks():
 @needs_numba_cuda
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_the_kernel_compiles_for_sm_90(dtype):
+    from gputree.kernels.jit.cuda_launch import kind_of
     from gputree.kernels.predict import walk as predict
 
     def compile_and_run(n_tiles, forest, rows, *args):
-        listings.append(compile_ptx(predict.walk_tile, (forest, rows, *args)))
+        listings.append(compile_for_h100(predict.walk_tile, kind_of((forest, rows, *args))).ptx)
         predict.walk_tile.on_cpu.run(0, n_tiles, (forest, rows, *args))
 
     listings = []

@@ -1,5 +1,7 @@
 """An engine is chosen in one place, says what memory it needs, and encodes a table without its target."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from draws import assert_same_trees, draw_problem, seeded
@@ -9,8 +11,11 @@ from scipy import sparse
 from gputree import engines
 from gputree.formulas.plan import make_plan
 from gputree.growth.array.engine import ArrayEngine
+from gputree.problem import Rules, Table, Target
 from gputree.runtime import devices
+from gputree.runtime.compiling import NotStored
 from gputree.runtime.settings import Settings
+from gputree.runtime.warmup import Warmup
 
 
 def choose(problem, engine, device):
@@ -70,7 +75,7 @@ def test_memory_is_checked_for_the_engine_that_runs_on_a_cpu(monkeypatch):
     [
         ({"criterion": "gini"}, "fused"),
         ({"criterion": "absolute_error"}, "array"),
-        ({"criterion": "gini", "splitter": "random"}, "array"),
+        ({"criterion": "gini", "splitter": "random"}, "fused"),
         ({"criterion": "gini", "layout": sparse.csc_array}, "array"),
     ],
     ids=["kernels", "absolute_error", "random", "sparse"],
@@ -85,3 +90,55 @@ def test_memory_is_checked_for_the_engine_that_runs_on_a_gpu(monkeypatch, option
     size, device = checked_memory(problem, monkeypatch, engine="fused", device="cuda:0")
     assert (size, device) == (needed(engine, problem), "cuda:0")
     assert (size == needed(ArrayEngine("cuda:0", 1), problem)) == (runs == "array")
+
+
+@pytest.fixture
+def a_gpu(monkeypatch):
+    """A started device with 80 GB, on which nothing is run. Its ``stored`` says whether kernels are."""
+    pytest.importorskip("numba_cuda")
+    gpu = SimpleNamespace(stored=True, free=80e9, orders=[])
+    monkeypatch.setattr(devices, "resolve", lambda device, values: "cuda:0" if device == "cuda" else "cpu")
+    monkeypatch.setattr(devices, "cuda_problem", lambda: None)
+    monkeypatch.setattr(devices, "has_tried_cuda", lambda: True)
+    monkeypatch.setattr(engines, "free_memory", lambda device: gpu.free)
+    monkeypatch.setattr(Warmup, "is_stored", lambda warmup: gpu.stored)
+    monkeypatch.setattr(Warmup, "pays", lambda warmup, _: gpu.stored or warmup.rehearse.args[0] == "cpu")
+    monkeypatch.setattr(Warmup, "order", lambda warmup: gpu.orders.append(warmup.rehearse.args[0]))
+    return gpu
+
+
+def chosen_for(n_rows, criterion="squared_error"):
+    table = Table(np.broadcast_to(np.float32(0), (n_rows, 28)), np.zeros(28, np.int64))
+    plan = make_plan(table, Target(np.zeros((1, 1))), Rules(criterion, max_depth=16))
+    engine = engines.choose_engine(table, plan, 1, Settings("auto", "auto", 16))
+    return engine.name, engine.device
+
+
+def test_a_host_table_goes_to_a_gpu_only_if_that_is_quicker_and_it_fits(a_gpu):
+    assert chosen_for(1000) == ("fused", "cpu")
+    assert chosen_for(10**7) == ("fused", "cuda:0")
+    assert chosen_for(10**7, "absolute_error") == ("fused", "cpu")  # where array code would gain too little
+    a_gpu.free = 1e9
+    assert chosen_for(10**7) == ("fused", "cpu")
+    assert a_gpu.orders == []
+
+
+def test_a_gpu_without_its_kernels_leaves_the_fit_to_the_cpu_and_gets_them(a_gpu):
+    a_gpu.stored = False
+    assert (chosen_for(10**7), a_gpu.orders) == (("fused", "cpu"), ["cuda:0"])
+
+
+@pytest.mark.parametrize("error", [MemoryError(), NotStored("", int)])
+def test_the_cpu_takes_over_from_a_gpu_that_nobody_asked_for(a_gpu, monkeypatch, error):
+    def fail_on_the_gpu(n_bytes, device):
+        asked.append(device)
+        if device != "cpu":
+            raise error
+
+    asked, problem = [], lowered(draw_problem(seeded("auto"), "gini", 100))
+    monkeypatch.setattr(engines, "GPU_MARGIN", 0)
+    monkeypatch.setattr(engines, "require_memory", fail_on_the_gpu)
+    monkeypatch.setattr(Warmup, "pays", lambda warmup, _: warmup.rehearse.args[0] != "cpu")
+    found = grow(problem, engine="auto", device="auto")
+    assert asked == ["cuda:0", "cpu"]
+    assert_same_trees(found, grow(problem, engine="array", device="cpu"))

@@ -1,22 +1,26 @@
 """Both engines and every kernel on a CUDA device, against the array engine on the CPU.
 
-An emulator takes about a second to compile each new CuPy operation, and must finish these in five minutes.
+An emulator takes about a second to compile each new CuPy operation, and must finish these in a few minutes.
 """
 
 import warnings
+from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
-from cuda_checks import growth_bodies, run_python
+from cuda_checks import growth_bodies, kernel_problem, run_python, use_small_budgets
 from draws import assert_same_tree, assert_same_trees, draw_problem, estimator, seeded
+from problems import grow, grow_with, lowered
 from random_trees import case, check
 from scipy import sparse
 from sklearn.model_selection import cross_val_score
-from test_seam import check_one_encoding_serves_two_fits
+from test_seam import check_one_encoding_serves_two_fits, choose, needed
 
 import gputree
 from bench import counts, tables
+from gputree.runtime import devices
 
 pytestmark = [pytest.mark.gpu, pytest.mark.smoke]
 both_engines = pytest.mark.parametrize("engine", ["array", "fused"])
@@ -31,12 +35,12 @@ SHAPES = {
     "leaf_budget": {"criterion": "gini", "max_leaf_nodes": 5},
     "regression": {"criterion": "squared_error", "weights": "zeros", "n_outputs": 2},
     "poisson": {"criterion": "poisson", "target": "counts"},
+    "random": {"criterion": "gini", "splitter": "random", "categories": 6, "missing": 0.1},
     "monotonic": {"criterion": "squared_error", "monotonic_cst": [1, -1, 0]},
 }
 WITHOUT_KERNELS = {
     "sparse": {"criterion": "gini", "columns": ["mostly_zero", "few"], "layout": sparse.csc_array},
     "absolute_error": {"criterion": "absolute_error"},
-    "random": {"criterion": "gini", "splitter": "random"},
 }
 
 
@@ -55,13 +59,12 @@ def launched(monkeypatch):
     """The bodies that have run on the device, for at least one item."""
     from gputree.kernels.jit import cuda_launch
 
-    def launch_and_note(body, n_items, *arguments):
-        launch(body, n_items, *arguments)
-        if n_items:
-            bodies.add(body)
+    def launch_and_note(launcher, kernel, *arguments, **shape):
+        launch(launcher, kernel, *arguments, **shape)
+        bodies.add(kernel)
 
-    bodies, launch = set(), cuda_launch.launch
-    monkeypatch.setattr(cuda_launch, "launch", launch_and_note)
+    bodies, launch = set(), cuda_launch.Launcher.__call__
+    monkeypatch.setattr(cuda_launch.Launcher, "__call__", launch_and_note)
     return bodies
 
 
@@ -103,7 +106,7 @@ def test_forests(engine):
 
 
 def test_host_threads_lay_out_the_trees_of_another_stream(cupy, monkeypatch):
-    monkeypatch.setattr("gputree.growth.array.engine.THREADED_CELLS", 1)
+    monkeypatch.setattr("gputree.growth.batches.THREADED_NODES", 1)
     with cupy.cuda.Stream(non_blocking=True):
         compare_forests("fused", n_jobs=3)
 
@@ -115,21 +118,126 @@ def test_a_forest_fits_in_little_more_memory_than_one_tree(cupy, engine, max_fea
         seeded(engine), "gini", 2000, n_features=12, max_depth=2, max_features=max_features
     )
     forest = gputree.RandomForestClassifier(16, **problem.params, engine=engine, device="cuda")
-    pool = cupy.get_default_memory_pool()
-    pool.free_all_blocks()
-    pool.set_limit(pool.total_bytes() + 4_000_000)
-    try:
+    with pool_with_room(cupy, 4_000_000):
         assert len(forest.fit(problem.X, problem.y)) == 16
-    finally:
-        pool.set_limit(0)
 
 
-def test_a_tree_and_a_forest_launch_every_kernel(launched):
+def test_a_few_fits_launch_every_kernel(launched):
+    """The last has bins and lists of labels that are long enough for teams of several warps."""
     from gputree.kernels.predict.walk import walk_tile
 
-    compare(small("float32"), "fused")
+    for shape in ("random", "regression", "categories"):
+        compare(small(shape), "fused")
     compare_forests("fused")
+    options = {"columns": ["normal"], "categories": 1100, "n_features": 2, "noise": 20, "max_depth": 2}
+    for penalty in (0, 1.3):
+        compare(
+            draw_problem(
+                seeded("long"), "entropy", 12_000, n_classes=13, category_penalty=penalty, **options
+            ),
+            "fused",
+        )
     assert launched == growth_bodies() | {walk_tile}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rounds_and_windows(monkeypatch, seed):
+    use_small_budgets(monkeypatch)
+    problem = kernel_problem(seed, (700,))
+    assert_same_trees(grow(problem, engine="fused", device="cuda"), grow(problem, **REFERENCE))
+
+
+@both_engines
+@pytest.mark.parametrize("options", [{"max_samples": 2}, {"class_weight": "balanced"}, {"bootstrap": False}])
+def test_bootstraps_on_the_device(engine, options):
+    """Two draws are often one row twice, which counts as a row of weight 2."""
+    X, y = np.arange(3.0)[:, None], [0, 1, 1]
+    found, expected = (
+        gputree.RandomForestClassifier(8, random_state=0, **options, **backend).fit(X, y)
+        for backend in ({"engine": engine, "device": "cuda"}, REFERENCE)
+    )
+    assert_same_trees(*([member.tree_ for member in forest] for forest in (found, expected)))
+
+
+@contextmanager
+def pool_with_room(cupy, n_bytes):
+    """A pool of its own, since a strict emulator has none."""
+    pool, allocator = cupy.cuda.MemoryPool(), cupy.cuda.get_allocator()
+    pool.set_limit(n_bytes)
+    cupy.cuda.set_allocator(pool.malloc)
+    try:
+        with mock.patch.object(cupy, "get_default_memory_pool", lambda: pool):
+            yield pool
+    finally:
+        cupy.cuda.set_allocator(allocator)
+
+
+@both_engines
+@pytest.mark.parametrize("shape", ["float32", "categories", "weights", "regression"])
+def test_the_estimate_covers_the_peak(cupy, engine, shape):
+    problem = lowered(draw_problem(seeded(shape), n_rows=4000, max_depth=3, noise=20, **SHAPES[shape]))
+    chosen = choose(problem, engine, "cuda")
+    with pool_with_room(cupy, needed(chosen, problem)):
+        assert grow_with(chosen, problem)[0].node_count > 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"criterion": "squared_error", "n_outputs": 5}, {"criterion": "gini", "n_classes": 60}]
+)
+def test_the_estimate_covers_the_nodes_of_a_full_tree(cupy, options):
+    problem = lowered(
+        draw_problem(seeded("full"), n_rows=1000, columns=["normal"], n_features=1, noise=99, **options)
+    )
+    chosen = choose(problem, "fused", "cuda")
+    with pool_with_room(cupy, needed(chosen, problem)):
+        assert grow_with(chosen, problem)[0].node_count > 1200
+
+
+@both_engines
+def test_running_out_of_memory_says_so_and_frees_everything(cupy, engine):
+    problem = draw_problem(seeded("memory"), "squared_error", 4000)
+    with pool_with_room(cupy, 400_000) as pool:
+        with pytest.raises(MemoryError, match="ran out of memory on cuda") as caught:
+            problem.fit(engine=engine, device="cuda")
+        assert (pool.total_bytes(), caught.value.__context__) == (0, None)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, lambda X: X[::-2, ::2], np.ravel])
+def test_host_arrays_cross_in_chunks(cupy, monkeypatch, layout):
+    monkeypatch.setattr(devices, "STAGED_BYTES", 200)
+    values = layout(np.arange(707.0).reshape(101, 7))
+    with mock.patch.object(cupy, "asarray", side_effect=AssertionError("it would be staged whole")):
+        moved = devices.move(values, "cuda:0")
+    np.testing.assert_array_equal(moved.get(), values)
+
+
+def test_packed_trees_are_complete_before_another_stream_can_find_them(cupy, monkeypatch):
+    problem, finished = small("float32"), []
+    model = problem.fit(engine="fused", device="cuda")
+    monkeypatch.setattr(devices, "finish", finished.append)
+    for _ in range(2):
+        with cupy.cuda.Stream(non_blocking=True):
+            model.apply(cupy.asarray(problem.X))
+    assert finished == [model.device_]
+
+
+def test_a_card_that_is_not_the_current_one(cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two cards")
+    problem = small("missing")
+    expected = problem.fit(**REFERENCE)
+    with cupy.cuda.Device(1):
+        X, y = cupy.asarray(problem.X), cupy.asarray(problem.y)
+        strided = cupy.asarray(problem.X[::-1].copy())[::-1]
+    for engine in ("array", "fused"):
+        for rows, device in [(X, "auto"), (problem.X, "cuda:1"), (X, "cuda:0"), (strided, "cuda:0")]:
+            model = estimator(**problem.params, engine=engine, device=device).fit(rows, y)
+            assert model.device_ == device.replace("auto", "cuda:1")
+            assert_same_tree(model.tree_, expected.tree_)
+        np.testing.assert_array_equal(model.predict(X).get(), expected.predict(problem.X))
+    assert gputree.impurity(y) == gputree.impurity(problem.y)
+    assert gputree.find_best_split(X, y) == gputree.find_best_split(problem.X, problem.y)
+    assert {found.gains.device.id for found in gputree.split_gains(X, y)} == {1}
 
 
 @both_engines
@@ -192,10 +300,9 @@ tests.compare(tests.small("float32"), "fused")
     assert "compiling" not in run_python(code)
 
 
-@both_engines
-def test_a_level_asks_little_of_the_device(engine):
+@pytest.mark.parametrize(("engine", "launches", "waits"), [("fused", 25, 2), ("array", 400, 13)])
+def test_a_level_asks_little_of_the_device(engine, launches, waits):
     pytest.importorskip("softgpu")
-    counted = counts.Counts("", tables.generated("", 5_000, 28), engine, depth=6)
-    facts = counted.measure(SimpleNamespace(scale=1)).facts
-    for name, most in zip(counts.FIGURES, counts.PER_LEVEL[engine], strict=True):
-        assert 0 < facts[f"per level: {name}"] <= most, name
+    facts = counts.per_level(tables.generated("", 3_000, 8), SimpleNamespace(scale=1), engine)
+    assert 0 < facts["launches"] <= launches
+    assert 0 < facts["waits"] <= waits

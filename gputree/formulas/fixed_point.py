@@ -19,13 +19,19 @@ def fixed_weight(steps: Array) -> Array:
 @formula
 def weight_unit(heaviest: Array, n_rows: Array) -> Array:
     """The step that keeps a node's total weight below 2**53."""
-    return 2.0 * ulp(heaviest * to_float(n_rows))
+    return 2.0 * ulp(times(heaviest, to_float(n_rows)))
 
 
 @formula
 def value_unit(largest: Array, weight: Array) -> Array:
     """FINER steps of the fixed point for values up to ``largest`` in a node of this total weight."""
-    return ulp(largest * to_float(weight))
+    return ulp(times(largest, to_float(weight)))
+
+
+@formula
+def largest_amount(span: Array, unit: Array) -> Array:
+    """The most that a row adds to a channel per unit of its weight. Rounding can add a step."""
+    return times(span / unit, FINER) + 1.0
 
 
 @formula

@@ -85,7 +85,7 @@ class KernelOptions(NamedTuple):
 
     @property
     def run_on_cuda(self) -> bool:
-        return not (self.sparse or self.medians or self.random_splits)
+        return not (self.sparse or self.medians)
 
 
 def kernel_options(table: Table, plan: Plan) -> KernelOptions:

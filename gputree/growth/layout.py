@@ -1,6 +1,7 @@
 """From node records to a ``Tree``."""
 
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,18 +14,36 @@ from gputree.problem import MAX_CATEGORIES
 from gputree.tree import LEAF, Tree
 
 
+class Finished(NamedTuple):
+    """A tree's nodes, depth first, in narrow types. ``Tree`` says what the fields mean."""
+
+    max_depth: int
+    feature: np.ndarray
+    right_child: np.ndarray
+    size: np.ndarray
+    missing_left: np.ndarray
+    threshold: np.ndarray
+    gap: Any
+    weight: np.ndarray
+    values: Any  # (nodes, channels): each class's weight, in any unit, or each output's prediction
+    impurity: Any  # for a regression
+    credit: Any  # where subset splits are charged
+    limits: tuple[np.ndarray, np.ndarray] | None  # on a class's share
+    subsets: np.ndarray  # node x MAX_CATEGORIES + code, ascending
+
+
 def build_tree(
     nodes: Records, values: np.ndarray, subsets: np.ndarray, plan: Plan, n_classes: tuple[int, ...],
     sample: Sample,
 ) -> Tree:  # fmt: skip
     """Lay out nodes as a ``Tree``. They come depth first: in order of start, then of depth.
 
-    ``values`` is (nodes, channels): each class's weight, in any unit, or each output's prediction.
-    ``subsets`` holds boundary x MAX_CATEGORIES + code for the codes that oppose the missing values.
+    ``values`` is as in ``Finished``. ``subsets`` holds boundary x MAX_CATEGORIES + code for the codes that
+    oppose the missing values.
     """
     if plan.max_leaves:
         nodes, values, subsets = _within_budget(nodes, values, subsets, plan.max_leaves)
-    count, feature = len(values), nodes["feature"].copy()
+    feature = nodes["feature"].copy()
     # Each node after a leaf is a right child, which starts at its parent's boundary.
     right_children = np.flatnonzero(feature[:-1] < 0) + 1
     child_at = np.empty(nodes["size"][0], np.int32)
@@ -35,33 +54,55 @@ def build_tree(
         split_at[nodes["boundary"][splits]] = splits
         subsets = np.sort(split_at[subsets // MAX_CATEGORIES] * MAX_CATEGORIES + subsets % MAX_CATEGORIES)
 
-    narrowest = np.min_scalar_type(int(sample.total)) if sample.integer_weights else float
-    weight = nodes["weight"].astype(narrowest)
+    weight = nodes["weight"].astype(
+        np.min_scalar_type(int(sample.total)) if sample.integer_weights else float
+    )
     limits = (nodes["lower"].copy(), nodes["upper"].copy()) if plan.monotonic else None
     if plan.classify:
-        weights = values.astype(weight.dtype)
-        value = partial(_class_shares, weights, n_classes, limits)
-        impurity = partial(_class_impurity, weights, n_classes, plan.code)
+        values = values.astype(weight.dtype)
     else:
-        value = (values if limits is None else np.clip(values, *np.array(limits)[..., None]))[..., None] + 0.0
-        impurity = nodes["impurity"] + 0.0  # which makes a negative zero positive
+        values = (values if limits is None else np.clip(values, *np.array(limits)[..., None])) + 0.0
+    finished = Finished(
+        max_depth=int(nodes["depth"].max()),
+        feature=feature,
+        right_child=child_at[nodes["boundary"]],
+        size=nodes["size"].copy(),
+        missing_left=nodes["missing_left"].astype(np.uint8),
+        threshold=nodes["threshold"] + 0.0,  # which makes a negative zero positive
+        gap=partial(_gaps, feature, nodes["gap_low"][splits], nodes["gap_high"][splits]),
+        weight=weight,
+        values=values,
+        impurity=None if plan.classify else nodes["impurity"] + 0.0,
+        credit=nodes["credit"].copy() if plan.category_penalty else None,
+        limits=limits,
+        subsets=subsets,
+    )
+    return as_tree(finished, plan, n_classes, sample.scale)
+
+
+def as_tree(nodes: Finished, plan: Plan, n_classes: tuple[int, ...], scale: float) -> Tree:
+    """Without a pass over the nodes."""
+    count, value, impurity = len(nodes.feature), nodes.values[..., None], nodes.impurity
+    if plan.classify:
+        value = partial(_class_shares, nodes.values, n_classes, nodes.limits)
+        impurity = partial(_class_impurity, nodes.values, n_classes, plan.code)
     return Tree(
         n_features=plan.n_features,
         n_classes=np.array(n_classes or [1] * plan.n_outputs, np.int64),
-        max_depth=int(nodes["depth"].max()),
-        children_left=partial(_left_children, feature),
-        children_right=partial(np.asarray, child_at[nodes["boundary"]], np.int64),
-        feature=partial(np.asarray, feature, np.int64),
-        threshold=nodes["threshold"] + 0.0,
-        gap=partial(_gaps, feature, nodes["gap_low"][splits], nodes["gap_high"][splits]),
-        missing_go_to_left=nodes["missing_left"].astype(np.uint8),
+        max_depth=nodes.max_depth,
+        children_left=partial(_left_children, nodes.feature),
+        children_right=partial(np.asarray, nodes.right_child, np.int64),
+        feature=partial(np.asarray, nodes.feature, np.int64),
+        threshold=nodes.threshold,
+        gap=nodes.gap,
+        missing_go_to_left=nodes.missing_left,
         impurity=impurity,
-        n_node_samples=partial(np.asarray, nodes["size"].copy(), np.int64),
-        weighted_n_node_samples=partial(np.multiply, weight, sample.scale, dtype=float),
+        n_node_samples=partial(np.asarray, nodes.size, np.int64),
+        weighted_n_node_samples=partial(np.multiply, nodes.weight, scale, dtype=float),
         value=value,
-        credit=nodes["credit"].copy() if plan.category_penalty else partial(np.ones, count),
-        category_offsets=partial(_offsets, (subsets // MAX_CATEGORIES).astype(np.uint32), count),
-        category_codes=(subsets % MAX_CATEGORIES).astype(np.int32),
+        credit=nodes.credit,
+        category_offsets=partial(_offsets, (nodes.subsets // MAX_CATEGORIES).astype(np.uint32), count),
+        category_codes=(nodes.subsets % MAX_CATEGORIES).astype(np.int32),
     )
 
 

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 
@@ -29,6 +30,20 @@ class LeafBudget:
         self.levels = [{name: field[chosen] for name, field in splits.items()}]
         self.n_splits = self.max_leaves - 1
         return chosen[len(chosen) - count :]
+
+
+class LeafBudgets:
+    """Those of a batch of trees."""
+
+    def __init__(self, max_leaves: int) -> None:
+        self.by_tree: dict[int, LeafBudget] = defaultdict(partial(LeafBudget, max_leaves))
+
+    def admit(self, trees: np.ndarray, splits: Records) -> np.ndarray:
+        """``LeafBudget.admit`` for splits in any order, given each one's tree."""
+        wanted, order = np.empty(len(trees), bool), np.argsort(trees, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(trees[order], prepend=-1)))[1:]:
+            wanted[own] = self.by_tree[trees[own[0]]].admit({name: splits[name][own] for name in splits})
+        return wanted
 
 
 def best_first(splits: Records, max_leaves: int) -> np.ndarray:

@@ -16,7 +16,9 @@ type Records = Any  # an array of NODE, or a dict with an array for each field t
 def record_dtype(record: type) -> np.dtype:
     """The dtype whose elements a kernel can use as instances of this class."""
     hints = get_type_hints(record, include_extras=True)
-    return np.dtype([(name, get_args(hint)[-1] if get_args(hint) else hint) for name, hint in hints.items()])
+    return np.dtype(
+        [(name, get_args(hint)[-1] if get_args(hint) else hint) for name, hint in hints.items()], align=True
+    )
 
 
 class Record:

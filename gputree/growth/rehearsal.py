@@ -14,6 +14,7 @@ from gputree.problem import Rules, Table, Target
 from gputree.tree import Tree
 
 N_ROWS, N_FEATURES = 1200, 16  # with mostly constant columns, enough for a CPU to use buckets and tails
+NOISE_ROWS = 12_000  # enough for a GPU to open long bins
 
 
 def made_up_values() -> np.ndarray:
@@ -36,6 +37,13 @@ def made_up_fits(engine: Engine[Any], options: KernelOptions) -> Iterator[list[T
         table = Table(
             (sparse.csc_array if options.sparse else np.asarray)(values.astype(dtype)), n_categories
         )
-        rules = Rules(criterion, max_depth=3, max_features=n_drawn, random_splits=options.random_splits)
+        rules = Rules(
+            criterion, 3, max_features=n_drawn, random_splits=options.random_splits, category_penalty=1
+        )
         plan = make_plan(table, tasks[criterion], rules)
         yield engine.grow(engine.encode(table), tasks[criterion], plan, samples, unreported)
+    if options.run_on_cuda and not options.random_splits:
+        noise, target = np.random.default_rng(0).random((2, NOISE_ROWS, 1))
+        table = Table(np.hstack([0 * noise, noise]), n_categories[:2])
+        plan = make_plan(table, Target(target), Rules("squared_error", max_depth=1))
+        yield engine.grow(engine.encode(table), Target(target), plan, all_samples[0], unreported)

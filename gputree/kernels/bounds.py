@@ -27,6 +27,14 @@ def rounding_slack(bound: int, weight: float, largest: float, total: float) -> f
 
 
 @inline
+def node_slack(node: Scoring, totals: Array, largest: float) -> float:
+    slack = 0.0
+    for slot in range(node.first_channel, node.width):
+        slack += rounding_slack(node.bound, float(node.weight), largest, float(totals[slot]))
+    return slack
+
+
+@inline
 def emphasis(node: Scoring, total: int) -> float:
     if node.bound == SQUARES:
         return 1.0
@@ -36,7 +44,9 @@ def emphasis(node: Scoring, total: int) -> float:
 @inline
 def one_channel_emphasis(node: Scoring, totals: Array) -> float:
     both = node.first_channel == node.counted  # the two classes' imbalances are equal and opposite
-    return emphasis(node, totals[node.width - 1]) + (emphasis(node, totals[node.counted]) if both else 0.0)
+    return emphasis(node, totals[np.uint64(node.width - 1)]) + (
+        emphasis(node, totals[np.uint64(node.counted)]) if both else 0.0
+    )
 
 
 @inline
@@ -45,7 +55,7 @@ def estimate_reaches(cutoff: float, node: Scoring, totals: Array, left: Array, l
     estimate = 0.0
     for slot in range(np.uint64(node.first_channel), np.uint64(node.width)):
         difference = imbalance(float(left[slot]), float(totals[slot] - left[slot]), on_left, on_right)
-        estimate += emphasis(node, totals[slot]) * difference * difference
+        estimate += times(emphasis(node, totals[slot]) * difference, difference)
     return estimate >= cutoff * on_left * on_right
 
 
@@ -75,14 +85,16 @@ def corner_bound(
     no_inline()
     start = stop = 0
     for slot in range(node.counted, node.weights_end):
-        start, stop = start + sums[slot * stride + candidate - 1], stop + sums[slot * stride + candidate]
+        start += sums[np.uint64(slot * stride + candidate - 1)]
+        stop += sums[np.uint64(slot * stride + candidate)]
     before, inside, after, bound = float(start), float(stop - start), float(node.weight - stop), 0.0
     for slot in range(node.first_channel, node.width):
-        start, stop, worst = sums[slot * stride + candidate - 1], sums[slot * stride + candidate], 0.0
+        at, total, worst = slot * stride + candidate, totals[np.uint64(slot)], 0.0
+        start, stop = sums[np.uint64(at - 1)], sums[np.uint64(at)]
         heavy, last_weight = min(float(stop - start) / largest, inside), -1.0
         for left, on_left, on_right in corners(start, stop, before, inside, after, heavy):
             if on_left > 0.0 and on_right > 0.0 and on_left != last_weight:
-                term = switches.term(node.code, float(left), float(totals[slot] - left), on_left, on_right)
+                term = switches.term(node.code, float(left), float(total - left), on_left, on_right)
                 worst = max(worst, switches.score(node.code, term, on_left, on_right))
             last_weight = on_left if start == stop else -1.0  # then the corners coincide in pairs
         bound += worst

@@ -6,7 +6,7 @@ from gputree.formulas import criteria, fixed_point, splitting, stopping
 from gputree.formulas.elementwise import times
 from gputree.kernels import switches
 from gputree.kernels.bounds import emphasis, one_channel_emphasis
-from gputree.kernels.jit.compile import helper, inline, no_inline
+from gputree.kernels.jit.compile import helper, inline, no_inline, uint32
 from gputree.kernels.sums import Scoring, add_row, has_one_channel, weight_of
 from gputree.kernels.ties import CUTOFF, keep_best
 from gputree.problem import Array
@@ -40,7 +40,7 @@ def consider(
     score = switches.score(node.code, terms, on_left, on_right)
     middle = 0.0
     if direction:
-        last = node.width - 1
+        last = np.uint64(node.width - 1)
         left_value = fixed_point.mean_value(left[last], left_weight, node.origin, node.unit)
         right_value = fixed_point.mean_value(totals[last] - left[last], right_weight, node.origin, node.unit)
         if not stopping.keeps_order(direction, left_value, right_value, node.lower, node.upper):
@@ -60,7 +60,7 @@ def scan_cells(
     to ``end``.
     """
     no_inline()
-    weight, last = float(node.weight), node.width - 1
+    weight, last = float(node.weight), np.uint32(node.width - 1)
     left_weight = weight_of(node, left, 0)
     one_channel = has_one_channel(node)
     one_class_each = node.classify and node.weights_end == node.width and not one_channel
@@ -69,7 +69,7 @@ def scan_cells(
     if one_channel:
         scale = one_channel_emphasis(node, totals)
     elif one_class_each:  # the sum of emphasis x (left x weight - total x left weight)**2, multiplied out
-        for slot in range(node.counted, node.width):
+        for slot in range(np.uint64(node.counted), np.uint64(node.width)):
             scale = emphasis(node, totals[slot])
             squares += times(scale * float(left[slot]), float(left[slot]))
             products += times(scale * float(left[slot]), float(totals[slot]))
@@ -78,7 +78,7 @@ def scan_cells(
 
     for cell in range(start, stop):
         at = np.uint64(cell)
-        place = places[at]
+        place = uint32(places[at])
         amount = amounts[0, place]
         left_weight += amount
         on_left, on_right = float(left_weight), float(node.weight - left_weight)
@@ -88,7 +88,7 @@ def scan_cells(
             difference = criteria.imbalance(float(left_sum), float(total - left_sum), on_left, on_right)
             estimate = scale * difference * difference
         elif one_class_each:
-            label = slots[0, place]
+            label = np.uint32(slots[0, place])
             step = emphasis(node, totals[label]) * float(amount)
             squares += times(step, float(2 * left[label] + amount))
             products += times(step, float(totals[label]))
@@ -109,6 +109,7 @@ def scan_cells(
 def _catch_up(left: Array, node: Scoring, left_weight: int, left_sum: int, count: int) -> None:
     """Write the sums that the scan keeps in registers."""
     if has_one_channel(node):
-        left[node.counted], left[node.width - 1] = left_weight - left_sum * node.classify, left_sum
+        left[np.uint64(node.counted)] = left_weight - left_sum * node.classify
+        left[np.uint64(node.width - 1)] = left_sum
     if node.counted:
         left[0] = count

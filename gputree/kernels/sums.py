@@ -13,7 +13,7 @@ from gputree.problem import Array
 
 
 class Scoring:
-    """What scoring needs to know of a node. A CPU keeps these fields in a record, and a GPU in a tuple."""
+    """What scoring needs to know of a node. Each device's records of nodes start with these fields."""
 
     code: int  # these four are the plan's
     bound: int
@@ -61,4 +61,24 @@ def has_one_channel(node: Scoring) -> bool:
 @inline
 def add_row(sums: Array, slots: Array, amounts: Array, place: int, sign: int) -> None:
     for addend in range(slots.shape[0]):
-        sums[slots[addend, place]] += sign * amounts[addend, place]
+        cell = np.uint64(addend), np.uint64(place)
+        sums[np.uint64(slots[cell])] += sign * amounts[cell]
+
+
+@inline
+def heavy_channel(node: Scoring, totals: Array, binary: bool, variant: int) -> int:
+    """The slot with the ``variant``-th largest total, the earlier of equals first; -1 if it is empty."""
+    chosen, first = -1, node.width - 1 if binary else node.first_channel
+    for _ in range(variant + 1):
+        previous, chosen = chosen, -1
+        for slot in range(first, node.width):
+            later = (
+                previous < 0
+                or totals[slot] < totals[previous]
+                or (totals[slot] == totals[previous] and slot > previous)
+            )
+            if later and totals[slot] > (0 if chosen < 0 else totals[chosen]):
+                chosen = slot
+        if chosen < 0:
+            break
+    return chosen

@@ -21,3 +21,4 @@ def switch(by_code: list[Callable[..., Any] | None]) -> Callable[..., Any]:
 term = switch([criterion.term for criterion in CRITERIA])
 score = switch([criterion.score for criterion in CRITERIA])
 gain = switch([criterion.gain for criterion in CRITERIA])
+loss = switch([criterion.loss for criterion in CRITERIA])

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gputree.formulas.elementwise import where
-from gputree.growth.array.ranks import NAN_BITS, Ranked, ordered_bits, rank_columns
+from gputree.growth.array.ranks import Ranked, rank_columns
 from gputree.problem import Array, Table
-from gputree.runtime.backend import flat, float_bits, gather, namespace, to_device_of, widen
+from gputree.runtime.backend import flat, gather, namespace, to_device_of, widen
 
 
 class Columns:
@@ -50,33 +50,12 @@ class Columns:
         """Per feature. No value has it."""
         return to_device_of(self.ranked.n_values, self.like)
 
-    @property
-    def matrix(self) -> Array:
-        """(rows, features) int32, from which kernels read ranks."""
-        return self.ranked.ranks.T
-
     def ranks(self, rows: Array, features: Array) -> Array:
         """The two broadcast together, here and in ``values``."""
         return gather(flat(self.ranked.ranks), features * self.n_rows + rows)
 
     def values(self, rows: Array, features: Array) -> Array:
         return widen(self.table.values[rows, features])
-
-
-class UnrankedColumns(Columns):
-    """A float32 table whose bits stand in for ranks. They can be sorted, but not counted."""
-
-    @cached_property
-    def missing_rank(self) -> Array:
-        return to_device_of(np.full(self.table.values.shape[1], NAN_BITS), self.like)
-
-    @property
-    def matrix(self) -> Array:
-        """Still to go through ``ordered_bits``."""
-        return float_bits(self.table.values)
-
-    def ranks(self, rows: Array, features: Array) -> Array:
-        return ordered_bits(self.matrix[rows, features])
 
 
 class SparseColumns(Columns):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from functools import partial
 
 import numpy as np
 from scipy.sparse import issparse
@@ -14,6 +14,7 @@ from gputree.growth.array.columns import Columns, SparseColumns
 from gputree.growth.array.finder import Finder
 from gputree.growth.array.grower import grow_levels
 from gputree.growth.array.sparse import SparseFinder
+from gputree.growth.batches import grow_in_batches, lay_out_all, on_device
 from gputree.growth.engine import Engine, Progress, output_bytes
 from gputree.growth.layout import build_tree
 from gputree.growth.sample import Sample, Samples
@@ -21,7 +22,6 @@ from gputree.problem import Array, Table, Target
 from gputree.runtime import devices
 from gputree.runtime.backend import keep_freed_memory
 from gputree.runtime.memory import free_memory
-from gputree.runtime.threads import run_items
 from gputree.tree import Tree
 
 HOST_BATCH_ROWS, DEVICE_BATCH_ROWS = 1 << 17, 1 << 25  # of the trees that share a level
@@ -65,27 +65,14 @@ class ArrayEngine(Engine[Columns]):
         by_entry = isinstance(columns, SparseColumns) and not (plan.random_splits or plan.by_median)
         return SparseFinder(columns) if by_entry else Finder(columns)
 
-    def on_device(self, target: Target, plan: Plan) -> tuple[Target, Plan]:
-        directions = self.move(plan.directions)
-        return replace(target, values=self.move(target.values)), plan._replace(directions=directions)
-
     def grow(
         self, encoded: Columns, target: Target, plan: Plan, samples: Samples, progress: Progress
     ) -> list[Tree]:
-        n_trees, trees = len(samples.seeds), list[Tree]()
         with devices.using(self.device):
-            target, plan = self.on_device(target, plan)
-            finder, step = self.finder(encoded, plan), self._trees_per_batch(encoded.table, plan, n_trees)
-            for first in range(0, n_trees, step):
-                batch = [samples.make(tree, target.values) for tree in range(n_trees)[first : first + step]]
-                for _, members in groupby(batch, lambda sample: sample.integer_weights):
-                    alike = list(members)
-
-                    def report(share: float, done: int = len(trees), count: int = len(alike)) -> None:
-                        progress((done + share * count) / n_trees)
-
-                    trees += self._grow_batch(finder, plan, target, alike, report)
-        return trees
+            target, plan = on_device(target, plan, self.move)
+            grow_batch = partial(self._grow_batch, self.finder(encoded, plan), plan, target)
+            step = self._trees_per_batch(encoded.table, plan, len(samples.seeds))
+            return grow_in_batches(grow_batch, samples, step, target, progress)
 
     def _grow_batch(
         self, finder: Finder, plan: Plan, target: Target, samples: Sequence[Sample], progress: Progress
@@ -93,10 +80,10 @@ class ArrayEngine(Engine[Columns]):
         journal = grow_levels(finder, plan, target, samples, progress)
         journal.finish(len(samples))
 
-        def lay_out(tree: int, _: int) -> Tree:
+        def lay_out(tree: int) -> Tree:
             return build_tree(*journal.of_tree(tree), plan, target.n_classes, samples[tree])
 
-        return run_items(lay_out, len(samples), min(self.n_threads, 1 + journal.n_nodes // THREADED_CELLS))
+        return lay_out_all(lay_out, len(samples), journal.n_nodes, self.n_threads)
 
     def _trees_per_batch(self, table: Table, plan: Plan, n_trees: int) -> int:
         size = table.values.shape[0] + (table.values.nnz if issparse(table.values) else 0)

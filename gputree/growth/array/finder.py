@@ -143,6 +143,3 @@ class Finder:
             on_left = subset_sides(block.level, runs, splits.variant, splits.cut)
             left = where(block.spread(categorical), on_left[run], left)
         return left, None
-
-    def enter(self, level: Level, source: Array | None) -> None:
-        """Hear of a level to be searched: its rows' places in the last one, or None at the roots."""

@@ -16,6 +16,7 @@ from gputree.growth.array.grower import roots
 from gputree.growth.array.summary import summarise
 from gputree.growth.array.thresholds import score_splits
 from gputree.growth.array.ties import keep_best
+from gputree.growth.batches import on_device
 from gputree.growth.sample import make_sample
 from gputree.problem import Array, Problem
 from gputree.runtime import devices
@@ -29,7 +30,9 @@ def root_gains(problem: Problem, n_threads: int) -> list[tuple[Array, Array]]:
     table, target, rules, weights = problem
     engine = ArrayEngine(devices.location(table.values), n_threads)
     with devices.using(engine.device):
-        target, plan = engine.on_device(target, make_plan(table, target, rules)._replace(random_splits=False))
+        target, plan = on_device(
+            target, make_plan(table, target, rules)._replace(random_splits=False), engine.move
+        )
         finder, sample = Finder(engine.encode(table)), make_sample(0, weights, target.values)
         level = summarise(plan, target, *roots([sample]), sample.integer_weights)
         level = with_variation(level) if plan.category_penalty else level

@@ -24,7 +24,7 @@ def grow_levels(
 ) -> Journal:
     """Grow a tree for each sample. All the samples' weights are integers, or none are."""
     nodes, by_node, rows, weights = roots(samples)
-    journal, n_rows, source = Journal(finder.columns, plan), rows.shape[0], None
+    journal, n_rows = Journal(finder.columns, plan), rows.shape[0]
     for depth in range(plan.max_depth + 1):
         level = summarise(plan, target, nodes, by_node, rows, weights, samples[0].integer_weights)
         journal.add_nodes(level)
@@ -32,17 +32,16 @@ def grow_levels(
         open_nodes = where_true(may_split & ~level.pure)
         if not open_nodes.shape[0]:
             break
-        finder.enter(level, source)
         split = partition(finder, level, finder.find(level, open_nodes))
         if split is None:
             break
         journal.add_splits(split)
         if plan.max_leaves:
             split = split.only(journal.within_budget(level, split))
-        nodes, by_node, rows, source = split.children, split.by_child, split.rows, split.source
+        nodes, by_node, rows = split.children, split.by_child, split.rows
         if not by_node.count:
             break
-        weights = None if weights is None else weights[source]
+        weights = None if weights is None else weights[split.source]
         progress(max(1 - rows.shape[0] / n_rows, (depth + 1) / (plan.max_depth + 1)))
     return journal
 

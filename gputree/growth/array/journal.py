@@ -1,8 +1,5 @@
 """The level loop's records. They stay on the device until the trees are finished."""
 
-from collections import defaultdict
-from functools import partial
-
 import numpy as np
 
 from gputree.formulas.plan import Plan
@@ -10,7 +7,7 @@ from gputree.formulas.splitting import threshold_and_gap
 from gputree.growth.array.columns import Columns
 from gputree.growth.array.partition import Partition
 from gputree.growth.array.summary import Level
-from gputree.growth.leaf_budget import RANKED_BY, LeafBudget
+from gputree.growth.leaf_budget import RANKED_BY, LeafBudgets
 from gputree.growth.records import AT_LEAVES, NODE, Records
 from gputree.problem import MAX_CATEGORIES, Array
 from gputree.runtime.backend import arange, namespace, scatter, to_device_of, to_host
@@ -25,7 +22,7 @@ class Journal:
         self.splits: list[Records] = []
         self.subsets = [np.empty((2, 0), np.int64)]  # tree; boundary and code
         self.n_nodes = 0
-        self.budgets: dict[int, LeafBudget] = defaultdict(partial(LeafBudget, plan.max_leaves))  # by tree
+        self.budgets = LeafBudgets(plan.max_leaves)
 
     def add_nodes(self, level: Level) -> None:
         nodes, weight = level.nodes, level.precise_weight
@@ -51,10 +48,7 @@ class Journal:
         node = partition.record["node"]
         splits = partition.record | {"parent": level.nodes.parent[node]}
         fields, trees = {name: to_host(splits[name]) for name in RANKED_BY}, to_host(level.nodes.tree[node])
-        wanted, order = np.empty(len(trees), bool), np.argsort(trees, kind="stable")
-        for own in np.split(order, 1 + np.flatnonzero(np.diff(trees[order]))):
-            wanted[own] = self.budgets[trees[own[0]]].admit({name: fields[name][own] for name in fields})
-        return to_device_of(wanted, node)
+        return to_device_of(self.budgets.admit(trees, fields), node)
 
     def finish(self, n_trees: int) -> None:
         """Put the records in order, tree by tree and depth first. Afterwards any thread may read them."""

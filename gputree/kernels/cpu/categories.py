@@ -8,7 +8,7 @@ from gputree.formulas.splitting import PACKED
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Categories, Node, Rows, Scratch
 from gputree.kernels.jit.numba_internals import large_section, section
-from gputree.kernels.sums import weight_of
+from gputree.kernels.sums import heavy_channel, weight_of
 
 
 @section
@@ -40,32 +40,13 @@ def sum_categories(categories: Categories, rows: Rows, scratch: Scratch, node: N
     return count
 
 
-@section
-def _heavy_channel(node: Node, totals: np.ndarray, binary: bool, variant: int) -> int:
-    """The slot with the ``variant``-th largest total, the earlier of equals first; -1 if it is empty."""
-    chosen, first = -1, node.width - 1 if binary else node.first_channel
-    for _ in range(variant + 1):
-        previous, chosen = chosen, -1
-        for slot in range(first, node.width):
-            later = (
-                previous < 0
-                or totals[slot] < totals[previous]
-                or (totals[slot] == totals[previous] and slot > previous)
-            )
-            if later and totals[slot] > (0 if chosen < 0 else totals[chosen]):
-                chosen = slot
-        if chosen < 0:
-            break
-    return chosen
-
-
 @large_section
 def order_categories(
     plan: Plan, categories: Categories, scratch: Scratch, node: Node, totals: np.ndarray, count: int,
     variant: int,
 ) -> bool:  # fmt: skip
     """Sort the numbers into ``scratch.places`` and ``categories.position``, if this variant has an order."""
-    slot = _heavy_channel(node, totals, plan.binary, 0 if variant == PACKED else variant)
+    slot = heavy_channel(node, totals, plan.binary, 0 if variant == PACKED else variant)
     if slot < 0 or (variant == PACKED and not _pack(categories, scratch, node, count)):
         return False
     for index in range(count):

@@ -3,9 +3,10 @@
 import numpy as np
 
 from gputree.formulas.criteria import SQUARES
-from gputree.kernels.cpu.workspace import Data, Matrix, Node, Rows, Scratch, Stored, value_at
+from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch, Stored
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import prefetch
+from gputree.kernels.matrix import Matrix, value_at
 from gputree.kernels.scan import scan_cells
 
 # The most work between looks at the halt flag. Each cell may be scored in every slot.

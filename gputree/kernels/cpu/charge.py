@@ -4,22 +4,16 @@ import numpy as np
 
 from gputree.formulas import charge
 from gputree.formulas.plan import Plan
+from gputree.kernels.charge import category_steps, first_channel, shares_of_steps
 from gputree.kernels.cpu.summary import precise_sum
 from gputree.kernels.cpu.workspace import Categories, Node, Rows, Scratch
 from gputree.kernels.jit.numba_internals import large_section, section
-from gputree.kernels.sums import weight_of
-
-
-@section
-def _first_channel(node: Node) -> int:
-    """Two classes both count here, though only one may be scored."""
-    return node.counted if node.classify else node.first_channel
 
 
 @large_section
 def measure_variation(plan: Plan, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray) -> None:
     """Fill in the node's two kinds of variation, and its rows' pulls."""
-    terms, means, first = scratch.keys[: node.size], scratch.emphases, _first_channel(node)
+    terms, means, first = scratch.keys[: node.size], scratch.emphases, first_channel(node)
     weights, squares = rows.amounts[0, node.start :], 0.0
     for slot in range(first, node.width):
         means[slot] = float(totals[slot]) / float(node.weight)
@@ -69,19 +63,8 @@ def chance_and_explained(
             sizes[categories.cell_number[cell]] += 1
     by_chance = explained = 0
     for number in range(count):
-        at = number * node.width
-        weight, squares = weight_of(node, sums, at), 0.0
-        for slot in range(_first_channel(node), node.width):
-            squares += charge.squared_distance(
-                sums[at + slot], weight, float(totals[slot]) / float(node.weight)
-            )
-        if repeats:
-            explained += charge.explained_steps(squares, weight, weight, node.variation)
-        else:
-            explained += charge.explained_steps(squares, weight, sizes[number], node.pull)
-            by_chance += charge.chance_steps(pulls[number], sizes[number], node.size)
-    if repeats:
-        return charge.chance_of_repeats(count, node.weight), explained / charge.SHARE_STEPS
-    return charge.chance_of_pulls(
-        plan, by_chance, node.size, node.weight, node.pull
-    ), explained / charge.SHARE_STEPS
+        steps = category_steps(
+            node, totals, sums[number * node.width :], sizes[number], pulls[number], repeats
+        )
+        by_chance, explained = by_chance + steps[0], explained + steps[1]
+    return shares_of_steps(plan, node, count, by_chance, explained, repeats)

@@ -7,9 +7,10 @@ from gputree.formulas.charge import is_charged
 from gputree.formulas.plan import Plan
 from gputree.formulas.randomness import SHUFFLE_ROUNDS
 from gputree.kernels.cpu.cells import as_key
-from gputree.kernels.cpu.workspace import Data, Node, Scratch, value_at
+from gputree.kernels.cpu.workspace import Data, Node, Scratch
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH, running_sum, splat, store
+from gputree.kernels.matrix import value_at
 
 
 @section

@@ -9,11 +9,13 @@ from gputree.kernels.cpu import workspace
 from gputree.kernels.cpu.cells import read_values
 from gputree.kernels.cpu.random_splits import draw_threshold
 from gputree.kernels.cpu.subsets import subset_sides
-from gputree.kernels.cpu.workspace import Categories, Data, Medians, Node, Rows, Scratch, Stored, value_at
+from gputree.kernels.cpu.workspace import Categories, Data, Medians, Node, Rows, Scratch, Stored
 from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, bits, highest, lane_of, larger, load, pick, smaller, splat, store
-from gputree.kernels.ties import CREDIT, CUT, FEATURE, LEFT_WEIGHT, VARIANT
+from gputree.kernels.matrix import Matrix, value_at
+from gputree.kernels.records import describe_split
+from gputree.kernels.ties import CUT, FEATURE, VARIANT
 
 CODED_ROWS = 96  # from here, bucket codes settle most rows sooner than their values can be fetched
 
@@ -54,13 +56,7 @@ def partition(
         for cell in range(len(order)):
             stored.place_of[order[cell]] = node.start + cell
 
-    record.feature, record.boundary, record.credit = feature, node.start + n_left, best[CREDIT]
-    record.bottleneck = min(record.bottleneck, record.decrease)
-    seen_left, seen_right = any_missing and missing_left, any_missing and not missing_left
-    left_weight, right_weight = int(best[LEFT_WEIGHT]), node.weight - int(best[LEFT_WEIGHT])
-    record.missing_left = splitting.missing_go_left(seen_left, seen_right, left_weight, right_weight)
-    ends = splitting.threshold_and_gap(categorical, plan.random_splits, cut, low, high)
-    record.threshold, record.gap_low, record.gap_high = ends
+    describe_split(plan, record, node, best, categorical, n_left, cut, low, high, any_missing, missing_left)
 
 
 @section
@@ -97,7 +93,7 @@ def _partition_by_key(
 
 @large_section
 def _partition_by_code(
-    matrix: workspace.Matrix, buckets: workspace.Buckets, order: np.ndarray, spare: np.ndarray,
+    matrix: Matrix, buckets: workspace.Buckets, order: np.ndarray, spare: np.ndarray,
     codes: np.ndarray, feature: int, cut: float, missing_left: bool,
 ) -> tuple[int, float, float, bool]:  # fmt: skip
     """The same, reading the values of only the rows in the buckets nearest the cut."""

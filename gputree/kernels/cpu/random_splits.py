@@ -8,10 +8,11 @@ from gputree.formulas import randomness
 from gputree.kernels.cpu.binned.bounds import emphasise, estimate, read_candidate
 from gputree.kernels.cpu.binned.histogram import PAIRED
 from gputree.kernels.cpu.cells import fetch_value
-from gputree.kernels.cpu.workspace import Data, Matrix, Node, Rows, Scratch, value_at
+from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch
 from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, bits, larger, load, lowest_bit, pick, reals, smaller, splat, store
+from gputree.kernels.matrix import Matrix, value_at
 from gputree.kernels.scan import consider
 from gputree.kernels.sums import has_one_channel
 from gputree.kernels.ties import CUTOFF

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputree.formulas import randomness, splitting, stopping
+from gputree.formulas import stopping
 from gputree.formulas.plan import Plan
 from gputree.growth.records import Record
 from gputree.kernels import switches
@@ -10,8 +10,10 @@ from gputree.kernels.cpu.charge import measure_variation
 from gputree.kernels.cpu.partition import partition
 from gputree.kernels.cpu.search import search
 from gputree.kernels.cpu.summary import summarise
-from gputree.kernels.cpu.workspace import Categories, Data, Extras, Node, Pool, Rows, Scratch, value_at
+from gputree.kernels.cpu.workspace import Categories, Data, Extras, Node, Pool, Rows, Scratch
 from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.matrix import value_at
+from gputree.kernels.records import make_children
 from gputree.kernels.ties import FEATURE, MIDDLE, SCORE, forget, offer
 from gputree.problem import MAX_CATEGORIES
 
@@ -73,7 +75,7 @@ def advance(
         record.decrease = stopping.decrease(plan, gain, weight, node.weight_unit, rows.total_weight)
         if stopping.is_enough(plan, record.decrease):
             partition(plan, data, rows, scratch, record, node, totals, best, *extras[:4])
-            _make_children(record, data.directions[record.feature], best[MIDDLE], pool.waiting, children)
+            make_children(record, data.directions[record.feature], best[MIDDLE], pool.waiting, children)
             if steps == SUBTREES:
                 pool.counts[WAITING] += 2
     return 0
@@ -101,17 +103,6 @@ def _prepare_charge(
 ) -> None:
     if categories is not None and node.is_open and plan.category_penalty:
         measure_variation(plan, rows, scratch, node, totals)
-
-
-@section
-def _make_children(record: Record, direction: int, middle: float, waiting: np.ndarray, at: int) -> None:
-    """The right child goes first, so that a stack yields the left."""
-    for side in range(2):
-        child = waiting[at + 1 - side]
-        child.start, child.size = splitting.child_range(side, record.start, record.size, record.boundary)
-        child.depth, child.parent, child.bottleneck = record.depth + 1, record.boundary, record.bottleneck
-        child.key = randomness.child_key(record.key, side)
-        child.lower, child.upper = splitting.child_limits(side, direction, middle, record.lower, record.upper)
 
 
 def list_subsets(

@@ -8,14 +8,14 @@ from gputree.formulas import fixed_point, splitting, stopping
 from gputree.formulas.criteria import CRITERIA
 from gputree.formulas.plan import Plan
 from gputree.growth.records import Record
-from gputree.kernels.bounds import rounding_slack
+from gputree.kernels.bounds import node_slack
 from gputree.kernels.cpu.scatter import add_at
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Data, Medians, Node, Rows, Scratch
 from gputree.kernels.jit.numba_internals import large_section, section
+from gputree.kernels.records import make_leaf, take_rules
 from gputree.kernels.sums import lay_out
 from gputree.kernels.switches import switch
-from gputree.tree import UNDEFINED
 
 
 @section
@@ -24,10 +24,7 @@ def summarise(
     record: Record, values: np.ndarray, node: Node, totals: np.ndarray,
 ) -> None:  # fmt: skip
     """Fill in the record's statistics, ``values``, the state ``node``, ``totals`` and the rows' amounts."""
-    node.start, node.size, node.key = record.start, record.size, record.key
-    node.lower, node.upper, node.least_size = record.lower, record.upper, plan.min_leaf
-    node.code, node.bound, node.is_rate, node.classify = plan.code, plan.bound, plan.is_rate, plan.classify
-    node.counted = rows.counted
+    take_rules(plan, record, node, rows.counted)
     order = rows.order[node.start : node.start + node.size]
     node.precise_weight = _sum_weights(rows, order, node, scratch.fractions)
     totals[0] = node.size
@@ -35,17 +32,13 @@ def summarise(
         pure = _sum_classes(plan, data, rows, scratch, order, values, node, totals)
     else:
         pure = _sum_values(plan, data, medians, rows, scratch, order, record, values, node, totals)
-    record.weight = node.precise_weight * node.weight_unit
-    record.feature, record.threshold, record.boundary, record.missing_left = UNDEFINED, UNDEFINED, 0, 0
-    record.gap_low, record.gap_high, record.credit = np.nan, np.nan, 1.0
+    make_leaf(record, node.precise_weight * node.weight_unit)
     node.least_weight = stopping.least_side_weight(plan, rows.total_weight, node.weight_unit)
     may_split = stopping.may_split(plan, record.depth, node.size, node.weight, node.least_weight)
     node.is_open = may_split and not pure
     if not len(rows.weights):
         node.least_weight = max(node.least_weight, plan.min_leaf)
-    node.slack, node.cutoff = 0.0, -np.inf
-    for slot in range(node.first_channel, node.width):
-        node.slack += rounding_slack(plan.bound, float(node.weight), node.largest, float(totals[slot]))
+    node.slack, node.cutoff = node_slack(node, totals, node.largest), -np.inf
 
 
 @section
@@ -215,7 +208,7 @@ def _sum_values(
         span = fixed_point.rate_span(highest, share)
     unit = node.unit = fixed_point.value_unit(span, node.weight)
     node.gain_unit = unit * share
-    node.largest = span / unit * fixed_point.FINER + 1.0  # rounding can add a step
+    node.largest = fixed_point.largest_amount(span, unit)
 
     for output in range(plan.n_outputs):
         if output:

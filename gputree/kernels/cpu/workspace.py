@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gputree.growth.records import record_dtype
-from gputree.kernels.jit.numba_internals import section
+from gputree.kernels.matrix import Matrix
 from gputree.kernels.sums import Scoring
 
 
@@ -40,15 +40,6 @@ class Segment:
 
 
 STATE, SEGMENT = record_dtype(Node), record_dtype(Segment)
-
-
-class Matrix(NamedTuple):
-    """A dense table in either order. One array is empty, so that one kernel serves both precisions."""
-
-    singles: np.ndarray
-    doubles: np.ndarray
-    row_step: np.uint64
-    column_step: np.uint64
 
 
 class Buckets(NamedTuple):
@@ -202,9 +193,3 @@ class Pool(NamedTuple):
     states: np.ndarray  # STATE, for each node under way
     totals: np.ndarray  # (nodes under way, slots)
     best: np.ndarray  # (nodes under way, parts of the search, BEST_FIELDS)
-
-
-@section
-def value_at(matrix: Matrix, row: int, feature: int) -> float:
-    at = np.uint64(row) * matrix.row_step + np.uint64(feature) * matrix.column_step
-    return matrix.doubles[at] if len(matrix.doubles) else np.float64(matrix.singles[at])

@@ -1,1 +1,1 @@
-"""The fused engine on CUDA: the array engine's level loop, with kernels for the threshold search."""
+"""The fused engine on CUDA: histograms with exact refinement, over a frontier that stays on the device."""

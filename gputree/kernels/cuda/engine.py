@@ -1,42 +1,81 @@
-"""The fused engine on a GPU."""
+"""The fused engine on a GPU. It grows as many trees at once as its memory allows."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from gputree.formulas.plan import Plan, kernel_options
-from gputree.growth.array.columns import Columns, UnrankedColumns
-from gputree.growth.array.engine import ArrayEngine
-from gputree.growth.array.finder import Finder
-from gputree.kernels.cuda.search import PresortedFinder, TileFinder
-from gputree.kernels.cuda.sorting import SHEET_CELLS, SORTED_CELLS
+from scipy.sparse import issparse
+
+from gputree.formulas.plan import Plan
+from gputree.growth.batches import grow_in_batches, lay_out_all, on_device
+from gputree.growth.engine import Engine, Progress
+from gputree.growth.sample import Sample, Samples
+from gputree.kernels.cuda.allocation import Sizes
+from gputree.kernels.cuda.encoding import CodedTable, bucket_bytes, needs_buckets
+from gputree.kernels.cuda.grower import Growth
+from gputree.kernels.cuda.layout import DeviceLayout, HostLayout
 from gputree.kernels.jit import cuda_launcher
-from gputree.kernels.jit.compile import Body
-from gputree.problem import Table
-from gputree.runtime.backend import namespace
+from gputree.problem import Table, Target
+from gputree.runtime import devices
+from gputree.runtime.memory import free_memory
+from gputree.tree import Tree
+
+BATCH_ROWS = 1 << 26
+SAMPLE_BYTES = 16  # for each row of a ``Sample``
 
 
-class CudaEngine(ArrayEngine):
+class CudaEngine(Engine[CodedTable]):
     name = "fused"
 
     @staticmethod
-    def launch(body: Body, n_items: int, *args: Any) -> None:
-        cuda_launcher().launch(body, n_items, *args)
+    def bind(arguments: tuple[Any, ...]) -> Any:
+        return cuda_launcher().Launcher(arguments)
 
-    def search_bytes(self, table: Table, plan: Plan, n_rows: int) -> int:
-        """The sheets, what sorting or partitioning one takes, and ranks if they are needed."""
-        n_cells, ranks = n_rows * plan.n_drawn, 0 if _sorts_by_bits(table) else 4 * table.values.size
-        sorting, moving = (min(max(most, n_rows), n_cells) for most in (SORTED_CELLS, SHEET_CELLS))
-        return 8 * n_cells + max(16 * sorting, 17 * moving) + ranks
+    def bytes_needed(self, table: Table, plan: Plan, n_trees: int) -> int:
+        """For one tree, since a forest takes no more at once than fit."""
+        values = table.values
+        moved = 0 if devices.location(values) == self.device and min(values.strides) >= 0 else values.nbytes
+        coded = bucket_bytes(*values.shape) * needs_buckets(values.shape[0], plan)
+        return moved + coded + 8 * plan.n_outputs * values.shape[0] + _batch_bytes(table, plan, 1)
 
-    def encode(self, table: Table) -> Columns:
-        columns = super().encode(table)
-        return UnrankedColumns(columns.table, columns.like) if _sorts_by_bits(columns.table) else columns
+    def encode(self, table: Table) -> CodedTable:
+        if issparse(table.values):
+            raise ValueError("Sparse tables have no CUDA kernels.")
+        with devices.using(self.device):
+            return CodedTable(replace(table, values=devices.move(table.values, self.device)), self.bind)
 
-    def finder(self, columns: Columns, plan: Plan) -> Finder:
-        if not kernel_options(columns.table, plan).run_on_cuda:
-            raise ValueError("Sparse tables, random splits and absolute error have no CUDA kernels.")
-        kind = PresortedFinder if plan.n_drawn == plan.n_features else TileFinder
-        return kind(columns, plan, self.launch)
+    def grow(
+        self, encoded: CodedTable, target: Target, plan: Plan, samples: Samples, progress: Progress
+    ) -> list[Tree]:
+        if plan.by_median:
+            raise ValueError("Absolute error has no CUDA kernels.")
+        with devices.using(self.device):
+            target, plan = on_device(target, plan, partial(devices.move, device=self.device))
+            step = self._trees_per_batch(encoded.table, plan, len(samples.seeds))
+            return grow_in_batches(
+                partial(self._grow_batch, encoded, plan, target), samples, step, target, progress
+            )
+
+    def _grow_batch(
+        self, encoded: CodedTable, plan: Plan, target: Target, samples: Sequence[Sample], progress: Progress
+    ) -> list[Tree]:
+        journal = Growth(encoded, target, plan, samples).grow(progress)
+        layout = (HostLayout if plan.max_leaves else DeviceLayout)(
+            journal, plan, target.n_classes, samples, self.bind
+        )
+        return lay_out_all(layout.tree, len(samples), journal.n_nodes, self.n_threads)
+
+    def _trees_per_batch(self, table: Table, plan: Plan, n_trees: int) -> int:
+        count = max(1, min(n_trees, BATCH_ROWS // table.values.shape[0]))
+        room = free_memory(self.device) // 2 if count > 1 else 0  # the nodes are only a guess
+        while count > 1 and _batch_bytes(table, plan, count) > room:
+            count = count * 3 // 4
+        return count
 
 
-def _sorts_by_bits(table: Table) -> bool:
-    return table.values.dtype == namespace(table.values).float32 and not table.n_categories.any()
+def _batch_bytes(table: Table, plan: Plan, n_trees: int) -> int:
+    """For any weights."""
+    sizes = Sizes(table, plan, n_trees, n_trees * table.values.shape[0], counted=True)
+    nodes = sizes.most_nodes * sizes.node_bytes + sizes.n_nodes * sizes.finished_bytes
+    return sizes.n_places * (sizes.row_bytes + SAMPLE_BYTES) + sizes.space_bytes + nodes

@@ -1,57 +1,106 @@
-"""Partitioning sorted cells along with their rows, so that they need no other sort."""
+"""Applying each node's best split to its rows, on CUDA. No result depends on their order within a node."""
 
-from gputree.growth.array.summary import Level
-from gputree.kernels.cuda.sorting import Launch, Sheet, empty_sheet
-from gputree.kernels.jit.compile import Body
-from gputree.problem import Array
-from gputree.runtime.backend import arange, flat, namespace, prefix_sum, scatter
+import numpy as np
 
-STRAND = 4  # consecutive cells that one thread moves: few, so that a warp's writes lie close together
-
-
-@Body
-def count_strand(
-    item: int, sheet: Sheet, length: int, new_place: Array, n_left: Array, counts: Array
-) -> None:
-    """Give the cells their new places, or -1. ``counts`` is (draws, left or right, strands)."""
-    draw, strand = divmod(item, counts.shape[2])
-    lefts = rights = 0
-    for cell in range(strand * length, min((strand + 1) * length, len(new_place))):
-        sheet.places[draw, cell] = place = new_place[sheet.places[draw, cell]]
-        lefts += 0 <= place < n_left[0]
-        rights += place >= n_left[0]
-    counts[draw, 0, strand], counts[draw, 1, strand] = lefts, rights
-
-
-@Body
-def move_strand(
-    item: int, sheet: Sheet, length: int, n_strands: int, n_left: Array, before: Array, moved: Sheet
-) -> None:
-    """The prefix sum of the counts says where each strand's left and right cells go."""
-    draw, strand = divmod(item, n_strands)
-    first = 2 * draw * n_strands
-    left, right = before[first + strand] - before[first], before[first + n_strands + strand] - before[first]
-    for cell in range(strand * length, min((strand + 1) * length, sheet.places.shape[1])):
-        place = sheet.places[draw, cell]
-        if place >= 0:
-            goes_left = place < n_left[0]
-            to = left if goes_left else right
-            moved.ranks[draw, to], moved.places[draw, to] = sheet.ranks[draw, cell], place
-            left, right = left + goes_left, right + (not goes_left)
+from gputree.formulas import splitting, stopping
+from gputree.kernels import switches
+from gputree.kernels.cuda import workspace as at
+from gputree.kernels.cuda.random_splits import goes_left
+from gputree.kernels.cuda.workspace import Work
+from gputree.kernels.jit.team import (
+    Team,
+    add,
+    anyone,
+    prefix,
+    raise_to_highest,
+    share,
+    team_items,
+    team_kernel,
+    thread_items,
+    total,
+)
+from gputree.kernels.matrix import value_at
+from gputree.kernels.records import describe_split, make_children
+from gputree.kernels.ties import CUT, FEATURE, MIDDLE, SCORE, VARIANT
 
 
-def partition(launch: Launch, sheets: list[Sheet], level: Level, source: Array) -> None:
-    """Replace the last level's sheets by this one's, whose rows come from the places ``source``."""
-    xp, n_kept, half = namespace(source), source.shape[0], level.by_node.count // 2
-    n_places = sheets[0].places.shape[1]
-    new_place = scatter(source, xp.astype(arange(n_kept, source), xp.int32), n_places, -1)
-    n_left = level.by_node.offsets[half : half + 1]  # the left children come first
-    n_strands = -(-n_places // STRAND)
-    for index, sheet in enumerate(sheets):
-        n_draws = sheet.ranks.shape[0]
-        counts = xp.empty((n_draws, 2, n_strands), dtype=xp.int8, device=source.device)
-        launch(count_strand, n_draws * n_strands, sheet, STRAND, new_place, n_left, counts)
-        sheets[index] = moved = empty_sheet(n_draws, n_kept, source)
-        before = prefix_sum(flat(counts))
-        launch(move_strand, n_draws * n_strands, sheet, STRAND, n_strands, n_left, before, moved)
-        del before  # or it would add to the next sheet's peak
+@team_kernel(128)
+def accept_splits(team: Team, work: Work, _: int) -> None:
+    """Give a feature to the records whose best split gains enough."""
+    plan, level = work.plan, work.level
+    for index in thread_items(team, level.earlier[at.N_CHILDREN]):
+        record, node, best = level.records[index], level.nodes[index], level.bests[index]
+        if best[FEATURE] >= 0:
+            weight, root_weight = float(node.weight), work.rows.root_weights[level.keys[index] >> 32]
+            gain = switches.gain(plan.code, best[SCORE], weight, node.unit * node.rate_share)
+            record.decrease = stopping.decrease(plan, gain, weight, node.weight_unit, root_weight)
+            if stopping.is_enough(plan, record.decrease):
+                record.feature = int(best[FEATURE])
+
+
+@team_kernel()
+def partition(team: Team, work: Work, _: int) -> None:
+    """Tiles claim places for their left rows from the node's start, and for the others from its end."""
+    rows, level = work.rows, work.level
+    other_side = len(rows.goes_left) - level.side
+    for index in team_items(team, level.counts[at.N_TILES]):
+        tile = level.tiles[index]
+        feature, node, best = level.records[tile.node].feature, level.nodes[tile.node], level.bests[tile.node]
+        if feature < 0:
+            continue
+        sums, peaks, is_marked = (
+            level.sums[tile.node],
+            level.peaks[tile.node],
+            work.n_labels[feature] > 0,
+        )
+        cut, missing_left = best[CUT], best[VARIANT] == splitting.MISSING_LEFT
+        low, high, n_left, any_missing = -np.inf, np.inf, 0, False
+        for place in share(team, tile.start, tile.stop):
+            value = value_at(work.matrix, rows.order[level.side + place], feature)
+            if not is_marked:
+                rows.goes_left[place] = goes_left(value, cut, missing_left)
+            low, high = value if low < value <= cut else low, value if cut < value < high else high
+            n_left, any_missing = n_left + rows.goes_left[place], any_missing | (value != value)
+        raise_to_highest(team, peaks, at.GAP_LOW, low)
+        raise_to_highest(team, peaks, at.MINUS_GAP_HIGH, -high)
+        if anyone(any_missing):
+            peaks[at.ANY_MISSING] = 1.0
+
+        n_left = total(team, n_left)
+        n_right = tile.stop - tile.start - n_left
+        left = node.start + total(team, add(sums, at.N_LEFT, n_left) if team.rank == 0 else 0)
+        right = (
+            node.start
+            + node.size
+            - n_right
+            - total(team, add(sums, at.N_RIGHT, n_right) if team.rank == 0 else 0)
+        )
+        for first in range(tile.start, tile.stop, team.size):
+            place = first + team.rank
+            is_left = place < tile.stop and rows.goes_left[place]
+            before, count = prefix(team, int(is_left))
+            if place < tile.stop:
+                to = other_side + (left + before if is_left else right + team.rank - before)
+                rows.order[to] = rows.order[level.side + place]
+                if len(rows.weights):
+                    rows.weights[to] = rows.weights[level.side + place]
+            left, right = left + count, right + team.size - count
+
+
+@team_kernel(128)
+def finish_splits(team: Team, work: Work, _: int) -> None:
+    """Describe them in their records, and make the next level's."""
+    plan, level = work.plan, work.level
+    for index in thread_items(team, level.earlier[at.N_CHILDREN]):
+        record, best, peaks = level.records[index], level.bests[index], level.peaks[index]
+        if record.feature < 0:
+            continue
+        describe_split(
+            plan, record, level.nodes[index], best, work.n_labels[record.feature] > 0,
+            level.sums[index, at.N_LEFT], best[CUT], peaks[at.GAP_LOW], -peaks[at.MINUS_GAP_HIGH],
+            peaks[at.ANY_MISSING] > 0.0, best[VARIANT] == splitting.MISSING_LEFT,
+        )  # fmt: skip
+        first = add(level.counts, at.N_CHILDREN, 2)
+        make_children(record, plan.directions[record.feature], best[MIDDLE], level.children, first)
+        for child in range(first, first + 2):
+            level.child_keys[child] = level.keys[index] >> 32 << 32 | level.children[child].start

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -20,6 +20,10 @@ from gputree.runtime import kernel_cache, warmup
 
 warmup.NUMBA_STARTED.set()
 
+# Casts for kernels, in which the result is just a number. A narrow one takes half the registers of a GPU, and
+# an unsigned index is not tested for being negative.
+int32, uint32, int64, uint64 = cast(list[Any], [np.int32, np.uint32, np.int64, np.uint64])
+
 
 def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels on either device call a function, which stays plain Python too."""
@@ -29,6 +33,11 @@ def helper[Function: Callable[..., Any]](function: Function) -> Function:
 def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """A helper that is small, or has one caller and many arguments."""
     return register_jitable(forceinline=True, **OPTIONS)(function)
+
+
+def slicer[Function: Callable[..., Any]](function: Function) -> Function:
+    """A helper that returns part of an array, which Numba allows only if it inlines the source."""
+    return numba.njit(function, inline="always")
 
 
 def no_inline() -> None:
@@ -109,7 +118,7 @@ def _frexp(value: float) -> tuple[Any, float]:
 scalar_form(elementwise.where, lambda condition, chosen, other: chosen if condition else other)
 scalar_form(elementwise.times, lambda left, right: left * right, target="cpu")
 scalar_form(elementwise.to_float, lambda value: np.float64(value))
-scalar_form(elementwise.to_int, lambda value: np.int64(np.rint(value)))
+scalar_form(elementwise.to_int, lambda value: np.int64(np.rint(value)), target="cpu")
 scalar_form(elementwise.in_units, _in_units)
 scalar_form(elementwise.ulp, _ulp)
 scalar_form(elementwise.frexp, _frexp)

@@ -9,12 +9,14 @@ from typing import Any
 
 import llvmlite
 import numba
+import numpy as np
 from numba import types
 from numba.core import caching, cgutils, compiler, event, serialize
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, type_callable
 
+from gputree.kernels.jit.structured import Structured
 from gputree.runtime import compiling, kernel_cache
 
 # Without the runtime, passing an array costs no atomic reference count.
@@ -22,6 +24,12 @@ OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrap
 
 check_index = cgutils.do_boundscheck  # (context, builder, index, length)
 tuple_type = types.BaseTuple.from_types  # (the items' types, the tuple's class)
+
+
+def abbreviated(named: Any) -> Any:
+    """A named tuple's type. Its own name spells out every item, and would be in each parameter's symbol."""
+    named.name = f"{named.instance_class.__name__}_{kernel_cache.digest([*map(str, named)])}"
+    return named
 
 
 class _CpuFiles(caching.NullCache):
@@ -90,18 +98,34 @@ def manage_on_cpu(dispatcher: Any, build_elsewhere: Callable[[Any], Callable[[],
 
 def specialise_on_cuda(
     dispatcher: Any, signature: Any, gpu: Any, build_elsewhere: Callable[[], object]
-) -> None:
-    """Give a new dispatcher its one signature, so that launches do not look at their arguments' types."""
+) -> Any:
+    """Load or compile a new dispatcher's one signature. Returns the function that the driver launches."""
     files = dispatcher._cache = _CudaFiles(dispatcher)
 
-    def build() -> None:
+    def build() -> Any:
         with gpu:  # each thread has a current device of its own
-            dispatcher.compile(signature)
+            return dispatcher.compile(signature)._codelibrary.get_cufunc()
 
     with gpu:
-        compiling.obtain(files.file(signature), build, build_elsewhere)
-    dispatcher._specialized = True
-    dispatcher.disable_compile()
+        return compiling.obtain(files.file(signature), build, build_elsewhere)
+
+
+def cuda_parameters(arguments: tuple[Any, ...]) -> list[int]:
+    """The bits of the parameters that Numba flattens a CUDA kernel's arguments into."""
+    bits: list[int] = []
+    for each in arguments:
+        match each:
+            case tuple():
+                bits += cuda_parameters(each)
+            case Structured(words, dtype):
+                bits += 0, 0, len(words), dtype.itemsize, words.data.ptr, len(words), dtype.itemsize
+            case float():
+                bits.append(int(np.float64(each).view(np.int64)))
+            case int() | np.generic():
+                bits.append(int(each))
+            case _:
+                bits += 0, 0, each.size, each.itemsize, each.data.ptr, *each.shape, *each.strides
+    return bits
 
 
 class _LinkOnly(JITCodeLibrary):

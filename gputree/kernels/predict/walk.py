@@ -11,6 +11,7 @@ from numpy import uint64 as index  # Numba would test a signed index for being n
 
 from gputree.kernels.jit.compile import Body, inline, scalar_form
 from gputree.kernels.jit.simd import prefetch
+from gputree.kernels.matrix import flat_cells
 from gputree.kernels.predict.packing import CHILD, FEATURE, FIRST, LAST, NUMBER, SIGN, Forest, seats
 from gputree.problem import Array
 
@@ -194,17 +195,5 @@ def walk_tile(
 
 
 def flat_rows(rows: Array, per_tile: int, scan: bool) -> FlatRows:
-    """Rows of any layout as one type of array, so that they share a compiled kernel. Rarely a copy."""
-    size = rows.itemsize
-    on_host = isinstance(rows, np.ndarray)
-    if any(stride < 0 or stride % size for stride in rows.strides) or (on_host and not rows.flags.aligned):
-        rows = rows.copy()
-    row_stride, feature_stride = (stride // size for stride in rows.strides)
-    span = (rows.shape[0] - 1) * row_stride + (rows.shape[1] - 1) * feature_stride + 1
-    if on_host:
-        cells = np.lib.stride_tricks.as_strided(rows, (span,), (size,), writeable=False)
-    else:
-        cells = type(rows)((span,), rows.dtype, rows.data)
-    return FlatRows(
-        cells, *map(index, (row_stride, feature_stride, rows.shape[0], per_tile, scan * rows.shape[1]))
-    )
+    """Rows of any layout share a compiled kernel."""
+    return FlatRows(*flat_cells(rows), *map(index, (rows.shape[0], per_tile, scan * rows.shape[1])))

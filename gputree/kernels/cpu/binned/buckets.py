@@ -7,10 +7,11 @@ that could hold the best threshold.
 import numpy as np
 
 from gputree.kernels.cpu.cells import fetch_value
-from gputree.kernels.cpu.workspace import Buckets, Matrix
+from gputree.kernels.cpu.workspace import Buckets
 from gputree.kernels.jit.compile import Kernel
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH
+from gputree.kernels.matrix import Matrix
 from gputree.runtime.threads import run_items
 
 MAX_EDGES = 254  # one more bucket takes values above the sample's, and code 0 is for missing ones

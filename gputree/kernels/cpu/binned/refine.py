@@ -9,9 +9,10 @@ from gputree.kernels.cpu.binned.bounds import read_candidate, value_range
 from gputree.kernels.cpu.binned.histogram import bin_of
 from gputree.kernels.cpu.cells import fetch_value, scan_range
 from gputree.kernels.cpu.sorting import sort_cells
-from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch, Segment, value_at
+from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch, Segment
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, bits, load, lowest_bit
+from gputree.kernels.matrix import value_at
 from gputree.kernels.ties import CUTOFF
 
 

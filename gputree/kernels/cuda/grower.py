@@ -1,0 +1,208 @@
+"""The level loop on CUDA. The host only queues kernels, and reads a few counts once in each round."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from gputree.formulas.plan import Plan
+from gputree.growth.engine import Progress
+from gputree.growth.records import NODE
+from gputree.growth.sample import Sample
+from gputree.kernels.cuda import (
+    bounds,
+    by_value,
+    charge,
+    histogram,
+    pairs,
+    partition,
+    random_splits,
+    refine,
+    subsets,
+    summary,
+)
+from gputree.kernels.cuda import workspace as at
+from gputree.kernels.cuda.allocation import (
+    SHARED_SLOTS,
+    Sizes,
+    first_level,
+    needs_counts,
+    new_rows,
+    new_space,
+    next_level,
+    records,
+)
+from gputree.kernels.cuda.encoding import MOST_TEAMS, CodedTable
+from gputree.kernels.cuda.journal import Journal
+from gputree.kernels.cuda.pairs import MARK, SEARCH
+from gputree.kernels.cuda.workspace import Level, Work
+from gputree.kernels.jit.team import LARGE_TEAM, WARP, TeamKernel
+from gputree.problem import Target
+from gputree.runtime.backend import to_host
+
+BUSY_WARPS, BUSY_TEAMS = 8192, 1024  # items that keep a device busy: of a warp, and of a larger team
+LEAST_PART, LEAST_LONG_PART = 8, 16  # draws, so that a team uses much of each sector that it reads
+CLASS_TALLIES = 256
+LONG_LABELS = 1024  # from here, categories are sorted by a large team
+
+
+class Growth:
+    """Grows a batch of trees together. All the samples' weights are integers, or none are."""
+
+    def __init__(self, coded: CodedTable, target: Target, plan: Plan, samples: Sequence[Sample]) -> None:
+        self.xp, self.plan, like = coded.xp, plan, target.values
+        self.n_rows = sum(sample.rows.shape[0] for sample in samples)  # at least those of the level
+        self.sizes = sizes = Sizes(coded.table, plan, len(samples), self.n_rows, needs_counts(plan, samples))
+        self.most_labels = int(coded.table.n_categories.max())
+        buckets, self.rows = coded.buckets_for(plan), new_rows(sizes, target, samples)
+        self.journal = Journal(plan, self.rows.first_place)
+        level = first_level(sizes, samples, like)
+        self.work = Work(
+            plan, coded.matrix, coded.n_labels, buckets, self.rows, level, new_space(sizes, self.xp)
+        )
+        self.launch = coded.bind(self.work)
+
+    def grow(self, progress: Progress) -> Journal:
+        level, plan = self.work.level, self.plan
+        for depth in count():
+            self.enter(level)
+            self.summarise()
+            counts = self.search() if depth < plan.max_depth else to_host(level.counts)
+            self.journal.add(level, counts)
+            if not counts[at.N_OPEN]:
+                break
+            self.n_rows = int(counts[at.OPEN_ROWS])
+            level = self.split(counts)
+            progress(max(1 - self.n_rows / self.sizes.n_places, (depth + 1) / (plan.max_depth + 1)))
+        return self.journal
+
+    def enter(self, level: Level) -> None:
+        self.n_nodes, n_drawn = level.keys.shape[0], self.plan.n_drawn
+        self.n_tiles = self.n_nodes + self.n_rows // at.TILE_ROWS
+        n_long_nodes = self.n_nodes if self.most_labels else min(self.n_nodes, self.n_rows // at.SMALL_ROWS)
+        self.n_pairs = n_long_nodes * n_drawn
+        self.n_long_tiles = n_long_nodes + self.n_rows // at.LONG_TILE_ROWS
+        n_parts = max(1, min(BUSY_WARPS // self.n_nodes, n_drawn // LEAST_PART))
+        n_long_parts = max(1, min(BUSY_TEAMS // (1 + self.n_long_tiles), n_drawn // LEAST_LONG_PART))
+        self.use(level, n_parts=n_parts, n_long_parts=n_long_parts)
+
+    def use(self, level: Level, **space: Any) -> None:
+        self.work = self.work._replace(
+            level=level, space=self.work.space._replace(**space) if space else self.work.space
+        )
+        self.launch.rebind(self.work)
+
+    def summarise(self) -> None:
+        plan, is_fractional = self.plan, not self.rows.integer_weights
+        tally_bytes = 8 * min(plan.n_channels, CLASS_TALLIES)
+        self.for_nodes(summary.begin_nodes, work_per_node=self.sizes.node_columns[0])
+        if is_fractional or not plan.classify:
+            self.for_items(summary.find_ranges, self.n_tiles)
+        if plan.classify or self.rows.weights.shape[0]:
+            self.for_items(summary.sum_weights, self.n_tiles, shared_bytes=tally_bytes)
+        self.for_nodes(summary.fit_fixed_points)
+        if plan.classify:
+            self.for_items(summary.assign_slots, self.n_tiles, shared_bytes=tally_bytes)
+        else:
+            for turn in (
+                range(summary.LOSS_SUM + 1) if is_fractional else (summary.VALUE_SUM, summary.LOSS_SUM)
+            ):
+                self.for_items(summary.average, self.n_tiles, turn)
+        self.for_nodes(summary.finish_nodes)
+
+    def search(self) -> np.ndarray:
+        """Leave each node's best split in ``Level.bests``. Returns the counts of the last round."""
+        if self.plan.category_penalty:
+            for turn in (charge.PEAKS, charge.SUMS, charge.PULLS):
+                self.for_items(charge.measure_variation, self.n_tiles, turn)
+        self.n_rounds = 1
+        while (counts := self.search_round())[at.N_UNFINISHED]:
+            self.start_round(SEARCH)
+            self.n_rounds += 1
+        return counts
+
+    def start_round(self, turn: int) -> None:
+        self.work.level.counts[at.N_WAITING :].fill(0)
+        self.for_nodes(pairs.list_waiting, turn)
+
+    def search_round(self) -> np.ndarray:
+        self.fill_histograms(SEARCH)
+        self.for_items(bounds.score_bins, self.n_pairs)
+        self.for_scans(
+            by_value.search_small_nodes, self.n_nodes * self.work.space.n_parts, n_taken=by_value.TAKEN_WORDS
+        )
+        if self.most_labels and not self.plan.random_splits:
+            self.for_scans(subsets.search_subsets, self.n_pairs, threads=self.label_threads)
+        if not self.plan.random_splits:
+            self.for_items(bounds.open_bins, self.n_pairs)
+        counts = to_host(self.work.level.counts)
+        if counts[at.N_SEGMENTS]:
+            self.refine(*(int(counts[index]) for index in (at.N_SEGMENTS, at.N_CELLS, at.LONGEST)))
+        return counts
+
+    def fill_histograms(self, turn: int) -> None:
+        n_items = self.n_long_tiles * self.work.space.n_long_parts
+        self.for_items(pairs.claim_pairs, self.n_nodes, turn)
+        self.for_items(pairs.clear_pairs, self.n_pairs)
+        if self.plan.random_splits and turn == SEARCH:
+            self.for_items(random_splits.find_value_ranges, n_items)
+            self.for_items(random_splits.draw_thresholds, -(-self.n_pairs // 128))
+        self.for_items(histogram.fill_bins, n_items, shared_bytes=4 * pairs.SHARED_HALVES)
+
+    def refine(self, n_segments: int, n_cells: int, longest: int) -> None:
+        xp, level, room = self.xp, self.work.level, min(n_cells, self.sizes.window + longest)
+        if room > self.work.space.keys.shape[0]:
+            for size in (0, room):  # the old ones are freed first
+                self.use(level, keys=xp.empty(size, dtype=xp.float64), places=xp.empty(size, dtype=xp.int32))
+        for window in range(-(-n_cells // self.sizes.window)):
+            self.for_items(refine.gather_cells, self.n_long_tiles * self.work.space.n_long_parts, window)
+            self.for_scans(refine.scan_short_segments, n_segments, window)
+            if longest > refine.SHORT_CELLS:
+                self.for_scans(refine.scan_long_segments, min(n_segments, BUSY_TEAMS), window)
+
+    def split(self, counts: np.ndarray) -> Level:
+        """Returns the next level."""
+        xp, n_open = self.xp, int(counts[at.N_OPEN])
+        level = self.work.level._replace(
+            children=records(xp, 2 * n_open, NODE),
+            child_keys=xp.empty(2 * n_open, dtype=xp.int64),
+            listed=xp.empty(min(self.n_rows, n_open * self.most_labels), dtype=xp.int64),
+        )
+        self.use(level)
+        self.for_nodes(partition.accept_splits)
+        while self.most_labels:
+            self.start_round(MARK)
+            self.fill_histograms(MARK)
+            self.for_items(subsets.mark_categories, n_open, threads=self.label_threads)
+            self.for_items(subsets.mark_rows, self.n_long_tiles)
+            has_fitted = self.n_rounds == 1 and not self.plan.random_splits  # along with all the other pairs
+            if has_fitted or not to_host(level.counts)[at.N_UNFINISHED]:
+                break
+        self.for_items(partition.partition, self.n_tiles)
+        self.for_nodes(partition.finish_splits)
+        self.journal.last_listed = level.listed
+        children = next_level(self.sizes, level)
+        return children._replace(is_refused=self.journal.refuse(level)) if self.plan.max_leaves else children
+
+    @property
+    def label_threads(self) -> int:
+        return LARGE_TEAM if self.most_labels >= LONG_LABELS and self.n_pairs <= BUSY_WARPS else WARP
+
+    def for_items(self, kernel: TeamKernel, n_items: int, turn: int = 0, **shape: int) -> None:
+        """``n_items`` only sizes the grid. The kernel reads the true number, and its teams take turns."""
+        if n_items:
+            self.launch(kernel, min(n_items, MOST_TEAMS), turn, **shape)
+
+    def for_nodes(self, kernel: TeamKernel, turn: int = 0, work_per_node: int = 1) -> None:
+        self.for_items(kernel, -(-self.n_nodes * work_per_node // kernel.threads), turn)
+
+    def for_scans(
+        self, kernel: TeamKernel, n_items: int, turn: int = 0, threads: int = 0, n_taken: int = 0
+    ) -> None:
+        """For a kernel whose threads each have a row of slots."""
+        threads, width = threads or kernel.threads, self.sizes.width
+        if width > SHARED_SLOTS:
+            n_items = min(n_items, self.sizes.left_words // (threads * width))
+        shared_bytes = 8 * (n_taken + threads * min(width, SHARED_SLOTS))
+        self.for_items(kernel, n_items, turn, shared_bytes=shared_bytes, threads=threads)
