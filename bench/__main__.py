@@ -77,11 +77,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     options.peers = usable if options.peers is None else options.peers
     options.suite = options.suite or ["gpu" if on_gpu else "trees"]
     if "all" in options.suite:
-        options.suite = [name for name in SUITES if on_gpu or name != "gpu"]
+        options.suite = [name for name in SUITES if on_gpu or not name.startswith("gpu")]
     if not re.fullmatch(r"cpu|cuda(:\d+)?", options.device):
         parser.error("--device must be cpu, cuda or cuda:N")
-    if "gpu" in options.suite and not on_gpu:
-        parser.error("the gpu suite needs --device cuda")
+    if any(name.startswith("gpu") for name in options.suite) and not on_gpu:
+        parser.error("the gpu suites need --device cuda")
     if absent := sorted(set(options.peers) - set(usable)):
         parser.error(f"not installed, or not for this device: {', '.join(absent)}")
     if options.data and not any(options.data.glob("*.parquet")):

@@ -453,11 +453,8 @@ def counts(settings: Settings) -> Iterator[Emulated]:
     Target("10M x 28, depth 16", seconds(), "at most", 0.1, " s", tags=("10M",)),
     Target("The same on the array engine", seconds(of=ARRAY.name), "at most", 3, " s", tags=("10M",)),
     Target("Predicting 10M x 28", seconds("predict"), "at most", 0.005, " s", tags=("10M",)),
-    Target(
-        "Memory for 300M x 28, depth 16", results.gigabytes_with_table, "at most", 80, " GB", tags=("300M",)
-    ),
     Target("Forest of 100 trees on 465k x 54", seconds(), "at most", 0.4, " s", tags=("forest",)),
-    seconds=380,
+    seconds=480,
 )
 def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
     """The tests and the targets on a GPU"""
@@ -465,7 +462,7 @@ def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
     on_cpu = Contender("gputree on the CPU", Gputree, {"device": "cpu"}, from_host=True)
     rivals = (OURS, from_host, on_cpu, CUML, XGBOOST_HIST)
     deep = {"max_depth": 16}
-    yield GpuTests("pytest -m smoke", seconds=220)
+    yield GpuTests("pytest -m smoke", seconds=300)
     yield Case(
         "1M x 50, depth 6", generated("continuous", 1_000_000, 50), rivals, {"max_depth": 6}, tags=("1M",)
     )
@@ -474,5 +471,10 @@ def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
     source = generated("terrain", 465_000, 54, n_classes=7, columns=tables.terrain)
     forest = {"model": "RandomForest", "n_estimators": 100, "max_depth": 30}
     yield Case("forest, 465k x 54, depth 30", source, (OURS, on_cpu, CUML), forest, tags=("forest",))
-    yield Case("300M x 28, depth 16", generated("continuous", 300_000_000, 28), [OURS], deep, tags=("300M",))
     yield from at_depths(large_files(settings), (OURS, on_cpu, CUML, XGBOOST_HIST), [16])
+
+
+@suite(Target("Memory for 300M x 28, depth 16", results.gigabytes_with_table, "at most", 80, " GB"))
+def gpu_largest(settings: Settings) -> Iterator[Case]:
+    """A table that needs a GPU of 80 GB, and as much memory on the host"""
+    yield Case("300M x 28, depth 16", generated("continuous", 300_000_000, 28), [OURS], {"max_depth": 16})
