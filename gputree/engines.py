@@ -23,6 +23,7 @@ from gputree.runtime.warmup import Warmup, warmup_of
 from gputree.tree import Tree
 
 GPU_START_SECONDS = 2.0  # to import CuPy, open a device and load kernels
+CUPY_COMPILE_SECONDS = 20.0  # that the array engine's operations may take, the first time ever
 GPU_MARGIN = 2  # a host table goes to a GPU that is expected to be this much quicker
 LONG_SECONDS = 20.0  # a fit that has run for this long has its kernels compiled meanwhile
 KERNEL_SPEED = 3  # over the array engine's, at the least
@@ -119,6 +120,7 @@ def choose_engine(table: Table, plan: Plan, n_trees: int, settings: Settings) ->
     def beats_the_cpu(name: str) -> bool:
         seconds = GPU_MARGIN * (cost.seconds(name, True) + values.nbytes * SECONDS_PER_BYTE)
         seconds += 0 if devices.has_tried_cuda() else GPU_START_SECONDS
+        seconds += CUPY_COMPILE_SECONDS if name == "array" else 0
         return seconds < cost.seconds(engine.name, False, settings.n_threads)
 
     if not beats_the_cpu("fused" if options.run_on_cuda else "array") or devices.cuda_problem():

@@ -209,6 +209,8 @@ def test_host_arrays_cross_in_chunks(cupy, monkeypatch, layout):
     with mock.patch.object(cupy, "asarray", side_effect=AssertionError("it would be staged whole")):
         moved = devices.move(values, "cuda:0")
     np.testing.assert_array_equal(moved.get(), values)
+    for part in (np.s_[...], np.s_[::-2]):
+        np.testing.assert_array_equal(devices.move(moved[part], "cpu"), values[part])
 
 
 def test_packed_trees_are_complete_before_another_stream_can_find_them(cupy, monkeypatch):

@@ -14,7 +14,7 @@ RATES = {
     ("array", False): (4e-4, 1e-8),
     ("fused", False): (2e-5, 1.4e-9),
     ("array", True): (6e-3, 4e-10),
-    ("fused", True): (5e-4, 3e-11),
+    ("fused", True): (1.3e-3, 3e-11),
 }
 THREAD_POWER = 0.3  # a fit's speed grows as this power of its threads
 SECONDS_PER_BYTE = 2e-10  # from the host to a GPU

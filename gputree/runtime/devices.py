@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib.util import find_spec
@@ -13,7 +14,7 @@ from gputree.problem import Array
 from gputree.runtime.backend import to_host
 
 INSTALL = 'pip install ".[cuda13]" in a checkout of gputree, or ".[cuda12]" if nvidia-smi shows CUDA 12'
-STAGED_BYTES = 1 << 25  # CuPy would copy a larger array to pinned host memory whole
+STAGED_BYTES = 1 << 22  # a larger array crosses the bus in chunks. CuPy would pin host memory for all of it
 
 
 def location(array: Array) -> str:
@@ -110,25 +111,39 @@ def move(array: Array, device: str) -> Array:
     """``array`` itself if it is on ``device`` already, as is anything but a CuPy array on "cpu"."""
     if location(array) == device:
         return array
-    if device == "cpu":
-        return to_host(array)
     import cupy
 
-    if location(array) != "cpu" and not array.flags.forc:  # or CuPy could not copy it between cards
-        with using_device_of(array):
+    with using_device_of(array):
+        if device == "cpu":
+            return _staged(array, np.empty) if array.nbytes > STAGED_BYTES else to_host(array)
+        if location(array) != "cpu" and not array.flags.forc:  # or CuPy could not copy it between cards
             array = array.copy()
     with using(device):
-        if location(array) != "cpu" or array.nbytes <= STAGED_BYTES:
-            return cupy.asarray(array)
-        is_by_column = array.flags.f_contiguous and array.ndim > 1
-        source = array.T if is_by_column else array
-        moved, step = (
-            cupy.empty(source.shape, source.dtype),
-            max(1, STAGED_BYTES * len(source) // source.nbytes),
+        is_staged = location(array) == "cpu" and array.nbytes > STAGED_BYTES
+        return _staged(array, cupy.empty) if is_staged else cupy.asarray(array)
+
+
+def _staged(array: Array, empty: Callable[..., Array]) -> Array:
+    """A copy to or from a GPU, in chunks through pinned memory. Several threads' copies then overlap."""
+    from cupyx import empty_pinned
+
+    if array.flags.f_contiguous and not array.flags.c_contiguous:
+        return _staged(array.T, empty).T
+    moved, step = empty(array.shape, array.dtype), max(1, STAGED_BYTES * len(array) // array.nbytes)
+    stage = empty_pinned((step, *array.shape[1:]), array.dtype)
+    for start in range(0, len(array), step):
+        source, target, chunk = (
+            array[start : start + step],
+            moved[start : start + step],
+            stage[: len(array) - start],
         )
-        for start in range(0, len(source), step):
-            moved[start : start + step].set(np.ascontiguousarray(source[start : start + step]))
-        return moved.T if is_by_column else moved
+        if isinstance(source, np.ndarray):
+            chunk[...] = source
+            target.set(chunk)
+            finish(location(moved))
+        else:
+            target[...] = source.get(out=chunk)
+    return moved
 
 
 def finish(device: str) -> None:
