@@ -46,6 +46,10 @@ def hard_problems():
     for n_classes in (2, 1000):
         labels = Target(rng.integers(n_classes, size=(20_000, 1), dtype=np.int32), (n_classes,))
         yield noise, labels, Rules("gini", max_depth=2), None
+    noise = Table(
+        rng.normal(size=(1_500_000, 1)).astype(np.float32), np.zeros(1, np.int64)
+    )  # bins of several chunks
+    yield noise, Target(rng.integers(2, size=(1_500_000, 1), dtype=np.int32), (2,)), Rules("gini", 1), None
     # Most features are constant, so nodes of every size need late draws.
     values = rng.normal(size=(2000, 90)) * (np.arange(90) % 40 == 0)
     yield (

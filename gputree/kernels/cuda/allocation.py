@@ -65,9 +65,8 @@ class Sizes:
         listed = n_words(plan, LABELS, min(int(labels.max()) + 1, 2 * n_rows), 1, self.width, n_rows)
         needed = min(n_nodes, self.n_places // at.SMALL_ROWS) * plan.n_drawn * ordered
         by_row = n_words(plan, LABELS, 2, 1, self.width, 1)
-        needed += min(int(np.count_nonzero(labels)), plan.n_drawn) * min(
-            n_nodes * listed, self.n_places * by_row
-        )
+        n_listed = min(int(np.count_nonzero(labels)), plan.n_drawn)
+        needed += n_listed * min(n_nodes * listed, self.n_places * by_row)
         largest = max(ordered, listed)
         return int(max(largest, min(needed, HISTOGRAM_WORDS))), largest
 
@@ -77,11 +76,9 @@ class Sizes:
 
     @property
     def left_words(self) -> int:
-        return (
-            0
-            if self.width <= SHARED_SLOTS
-            else max(LARGE_TEAM * self.width, min(LEFT_WORDS, self.n_places * self.width))
-        )
+        if self.width <= SHARED_SLOTS:
+            return 0
+        return max(LARGE_TEAM * self.width, min(LEFT_WORDS, self.n_places * self.width))
 
     @property
     def row_bytes(self) -> int:

@@ -13,7 +13,7 @@ PEAKS, SUMS, PULLS = range(3)  # the turns
 @team_kernel()
 def measure_variation(team: Team, work: Work, turn: int) -> None:
     plan, rows, level = work.plan, work.rows, work.level
-    for index in team_items(team, level.counts[at.N_TILES]):
+    for index in team_items(team, at.n_tiles(level)):
         tile = level.tiles[index]
         node, totals = level.nodes[tile.node], level.totals[tile.node]
         if not node.is_open:

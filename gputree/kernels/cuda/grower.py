@@ -19,6 +19,7 @@ from gputree.kernels.cuda import (
     partition,
     random_splits,
     refine,
+    regression,
     subsets,
     summary,
 )
@@ -36,6 +37,7 @@ from gputree.kernels.cuda.allocation import (
 from gputree.kernels.cuda.encoding import MOST_TEAMS, CodedTable
 from gputree.kernels.cuda.journal import Journal
 from gputree.kernels.cuda.pairs import MARK, SEARCH
+from gputree.kernels.cuda.sorting import CHUNK_BYTES
 from gputree.kernels.cuda.workspace import Level, Work
 from gputree.kernels.jit.team import LARGE_TEAM, WARP, TeamKernel
 from gputree.problem import Target
@@ -105,10 +107,8 @@ class Growth:
         if plan.classify:
             self.for_items(summary.assign_slots, self.n_tiles, shared_bytes=tally_bytes)
         else:
-            for turn in (
-                range(summary.LOSS_SUM + 1) if is_fractional else (summary.VALUE_SUM, summary.LOSS_SUM)
-            ):
-                self.for_items(summary.average, self.n_tiles, turn)
+            for turn in regression.ALL_TURNS if is_fractional else regression.SUM_TURNS:
+                self.for_items(regression.average, self.n_tiles, turn)
         self.for_nodes(summary.finish_nodes)
 
     def search(self) -> np.ndarray:
@@ -159,7 +159,9 @@ class Growth:
             self.for_items(refine.gather_cells, self.n_long_tiles * self.work.space.n_long_parts, window)
             self.for_scans(refine.scan_short_segments, n_segments, window)
             if longest > refine.SHORT_CELLS:
-                self.for_scans(refine.scan_long_segments, min(n_segments, BUSY_TEAMS), window)
+                self.for_scans(
+                    refine.scan_long_segments, min(n_segments, BUSY_TEAMS), window, least_bytes=CHUNK_BYTES
+                )
 
     def split(self, counts: np.ndarray) -> Level:
         """Returns the next level."""
@@ -198,11 +200,17 @@ class Growth:
         self.for_items(kernel, -(-self.n_nodes * work_per_node // kernel.threads), turn)
 
     def for_scans(
-        self, kernel: TeamKernel, n_items: int, turn: int = 0, threads: int = 0, n_taken: int = 0
+        self,
+        kernel: TeamKernel,
+        n_items: int,
+        turn: int = 0,
+        threads: int = 0,
+        n_taken: int = 0,
+        least_bytes: int = 0,
     ) -> None:
         """For a kernel whose threads each have a row of slots."""
         threads, width = threads or kernel.threads, self.sizes.width
         if width > SHARED_SLOTS:
             n_items = min(n_items, self.sizes.left_words // (threads * width))
-        shared_bytes = 8 * (n_taken + threads * min(width, SHARED_SLOTS))
+        shared_bytes = max(least_bytes, 8 * (n_taken + threads * min(width, SHARED_SLOTS)))
         self.for_items(kernel, n_items, turn, shared_bytes=shared_bytes, threads=threads)

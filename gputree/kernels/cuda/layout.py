@@ -16,6 +16,7 @@ from gputree.kernels.jit.structured import Structured
 from gputree.kernels.jit.team import Team, raise_to, team_kernel, thread_items
 from gputree.problem import MAX_CATEGORIES, Array
 from gputree.runtime.backend import arange, sort, to_host
+from gputree.runtime.devices import move
 from gputree.tree import LEAF, Tree
 
 # A finished node is a row of 8-byte words. The first two hold these halves.
@@ -145,7 +146,7 @@ class DeviceLayout:
 
     def tree(self, number: int) -> Tree:
         (start, stop), columns = self.ends[number : number + 2], self.columns
-        reals = to_host(self.nodes[start:stop])
+        reals = move(self.nodes[start:stop], "cpu")
         halves = reals.view(np.int32)
         sums = halves[:, 2 * columns.weight :] if columns.is_narrow else reals[:, columns.weight :]
         finished = Finished(

@@ -43,7 +43,7 @@ def partition(team: Team, work: Work, _: int) -> None:
     """Tiles claim places for their left rows from the node's start, and for the others from its end."""
     rows, level = work.rows, work.level
     other_side = len(rows.goes_left) - level.side
-    for index in team_items(team, level.counts[at.N_TILES]):
+    for index in team_items(team, at.n_tiles(level)):
         tile = level.tiles[index]
         feature, node, best = level.records[tile.node].feature, level.nodes[tile.node], level.bests[tile.node]
         if feature < 0:

@@ -7,7 +7,7 @@ from gputree.kernels.cuda import workspace as at
 from gputree.kernels.cuda.bounds import links_of, sums_of, variants_of
 from gputree.kernels.cuda.pairs import part_of
 from gputree.kernels.cuda.scan import own_left, start_stretch
-from gputree.kernels.cuda.sorting import sort_cells
+from gputree.kernels.cuda.sorting import sort_cells, sort_long_list
 from gputree.kernels.cuda.ties import publish
 from gputree.kernels.cuda.workspace import Work, known_cutoff
 from gputree.kernels.jit.compile import inline, int32, uint32
@@ -55,7 +55,10 @@ def _scan_segments(team: Team, work: Work, turn: int, shortest: int, longest: in
             varies |= keys[cell] != keys[0]
         if not anyone(varies):
             continue
-        sort_cells(team, keys, places, count)
+        if longest > SHORT_CELLS:
+            sort_long_list(team, keys, places, count)
+        else:
+            sort_cells(team, keys, places, count)
         node, totals, direction = (
             level.nodes[pair.node],
             level.totals[pair.node],

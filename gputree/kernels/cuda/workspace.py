@@ -64,7 +64,7 @@ class Pair:
 NODE_STATE, TILE, PAIR = map(record_dtype, (Node, Tile, Pair))
 
 # ``Level.counts``. Those from N_WAITING on start again in each round.
-N_NODES, N_TILES, N_OPEN, OPEN_ROWS, N_CHILDREN, N_LISTED, N_LISTED_EARLIER = range(7)
+N_NODES, N_LATER_TILES, N_OPEN, OPEN_ROWS, N_CHILDREN, N_LISTED, N_LISTED_EARLIER = range(7)
 N_WAITING, N_UNFINISHED, N_WORDS, N_PAIRS, N_LONG_TILES, N_SEGMENTS, N_CELLS, LONGEST, N_COUNTS = range(7, 16)
 # A node's ``Level.sums``, which are followed by planes with a column for each channel.
 WEIGHT, PRECISE_WEIGHT, VARIATION, PULL, N_LEFT, N_RIGHT, LOCK, N_SUMS = range(8)
@@ -152,6 +152,12 @@ class Work(NamedTuple):
     rows: Rows
     level: Level
     space: Space
+
+
+@inline
+def n_tiles(level: Level) -> int:
+    """Each node's first tile has the node's number."""
+    return level.counts[N_NODES] + level.counts[N_LATER_TILES]
 
 
 @inline
