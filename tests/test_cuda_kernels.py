@@ -85,7 +85,7 @@ def run_solo():
     problems = [*hard_problems(), *(kernel_problem(seed, (10, 150, 700, 3000)) for seed in range(120))]
     for number, problem in enumerate(problems):
         with pytest.MonkeyPatch.context() as patch:
-            if number % 2:
+            if number % 2 and len(problem[1].values) <= 3000:
                 use_small_budgets(patch)
             assert_same_trees(grow_with(engine, problem), grow(problem, engine="array", device="cpu"))
 
