@@ -130,7 +130,7 @@ class Predictor:
         result = walk(uncompiled)
         lost = perf_counter() - start
         if warmup.pays(warmup.lost_seconds):  # many short calls repay what none of them should wait for
-            warmup.load_aside(lambda: partial(self._prepare_kernels, _first_row(values), device))
+            warmup.load_aside(lambda: partial(self._prepare_kernels, _row_like(values), device))
         warmup.lose(lost)
         return result
 
@@ -226,9 +226,9 @@ def _warmup_for_rows(values: Array, device: str) -> Warmup:
     return warmup_for(device, values.dtype.char, issparse(values))
 
 
-def _first_row(values: Array) -> Array:
-    """A copy on the host, so that another thread needs neither the caller's table nor its stream."""
-    return devices.move(values[:1].copy(), "cpu")
+def _row_like(values: Array) -> Array:
+    """On the host, so that another thread needs neither the caller's table nor its stream."""
+    return values[:1].copy() if issparse(values) else np.zeros((1, values.shape[1]), values.dtype)
 
 
 def rehearse_predictions(device: str, dtype: str, is_sparse: bool) -> None:
