@@ -79,13 +79,16 @@ class Tree:
     category_codes: np.ndarray  # int32, ascending within a node
     # float64: the share of its gain that ``category_penalty`` leaves a split. Ones, if not given.
     credit: Deferred = Deferred(optional=True)
+    # bool: whether any of a split's training rows lacked its feature. True, if that is not known.
+    saw_missing: Deferred = Deferred(optional=True)
 
     def __post_init__(self) -> None:
         self.__setstate__(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("credit") is None:
-            state = state | {"credit": partial(np.ones, len(state["threshold"]))}
+        for name, dtype in ("credit", float), ("saw_missing", bool):
+            if state.get(name) is None:
+                state = state | {name: partial(np.ones, len(state["threshold"]), dtype)}
         for name, value in state.items():
             vars(self)[name] = read_only(value) if isinstance(value, np.ndarray) else value
 

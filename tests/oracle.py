@@ -438,7 +438,9 @@ class Judge:
         tree, index = self.tree, node.index
         feature, threshold = tree.feature[index], tree.threshold[index]
         missing_left = tree.missing_go_to_left[index]
-        if not any(math.isnan(self.columns[feature][row]) for row in node.rows):
+        any_missing = any(math.isnan(self.columns[feature][row]) for row in node.rows)
+        require(tree.saw_missing[index] == any_missing, index, "it misreports missing values")
+        if not any_missing:
             weights = [self.targets.weight(side.rows) for side in (left, right)]
             go_right = self.reaches(weights[1], weights[0], TOLERANCE * weights[0])
             require(go_right != (YES if missing_left else NO), index, "missing values follow the wrong child")

@@ -40,6 +40,7 @@ def test_accepts_scikit_learn_on_easy_data(criterion, option):
         ("threshold", lambda threshold: np.nextafter(threshold, np.inf), "not the midpoint"),
         ("threshold", lambda threshold: 1e9, "a child is empty"),
         ("missing_go_to_left", lambda side: 1 - side, "follow the wrong child"),
+        ("saw_missing", np.logical_not, "misreports missing"),
         ("gap", lambda gap: gap[::-1], "gap is"),
     ],
 )

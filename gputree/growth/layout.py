@@ -22,6 +22,7 @@ class Finished(NamedTuple):
     right_child: np.ndarray
     size: np.ndarray
     missing_left: np.ndarray
+    saw_missing: np.ndarray
     threshold: np.ndarray
     gap: Any
     weight: np.ndarray
@@ -68,6 +69,7 @@ def build_tree(
         right_child=child_at[nodes["boundary"]],
         size=nodes["size"].copy(),
         missing_left=nodes["missing_left"].astype(np.uint8),
+        saw_missing=nodes["saw_missing"] != 0,
         threshold=nodes["threshold"] + 0.0,  # which makes a negative zero positive
         gap=partial(_gaps, feature, nodes["gap_low"][splits], nodes["gap_high"][splits]),
         weight=weight,
@@ -96,6 +98,7 @@ def as_tree(nodes: Finished, plan: Plan, n_classes: tuple[int, ...], scale: floa
         threshold=nodes.threshold,
         gap=nodes.gap,
         missing_go_to_left=nodes.missing_left,
+        saw_missing=nodes.saw_missing,
         impurity=impurity,
         n_node_samples=partial(np.asarray, nodes.size, np.int64),
         weighted_n_node_samples=partial(np.multiply, nodes.weight, scale, dtype=float),

@@ -53,6 +53,7 @@ def _subtree(tree: Tree, kept: np.ndarray, splits: np.ndarray, depth: int) -> Tr
         threshold=np.where(is_split, tree.threshold[nodes], UNDEFINED),
         gap=np.where(is_split[:, None], tree.gap[nodes], np.nan),
         missing_go_to_left=tree.missing_go_to_left[nodes] * is_split,
+        saw_missing=tree.saw_missing[nodes] & is_split,
         impurity=tree.impurity[nodes],
         n_node_samples=tree.n_node_samples[nodes],
         weighted_n_node_samples=tree.weighted_n_node_samples[nodes],

@@ -41,7 +41,8 @@ class Record:
     threshold: float
     gap_low: float
     gap_high: float
-    missing_left: int
+    missing_left: Int32
+    saw_missing: Int32
     credit: float  # see formulas/charge.py
 
 
@@ -53,6 +54,7 @@ AT_LEAVES = {
     "gap_low": np.nan,
     "gap_high": np.nan,
     "missing_left": 0,
+    "saw_missing": 0,
     "credit": 1.0,
 }
 

@@ -27,7 +27,7 @@ def take_rules(plan: Plan, record: Record, node: Any, counted: int) -> None:
 def make_leaf(record: Record, weight: float) -> None:
     record.weight = weight
     record.feature, record.threshold, record.boundary, record.missing_left = UNDEFINED, UNDEFINED, 0, 0
-    record.gap_low, record.gap_high, record.credit = np.nan, np.nan, 1.0
+    record.gap_low, record.gap_high, record.credit, record.saw_missing = np.nan, np.nan, 1.0, 0
 
 
 @inline
@@ -41,6 +41,7 @@ def describe_split(
     seen_left, seen_right = any_missing and missing_left, any_missing and not missing_left
     left_weight, right_weight = int(best[LEFT_WEIGHT]), node.weight - int(best[LEFT_WEIGHT])
     record.missing_left = splitting.missing_go_left(seen_left, seen_right, left_weight, right_weight)
+    record.saw_missing = any_missing
     ends = splitting.threshold_and_gap(is_subset, plan.random_splits, cut, low, high)
     record.threshold, record.gap_low, record.gap_high = ends
 

@@ -28,6 +28,7 @@ def tree_record(tree: Tree) -> dict[str, np.ndarray]:
         "threshold": _canonical(tree.threshold[splits]),
         "gap": _canonical(tree.gap.take(splits, axis=0)),
         "missing_go_to_left": narrowed(tree.missing_go_to_left[splits]),
+        "saw_missing": narrowed(tree.saw_missing[splits]),
         "category_counts": narrowed(np.diff(tree.category_offsets)[splits]),
         "category_codes": narrowed(tree.category_codes),
     }
@@ -79,6 +80,10 @@ def read_tree(
 
     credit = field(record, "credit", "f", len(splits)) if "credit" in record else np.ones(len(splits))
     require(((credit > 0) & (credit <= 1)).all(), "a split's credit is out of range")
+    saw_missing = (
+        field(record, "saw_missing", "i", len(splits)) if "saw_missing" in record else np.ones(len(splits))
+    )
+    require(((saw_missing == 0) | (saw_missing == 1)).all(), "a mark of missing values is neither 0 nor 1")
 
     value = field(record, "value", "f", n_nodes, len(n_classes), int(n_classes.max()))
     impurity, weight = (field(record, name, "f", n_nodes) for name in ("impurity", "weighted_n_node_samples"))
@@ -103,6 +108,7 @@ def read_tree(
         threshold=per_node(threshold, UNDEFINED, np.float64),
         gap=np.column_stack([per_node(side, np.nan, np.float64) for side in gap.T]),
         missing_go_to_left=per_node(missing, 0, np.uint8),
+        saw_missing=per_node(saw_missing, False, bool),
         impurity=impurity,
         n_node_samples=n_rows,
         weighted_n_node_samples=weight,

@@ -69,7 +69,7 @@ def partition(finder: Finder, level: Level, splits: Splits) -> Partition | None:
     values = columns.values(rows, by_child.spread(splits.feature[split]))
     outward = values * by_child.spread(1.0 - 2.0 * to_float(side))
     weight = children.size if level.amounts.weight is None else by_child.sums(level.amounts.weight[source])
-    seen = False, False
+    seen = (xp.zeros_like(splits.node, dtype=xp.bool),) * 2
     if columns.any_missing:
         missing = xp.isnan(values)
         outward, has_missing = where(missing, -math.inf, outward), by_child.sums(missing) > 0
@@ -83,6 +83,7 @@ def partition(finder: Finder, level: Level, splits: Splits) -> Partition | None:
         "gap_low": ends[:count],
         "gap_high": -ends[count:],
         "missing_left": missing_left,
+        "saw_missing": seen[0] | seen[1],
         "credit": splits.credit,
     }
     if threshold is not None:

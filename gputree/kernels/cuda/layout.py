@@ -19,7 +19,8 @@ from gputree.runtime.backend import arange, sort, to_host
 from gputree.runtime.devices import move
 from gputree.tree import LEAF, Tree
 
-# A finished node is a row of 8-byte words. The first two hold these halves.
+# A finished node is a row of 8-byte words. The first two hold these halves, of which the last has
+# ``saw_missing`` in its second byte.
 FEATURE, RIGHT_CHILD, SIZE, MISSING_LEFT = range(4)
 THRESHOLD, GAP, OPTIONAL = 2, 3, 5
 FIRST_NODE, MAX_DEPTH = range(2)  # the columns of ``Packing.trees``
@@ -85,7 +86,7 @@ def pack_nodes(team: Team, packing: Packing, _: int) -> None:
             if len(packing.split_at):
                 packing.split_at[packing.first_place[tree] + record.boundary] = number
         halves[FEATURE], halves[RIGHT_CHILD] = record.feature, right_child
-        halves[SIZE], halves[MISSING_LEFT] = record.size, record.missing_left
+        halves[SIZE], halves[MISSING_LEFT] = record.size, record.missing_left | record.saw_missing << 8
         reals[THRESHOLD], reals[GAP], reals[GAP + 1] = (
             _plain(record.threshold),
             _plain(record.gap_low),
@@ -155,6 +156,7 @@ class DeviceLayout:
             right_child=halves[:, RIGHT_CHILD],
             size=halves[:, SIZE],
             missing_left=reals.view(np.uint8)[:, 4 * MISSING_LEFT],
+            saw_missing=reals.view(bool)[:, 4 * MISSING_LEFT + 1],
             threshold=reals[:, THRESHOLD],
             gap=reals[:, GAP:OPTIONAL],
             weight=sums[:, 0],
