@@ -438,9 +438,7 @@ class Judge:
         tree, index = self.tree, node.index
         feature, threshold = tree.feature[index], tree.threshold[index]
         missing_left = tree.missing_go_to_left[index]
-        any_missing = any(math.isnan(self.columns[feature][row]) for row in node.rows)
-        require(tree.saw_missing[index] == any_missing, index, "it misreports missing values")
-        if not any_missing:
+        if not any(math.isnan(self.columns[feature][row]) for row in node.rows):
             weights = [self.targets.weight(side.rows) for side in (left, right)]
             go_right = self.reaches(weights[1], weights[0], TOLERANCE * weights[0])
             require(go_right != (YES if missing_left else NO), index, "missing values follow the wrong child")
@@ -538,6 +536,9 @@ class Judge:
                     gap = self.neighbours(node, *self.children(node))
             right = np.array_equal(tree.gap[index], gap, equal_nan=True)
             require(right, index, f"gap is {tree.gap[index]}, not {gap}")
+            rows = node.rows if tree.children_left[index] >= 0 else ()
+            any_missing = any(math.isnan(self.columns[tree.feature[index]][row]) for row in rows)
+            require(tree.saw_missing[index] == any_missing, index, "it misreports missing values")
 
     def check_predictions(self):
         tree, leaves = self.tree, self.model.apply(self.X)
