@@ -53,7 +53,7 @@ def fitting(data: Data, family: str = "DecisionTree", **params: Any) -> Callable
     kind = getattr(gputree, family + ("Classifier" if data.n_classes else "Regressor"))
     model = kind(**{"engine": "fused", "device": "cuda", "random_state": 0} | params)
     X, y = map(cupy.asarray, (data.X, data.y)) if isinstance(data.X, np.ndarray) else (data.X, data.y)
-    return lambda: model.fit(X, y)
+    return lambda: model.fit(X, y, data.weights)
 
 
 def count(data: Data, family: str = "DecisionTree", **params: Any) -> Any:
@@ -126,6 +126,36 @@ def memory(source: Source, settings: Settings) -> dict[str, float]:
     fit()
     peak = pool.total_bytes() - before
     return {"peak, MB": peak / 1e6, "fixed part, MB": (peak - 2 * data.X.size - 64 * len(data.y)) / 1e6}
+
+
+def bytes_per_row(source: Source, settings: Settings) -> dict[str, float]:
+    """In use during a level, beyond the table, its codes and the targets.
+
+    It is the growth from half of the rows to all of them, with the fixed budget at its least.
+    """
+    import cupy
+
+    from gputree.kernels.cuda import allocation, grower
+
+    def note(growth: grower.Growth) -> None:
+        inputs = growth.work.buckets.codes, growth.rows.labels, growth.rows.targets
+        used.append(cupy.get_default_memory_pool().used_bytes() - sum(array.nbytes for array in inputs))
+        raise InterruptedError
+
+    data, used = source.load(settings.scale), list[int]()
+    data = replace(data, weights=np.random.default_rng(0).uniform(1, 2, len(data.y)))
+    parts = data.head(len(data.y) // 2), data
+    for part in parts:
+        fit = fitting(part, max_depth=DEPTH)
+        with (
+            mock.patch.object(grower.Growth, "summarise", note),
+            mock.patch.object(allocation, "HISTOGRAM_WORDS", 1),
+            suppress(InterruptedError),
+        ):
+            before = cupy.get_default_memory_pool().used_bytes()
+            fit()
+        used[-1] -= before
+    return {"bytes per row": (used[1] - used[0]) / (len(parts[1].y) - len(parts[0].y))}
 
 
 def registers(source: Source, settings: Settings) -> dict[str, float]:

@@ -429,6 +429,7 @@ def cold(settings: Settings) -> Iterator[ColdStart | Scenario]:
     Target("Registers of any kernel", fact("registers"), "at most", 128, ""),
     Target("Bytes spilled", fact("bytes spilled"), "at most", 0, ""),
     Target("Memory beyond 2 bytes a cell and 64 a row", fact("fixed part, MB"), "at most", 1400, " MB"),
+    Target("Bytes a row, with fractional weights", fact("bytes per row"), "at most", 64, ""),
     Target("Kernels that a second process compiles", fact("second: kernels compiled"), "at most", 0, ""),
 )
 def counts(settings: Settings) -> Iterator[Emulated]:
@@ -443,6 +444,8 @@ def counts(settings: Settings) -> Iterator[Emulated]:
         yield Emulated(f"forests on 5,000 rows of {source.name}", emulated.forest_launches, source)
     yield Emulated(f"host, {flipped.name}", emulated.host_time, flipped)
     yield Emulated(f"memory, {flipped.name}", emulated.memory, flipped)
+    for name, n_classes in ("classes", 2), ("regression", 0):
+        yield Emulated(f"rows, {name}", emulated.bytes_per_row, generated(name, 300_000, 8, n_classes))
     yield Emulated("kernels", emulated.registers, generated("", 20_000, 4))
     yield Emulated("two processes", emulated.second_process, flipped)
 

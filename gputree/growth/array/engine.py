@@ -1,6 +1,5 @@
 """The array engine: array-API code, the same lines on NumPy and CuPy."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,14 +13,13 @@ from gputree.growth.array.columns import Columns, SparseColumns
 from gputree.growth.array.finder import Finder
 from gputree.growth.array.grower import grow_levels
 from gputree.growth.array.sparse import SparseFinder
-from gputree.growth.batches import grow_in_batches, lay_out_all, on_device
+from gputree.growth.batches import grow_in_batches, lay_out_all, on_device, trees_that_fit
 from gputree.growth.engine import Engine, Progress, output_bytes
 from gputree.growth.layout import build_tree
 from gputree.growth.sample import Sample, Samples
 from gputree.problem import Array, Table, Target
 from gputree.runtime import devices
 from gputree.runtime.backend import keep_freed_memory
-from gputree.runtime.memory import free_memory
 from gputree.tree import Tree
 
 HOST_BATCH_ROWS, DEVICE_BATCH_ROWS = 1 << 17, 1 << 25  # of the trees that share a level
@@ -88,8 +86,5 @@ class ArrayEngine(Engine[Columns]):
     def _trees_per_batch(self, table: Table, plan: Plan, n_trees: int) -> int:
         size = table.values.shape[0] + (table.values.nnz if issparse(table.values) else 0)
         most = HOST_BATCH_ROWS if self.device == "cpu" else DEVICE_BATCH_ROWS
-        count = max(1, min(n_trees, most // (size * (1 + plan.n_channels // 8))))
-        room = free_memory(self.device) // 2 if count > 1 and self.device != "cpu" else math.inf
-        while count > 1 and self.batch_bytes(table, plan, count) > room:  # the other half is for the nodes
-            count = count * 3 // 4
-        return count
+        count = min(n_trees, most // (size * (1 + plan.n_channels // 8)))
+        return trees_that_fit(count, partial(self.batch_bytes, table, plan), self.device)

@@ -123,7 +123,8 @@ def needs_counts(plan: Plan, samples: Sequence[Sample]) -> bool:
     return plan.min_leaf > 1 or not is_light
 
 
-def new_rows(sizes: Sizes, target: Target, samples: Sequence[Sample]) -> Rows:
+def new_rows(sizes: Sizes, target: Target, samples: list[Sample]) -> Rows:
+    """Takes their arrays from the samples, which would otherwise hold a second copy."""
     plan, like, n_places = sizes.plan, target.values, sizes.n_places
     xp, first_place = namespace(like), np.cumsum([0, *(sample.rows.shape[0] for sample in samples)])
     is_weighted = any(sample.weights is not None for sample in samples)
@@ -133,8 +134,10 @@ def new_rows(sizes: Sizes, target: Target, samples: Sequence[Sample]) -> Rows:
     )
     order[:n_places] = _joined([sample.rows for sample in samples])
     if is_weighted:
-        parts = [xp.ones(one.rows.shape[0]) if one.weights is None else one.weights for one in samples]
-        weights[:n_places] = _joined(parts)
+        weights[:n_places] = _joined(
+            [xp.ones(one.rows.shape[0]) if one.weights is None else one.weights for one in samples]
+        )
+    samples[:] = [sample._replace(rows=None, weights=None) for sample in samples]
 
     # The last addend of a counted batch adds 1 to slot 0. A regression's slots never change.
     shape, counted = (sizes.n_addends, n_places), int(sizes.counted)

@@ -1,6 +1,5 @@
 """The fused engine on a GPU. It grows as many trees at once as its memory allows."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from scipy.sparse import issparse
 
 from gputree.formulas.plan import Plan
-from gputree.growth.batches import grow_in_batches, lay_out_all, on_device
+from gputree.growth.batches import grow_in_batches, lay_out_all, on_device, trees_that_fit
 from gputree.growth.engine import Engine, Progress
 from gputree.growth.sample import Sample, Samples
 from gputree.kernels.cuda.allocation import Sizes
@@ -18,11 +17,9 @@ from gputree.kernels.cuda.layout import DeviceLayout, HostLayout
 from gputree.kernels.jit import cuda_launcher
 from gputree.problem import Table, Target
 from gputree.runtime import devices
-from gputree.runtime.memory import free_memory
 from gputree.tree import Tree
 
 BATCH_ROWS = 1 << 26
-SAMPLE_BYTES = 16  # for each row of a ``Sample``
 
 
 class CudaEngine(Engine[CodedTable]):
@@ -52,13 +49,14 @@ class CudaEngine(Engine[CodedTable]):
             raise ValueError("Absolute error has no CUDA kernels.")
         with devices.using(self.device):
             target, plan = on_device(target, plan, partial(devices.move, device=self.device))
-            step = self._trees_per_batch(encoded.table, plan, len(samples.seeds))
+            most = min(len(samples.seeds), BATCH_ROWS // target.values.shape[0])
+            step = trees_that_fit(most, partial(_batch_bytes, encoded.table, plan), self.device)
             return grow_in_batches(
                 partial(self._grow_batch, encoded, plan, target), samples, step, target, progress
             )
 
     def _grow_batch(
-        self, encoded: CodedTable, plan: Plan, target: Target, samples: Sequence[Sample], progress: Progress
+        self, encoded: CodedTable, plan: Plan, target: Target, samples: list[Sample], progress: Progress
     ) -> list[Tree]:
         journal = Growth(encoded, target, plan, samples).grow(progress)
         layout = (HostLayout if plan.max_leaves else DeviceLayout)(
@@ -66,16 +64,9 @@ class CudaEngine(Engine[CodedTable]):
         )
         return lay_out_all(layout.tree, len(samples), journal.n_nodes, self.n_threads)
 
-    def _trees_per_batch(self, table: Table, plan: Plan, n_trees: int) -> int:
-        count = max(1, min(n_trees, BATCH_ROWS // table.values.shape[0]))
-        room = free_memory(self.device) // 2 if count > 1 else 0  # the nodes are only a guess
-        while count > 1 and _batch_bytes(table, plan, count) > room:
-            count = count * 3 // 4
-        return count
-
 
 def _batch_bytes(table: Table, plan: Plan, n_trees: int) -> int:
     """For any weights."""
     sizes = Sizes(table, plan, n_trees, n_trees * table.values.shape[0], counted=True)
     nodes = sizes.most_nodes * sizes.node_bytes + sizes.n_nodes * sizes.finished_bytes
-    return sizes.n_places * (sizes.row_bytes + SAMPLE_BYTES) + sizes.space_bytes + nodes
+    return sizes.n_places * sizes.row_bytes + sizes.space_bytes + nodes

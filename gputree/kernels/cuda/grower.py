@@ -1,6 +1,5 @@
 """The level loop on CUDA. The host only queues kernels, and reads a few counts once in each round."""
 
-from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -52,14 +51,14 @@ LONG_LABELS = 1024  # from here, categories are sorted by a large team
 class Growth:
     """Grows a batch of trees together. All the samples' weights are integers, or none are."""
 
-    def __init__(self, coded: CodedTable, target: Target, plan: Plan, samples: Sequence[Sample]) -> None:
+    def __init__(self, coded: CodedTable, target: Target, plan: Plan, samples: list[Sample]) -> None:
         self.xp, self.plan, like = coded.xp, plan, target.values
         self.n_rows = sum(sample.rows.shape[0] for sample in samples)  # at least those of the level
         self.sizes = sizes = Sizes(coded.table, plan, len(samples), self.n_rows, needs_counts(plan, samples))
         self.most_labels = int(coded.table.n_categories.max())
-        buckets, self.rows = coded.buckets_for(plan), new_rows(sizes, target, samples)
-        self.journal = Journal(plan, self.rows.first_place)
-        level = first_level(sizes, samples, like)
+        level, buckets = first_level(sizes, samples, like), coded.buckets_for(plan)
+        self.rows = new_rows(sizes, target, samples)
+        self.journal = Journal(plan, self.rows.first_place, sizes.n_places)
         self.work = Work(
             plan, coded.matrix, coded.n_labels, buckets, self.rows, level, new_space(sizes, self.xp)
         )

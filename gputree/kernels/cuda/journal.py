@@ -16,7 +16,8 @@ def host_records(words: Array) -> np.ndarray:
 
 
 class Journal:
-    def __init__(self, plan: Plan, first_place: Array) -> None:
+    def __init__(self, plan: Plan, first_place: Array, n_places: int) -> None:
+        self.n_places = n_places
         self.xp, self.first_place, self.budgets = (
             namespace(first_place),
             first_place,

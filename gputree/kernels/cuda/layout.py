@@ -127,8 +127,7 @@ class DeviceLayout:
 
         keys, records, values, order = journal.take()
         self.nodes, trees = xp.empty((len(keys), n_words)), xp.zeros((len(samples), 2), dtype=xp.int64)
-        n_places = sum(sample.rows.shape[0] for sample in samples) if journal.listed else 0
-        split_at = xp.empty(n_places, dtype=xp.int64)
+        split_at = xp.empty(journal.n_places if journal.listed else 0, dtype=xp.int64)
         packing = Packing(
             plan, self.columns, keys, Structured(records, NODE), values, order,
             self.nodes, self.nodes.view(xp.int32), trees, journal.first_place, split_at,

@@ -7,6 +7,7 @@ import numpy as np
 
 from gputree.formulas import charge, randomness, splitting
 from gputree.formulas.packing import pack
+from gputree.formulas.randomness import LOW_32
 from gputree.formulas.splitting import ALL_SUBSETS, MISSING_LEFT, MISSING_RIGHT, N_VARIANTS, PACKED
 from gputree.kernels.bounds import estimate_reaches
 from gputree.kernels.charge import category_steps, shares_of_steps
@@ -15,7 +16,6 @@ from gputree.kernels.cuda.histogram import label_bin
 from gputree.kernels.cuda.pairs import HASHED, KEYS, LABELS, LOADS, NAMES, ORDER, PULLS, SIZES, plane
 from gputree.kernels.cuda.scan import carry, own_left
 from gputree.kernels.cuda.sorting import sort_cells
-from gputree.kernels.cuda.tallies import LOW_32
 from gputree.kernels.cuda.ties import publish
 from gputree.kernels.cuda.workspace import Node, Pair, Space, Work, known_cutoff
 from gputree.kernels.jit.compile import inline, slicer

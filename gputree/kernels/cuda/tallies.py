@@ -4,11 +4,10 @@ A sum's low half is at ``at``, and its high half ``high`` further on. A ``high``
 2**32.
 """
 
+from gputree.formulas.randomness import LOW_32
 from gputree.kernels.jit.compile import inline, int32, int64, uint32, uint64
 from gputree.kernels.jit.team import Team, add, barrier, share
 from gputree.problem import Array
-
-LOW_32 = 0xFFFFFFFF
 
 
 @inline
