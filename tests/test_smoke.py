@@ -15,6 +15,7 @@ from draws import assert_same_tree, assert_same_trees, draw_problem, estimator, 
 from problems import grow, grow_with, lowered
 from random_trees import case, check
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 from test_seam import check_one_encoding_serves_two_fits, choose, needed
 
@@ -157,6 +158,22 @@ def test_bootstraps_on_the_device(engine, options):
         for backend in ({"engine": engine, "device": "cuda"}, REFERENCE)
     )
     assert_same_trees(*([member.tree_ for member in forest] for forest in (found, expected)))
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample", {0: 0.3, 1: 2}])
+def test_class_weights_stay_on_the_device(cupy, monkeypatch, class_weight):
+    def only_small(array):
+        assert array.size < 10
+        return array.get()
+
+    problem = small("float32", n_classes=2)
+    forest = gputree.RandomForestClassifier(
+        2, class_weight=class_weight, bootstrap=class_weight == "balanced_subsample", **problem.params
+    )
+    expected = clone(forest).set_params(**REFERENCE).fit(problem.X, problem.y)
+    monkeypatch.setattr("gputree.estimators.weights.to_host", only_small)
+    found = forest.set_params(engine="fused").fit(cupy.asarray(problem.X), cupy.asarray(problem.y))
+    assert_same_trees(*([member.tree_ for member in each] for each in (found, expected)))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from gputree.growth.pruning import prune
 from gputree.growth.sample import Samples
 from gputree.problem import LONG_LIST, Array, Problem
 from gputree.runtime import compiling
-from gputree.runtime.backend import to_host
+from gputree.runtime.devices import using_device_of
 from gputree.runtime.settings import Settings
 
 
@@ -27,14 +27,18 @@ class Job:
     def grow(self, seeds: Sequence[int], n_threads: int, progress: Progress = unreported) -> engines.Grown:
         """One pruned tree per seed."""
         table, target, rules, given = self.problem
-        codes = to_host(target.values) if self.balance_draws else None
 
         def weights(tree: int) -> Array | None:
-            own = given.counts(seeds[tree]) if isinstance(given, Bootstrap) else given
-            return own if codes is None else own * balancing_factors(codes, own)
+            if not isinstance(given, Bootstrap):
+                return given
+            if not self.balance_draws:
+                return given.counts(seeds[tree])
+            with using_device_of(target.values):
+                counts = given.counts_beside(seeds[tree], target.values)
+                return counts * balancing_factors(target, counts)
 
         settings = Settings(self.engine, self.device, n_threads)
-        drawn = given if isinstance(given, Bootstrap) and codes is None else None
+        drawn = given if isinstance(given, Bootstrap) and not self.balance_draws else None
         grown = engines.grow(table, target, rules, Samples(seeds, weights, drawn), settings, progress)
         trees, bare = grown.trees, [index for index, tree in enumerate(grown.trees) if tree.node_count == 1]
         if bare and rules.category_penalty and table.n_categories.max() > LONG_LIST:

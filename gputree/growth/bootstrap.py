@@ -46,6 +46,14 @@ class Bootstrap:
             rows = _or_alias(rows, random.random(self.n_draws), *self._aliases)
         return np.bincount(rows, minlength=self.n_rows)
 
+    def counts_beside(self, seed: int, like: Array) -> Array:
+        """``counts`` on the device of ``like``."""
+        return (
+            self.hashed_counts([seed], like)[0, :]
+            if self.runs_anywhere
+            else to_device_of(self.counts(seed), like)
+        )
+
     def hashed_counts(self, seeds: Sequence[int], like: Array) -> Array:
         """(trees, rows) int64, on the device of ``like``."""
         xp, n_trees = namespace(like), len(seeds)
