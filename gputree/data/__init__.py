@@ -1,9 +1,9 @@
 """Users' tables, targets and weights, validated and turned into numbers. Input is never modified.
 
-``containers`` and ``frames`` unwrap what the user passed into arrays and ``fields``. ``encoding`` decides
-what a field means and encodes it, with ``floats`` keeping the numbers exact, ``categories`` matching labels,
-and ``text_numbers`` and ``text_times`` telling what text spells. ``tables`` and ``targets`` put these steps
-together.
+``containers``, ``frames`` and ``records`` unwrap what the user passed into arrays and ``fields``.
+``encoding`` decides what a field means and encodes it, with ``floats`` keeping the numbers exact,
+``categories`` matching labels, and ``text_numbers`` and ``text_times`` telling what text spells. ``tables``
+and ``targets`` put these steps together.
 """
 
 from gputree.data.schema import Column, Schema

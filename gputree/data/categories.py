@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress, repeat
+from math import nan
 from typing import Any
 from unicodedata import normalize
 
@@ -27,7 +28,7 @@ def plain_labels(field: Field) -> list[Any]:
     """A coded field's labels as plain Python values, the same whatever type held them."""
     if field.content == "text":
         texts = field.values.tolist()
-        return texts if set(map(type, texts)) == {str} else list(map(_text, texts))
+        return texts if set(map(type, texts)) == {str} else list(map(plain_text, texts))
     if field.values.dtype.kind in "biu":
         return field.values.tolist()
     numbers = list(map(exact_number, field.values))
@@ -39,7 +40,10 @@ def plain_labels(field: Field) -> list[Any]:
         return list(map(_plain_number, numbers))
     if any(number != int(number) for number in numbers):
         raise ValueError(f"{field.name} has categories finer than a microsecond. Round them.")
-    return [time_label(int(number), field.content, field.zone is not None) for number in numbers]
+    try:
+        return [time_label(int(number), field.content, field.zone is not None) for number in numbers]
+    except OverflowError:
+        raise ValueError(f"{field.name} has a time that is too distant to serve as a label.") from None
 
 
 def byte_spellings(label: str) -> set[bytes]:
@@ -60,6 +64,11 @@ def folded_positions(column: Column) -> dict[Any, int]:
     return _index(column, "folded", lambda: folded(column.categories))
 
 
+def rounded_positions(column: Column, dtype: np.dtype) -> dict[Any, int]:
+    """By the floats of this type that hold the categories. There are fewer if it merges some."""
+    return _index(column, f"as {dtype.char}", lambda: _rounded(column.categories, dtype))
+
+
 def look_up(labels: Iterable[Any], positions: dict[Any, int]) -> np.ndarray:
     """Each label's position as float32, or NaN."""
     return np.fromiter(map(positions.get, labels, repeat(np.nan)), np.float32)
@@ -69,17 +78,24 @@ def match_alike(field: Field, column: Column) -> np.ndarray:
     """The position of each label of a coded field whose content is like that of the categories; or NaN."""
     labels, positions = plain_labels(field), column.positions
     if field.values.dtype.kind == "f":  # integers turn into floats when a value is missing
-        positions = _index(column, f"as {field.values.dtype}", lambda: _rounded(column.categories, field))
+        positions = rounded_positions(column, field.values.dtype)
         if len(positions) < len(column.categories):
             raise ValueError(
                 f"{field.name} holds {field.values.dtype} values, which cannot tell its categories apart. "
                 "Pass them in the type that they had in fit, or a nullable one such as pandas' Int64."
             )
     found = look_up(labels, positions)
-    if field.content == "text" and column.folds_labels and (unseen := np.isnan(found)).any():
-        again = look_up(folded(list(compress(labels, unseen.tolist()))), folded_positions(column))
-        found[unseen] = np.where(again == SEVERAL, np.nan, again)
+    if field.content == "text" and (unseen := np.isnan(found)).any():
+        found[unseen] = match_retyped(list(compress(labels, unseen.tolist())), column)
     return found
+
+
+def match_retyped(texts: Sequence[str], column: Column) -> list[float]:
+    """The position of each text that is no category as it stands; or NaN."""
+    if not column.folds_labels:
+        return [nan] * len(texts)
+    found = map(folded_positions(column).get, folded(texts), repeat(SEVERAL))
+    return [nan if position == SEVERAL else position for position in found]
 
 
 def match_text(field: Field, column: Column) -> np.ndarray:
@@ -112,7 +128,8 @@ def _readers(field: Field, labels: list[Any]) -> list[tuple[str, _Reader]]:
         return [("times", partial(map, _time_in))]
     numbers: tuple[str, _Reader] = "numbers", partial(map, number_in)
     if field.values.dtype.kind == "f" or float in set(map(type, labels)):
-        numbers = f"numbers as {field.values.dtype}", lambda texts: _rounded(map(number_in, texts), field)
+        dtype = field.values.dtype if field.values.dtype.kind == "f" else np.dtype(float)
+        numbers = f"numbers as {dtype.char}", lambda texts: _rounded(map(number_in, texts), dtype)
     booleans: tuple[str, _Reader] = "booleans", partial(map, boolean_in)
     return [booleans, numbers] if field.content == "boolean" else [numbers, booleans]
 
@@ -128,9 +145,8 @@ def _index(column: Column, key: str, spell: Callable[[], Iterable[Any]]) -> dict
     return column.indexes[key]
 
 
-def _rounded(numbers: Iterable[Any], like: Field) -> list[Any]:
-    """Numbers as a field's floats would hold them. None stays None."""
-    dtype = like.values.dtype if like.values.dtype.kind == "f" else np.float64
+def _rounded(numbers: Iterable[Any], dtype: np.dtype) -> list[Any]:
+    """Numbers as floats of this type would hold them. None stays None."""
     with np.errstate(over="ignore", under="ignore"):
         rounded = np.array(list(numbers), np.float64).astype(dtype).tolist()
     return [None if number != number else number for number in rounded]
@@ -147,5 +163,5 @@ def _plain_number(number: Any) -> int | float:
     return int(number) if number == int(number) else float(number)
 
 
-def _text(label: str | bytes) -> str:
+def plain_text(label: str | bytes) -> str:
     return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str.__str__(label)

@@ -92,11 +92,21 @@ def _from_list(items: Any, name: str) -> np.ndarray:
     types = set(map(type, cells.flat))
     if cells.ndim == 1 and any(issubclass(each, list | tuple | np.ndarray) for each in types):
         raise ValueError(ragged)
-    if all(issubclass(each, _NUMBER_TYPES) and each is not np.timedelta64 for each in types):
-        numbers = np.array(items)
-        if numbers.dtype.kind != "f" or types == {float} or not (np.abs(numbers) >= np.float64(2**53)).any():
-            return numbers
-    return cells
+    return cells if (numbers := exact_array(items, types)) is None else numbers
+
+
+def exact_array(items: Any, types: set[type]) -> np.ndarray | None:
+    """Numbers of these types as NumPy's guess, unless that may round an integer."""
+    if not are_numbers(types):
+        return None
+    numbers = np.array(items)
+    if numbers.dtype.kind != "f" or all(issubclass(each, float | np.floating) for each in types):
+        return numbers
+    return None if (np.abs(numbers) >= np.float64(2**53)).any() else numbers
+
+
+def are_numbers(types: set[type]) -> bool:
+    return all(issubclass(each, _NUMBER_TYPES) and each is not np.timedelta64 for each in types)
 
 
 def _cupy(name: str) -> Any:

@@ -1,21 +1,31 @@
 """What a column means: learned from a field at fit, and applied to a field at fit and at predict."""
 
 from itertools import compress, filterfalse
-from typing import cast
+from math import isfinite, nan
+from numbers import Integral
+from typing import Any, cast
 
 import numpy as np
 
-from gputree.data.categories import look_up, match_alike, match_spelled, match_text, plain_labels
-from gputree.data.fields import Field, coded, from_labels, is_empty, mixed, unsupported, used_labels
+from gputree.data.categories import (
+    look_up,
+    match_alike,
+    match_retyped,
+    match_spelled,
+    match_text,
+    plain_labels,
+    plain_text,
+    rounded_positions,
+)
+from gputree.data.fields import Field, coded, from_labels, is_empty, mixed, stand_in, unsupported, used_labels
 from gputree.data.floats import check_distinct, to_numbers
-from gputree.data.scalars import content_of, exact_number
+from gputree.data.scalars import as_float, content_of, exact_number, family_of, is_missing, is_na, zone_of
 from gputree.data.schema import Column, Kind
 from gputree.data.text_numbers import MISSING_MARK, refuse_measurements, value_in
-from gputree.data.text_times import as_times, holds_times, is_iso
+from gputree.data.text_times import as_times, holds_times, is_iso, plain_time_in
 from gputree.problem import MAX_CATEGORIES, Array
 from gputree.runtime.backend import namespace, to_device_of
 
-_FAMILIES = {"boolean": "numbers", "number": "numbers", "duration": "durations", "text": "text"}
 _NAN = np.full(1, np.nan, np.float32)
 
 
@@ -47,7 +57,7 @@ def learn(field: Field, by_subset: bool) -> tuple[Column, Array]:
         categories = tuple(dict.fromkeys(labels))
     else:
         used = dict.fromkeys(compress(labels, used_labels(field).tolist()))
-        order = None if field.content in _FAMILIES else exact_number  # dates and datetimes do not compare
+        order = exact_number if field.content in ("date", "datetime") else None  # the two do not compare
         categories = tuple(sorted(used, key=order))
     folds_labels = field.content == "text" and field.held_as != "bytes"
     column = Column(kind, categories, field.zone, field.held_as, folds_labels)
@@ -56,12 +66,15 @@ def learn(field: Field, by_subset: bool) -> tuple[Column, Array]:
 
 def encode(field: Field, column: Column) -> Array:
     """A field's numbers, with the meaning that they had in training."""
-    if (column.kind == "category" and not column.categories) or is_empty(field):
+    if is_empty(field):
+        return _all_missing(field)
+    if column.kind == "category" and not column.categories:
+        if field.content == "number":
+            to_numbers(field)  # refuses an infinity
         return _all_missing(field)
     if field.content == "mixed":
         return _encode_parts(field, column)
-    trained_on = content_of(type(column.categories[0])) if column.categories else column.kind
-    found, expected = _family(field.content, field.zone), _family(trained_on, column.time_zone)
+    found, expected = family_of(field.content, field.zone), column.family
     if found == expected:
         if not column.categories:
             return to_numbers(field)
@@ -72,11 +85,52 @@ def encode(field: Field, column: Column) -> Array:
         return _by_row(field, match_text(field, column))
     if field.content == "text" or (found == "numbers" and column.held_as == "digits"):
         return encode(_parsed(field, expected), column)
-    if trained_on == "text" and field.content != "other":
+    if expected == "text" and field.content != "other":
         field = coded(field)
         if (positions := match_spelled(field, column)) is not None:
             return _by_row(field, positions)
     raise _other_kind(field.name, found, expected)
+
+
+def encode_plain(value: Any, column: Column) -> float | None:
+    """What ``encode`` gives for one value of a usual kind, without the arrays that take most of its time.
+
+    It refuses nothing. None leaves the value to ``encode``, which has the other rules and every error.
+    """
+    content = content_of(type(value))
+    if content == "text":
+        return _encode_text(plain_text(value), column)
+    if content == "other":
+        if (plain := stand_in(value)) is not value:
+            return encode_plain(plain, column)
+        return nan if value is None or is_na(value) else None
+    try:
+        if is_missing(value):
+            return nan
+        if family_of(content, zone_of(value)) != column.family:
+            return None
+        if column.categories:
+            return _position_of_number(value, column) if column.family == "numbers" else None
+        return number if isfinite(number := as_float(value)) else None
+    except ArithmeticError:  # too large for float64, or a signalling NaN
+        return None
+
+
+def _encode_text(text: str, column: Column) -> float | None:
+    if column.family == "text":
+        position = column.positions.get(text)
+        return match_retyped([text], column)[0] if position is None else position
+    if (value := value_in(text) if column.family == "numbers" else plain_time_in(text)) is not None:
+        return encode_plain(value, column)
+    return nan if MISSING_MARK.fullmatch(text) else None
+
+
+def _position_of_number(number: Any, column: Column) -> float | None:
+    if not isinstance(number, float | np.floating):
+        return column.positions.get(exact_number(number), nan if isinstance(number, Integral) else None)
+    positions = rounded_positions(column, np.asarray(number).dtype)
+    is_clear = len(positions) == len(column.categories) and isfinite(number)
+    return positions.get(exact_number(number), nan) if is_clear else None
 
 
 def _interpreted(field: Field) -> Field:
@@ -94,7 +148,7 @@ def _parsed(field: Field, expected: str) -> Field:
     texts = list(map(str, plain_labels(field)))
     is_readable = _has_value if expected == "numbers" else is_iso
     for stray in filterfalse(MISSING_MARK.fullmatch, filterfalse(is_readable, texts)):
-        raise _other_kind(field.name, f"{_family(field.content, None)} such as {stray!r}", expected)
+        raise _other_kind(field.name, f"{family_of(field.content, None)} such as {stray!r}", expected)
     if expected == "numbers":
         return from_labels(field.name, field.codes, list(map(value_in, texts)))
     return as_times(field, texts)
@@ -102,13 +156,6 @@ def _parsed(field: Field, expected: str) -> Field:
 
 def _other_kind(name: str, found: str, expected: str) -> TypeError:
     return TypeError(f"{name} holds {found}, but it held {expected} in fit. Convert it to match.")
-
-
-def _family(content: str, zone: str | None) -> str:
-    """Contents of one family can stand in for each other."""
-    if content in ("date", "datetime"):
-        return "datetimes with a time zone" if zone else "dates or datetimes without a time zone"
-    return _FAMILIES.get(content, "unsupported objects")
 
 
 def _parsed_times(field: Field) -> Field:

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from datetime import datetime, time
+from datetime import time
 from itertools import compress, count
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from narwhals.dependencies import get_pandas
 
-from gputree.data.scalars import Content, content_of, is_missing, zone_name
+from gputree.data.scalars import Content, content_of, is_missing, zone_name, zone_of
 from gputree.data.schema import HeldAs
 from gputree.problem import Array
 from gputree.runtime.backend import namespace, to_host
@@ -71,8 +71,8 @@ def from_labels(name: str, codes: np.ndarray, labels: list[Any]) -> Field:
             codes = np.where(present, present.cumsum() - 1, -1).take(codes)
             labels = list(compress(labels, present))
             types = set(map(type, labels))
-    if (pd := get_pandas()) and types in ({pd.Interval}, {pd.Period}):
-        labels = [_interval_text(label) if pd.Interval in types else label.start_time for label in labels]
+    if len(types) == 1 and stand_in(labels[0]) is not labels[0]:
+        labels = list(map(stand_in, labels))
         types = {type(labels[0])}
     contents = set(map(content_of, types)) or {"text"}
     if contents in ({"number", "boolean"}, {"date", "datetime"}):
@@ -80,7 +80,7 @@ def from_labels(name: str, codes: np.ndarray, labels: list[Any]) -> Field:
     content: Content = contents.pop() if len(contents) == 1 else "mixed"
     zone = None
     if content == "datetime":
-        zones = {zone_name(label.tzinfo) if isinstance(label, datetime) else None for label in labels}
+        zones = set(map(zone_of, labels))
         if None in zones and len(zones) > 1:
             raise mixed_zones(name)
         zone = zones.pop() if len(zones) == 1 else "UTC"
@@ -88,9 +88,12 @@ def from_labels(name: str, codes: np.ndarray, labels: list[Any]) -> Field:
     return Field(name, content, np.fromiter(labels, object, len(labels)), codes, zone=zone, held_as=held_as)
 
 
-def _interval_text(interval: Any) -> str:
-    """One missing value turns a column's integer ends into floats, which must not change the labels."""
-    return re.sub(r"\.0\b", "", str(interval))
+def stand_in(value: Any) -> Any:
+    """The text of a pandas interval, or the start of a period. Any other value stands for itself."""
+    if (pd := get_pandas()) and type(value) is pd.Interval:
+        # One missing value turns a column's integer ends into floats, which must not change the labels.
+        return re.sub(r"\.0\b", "", str(value))
+    return value.start_time if pd and type(value) is pd.Period else value
 
 
 def from_categories(labels: Field, codes: np.ndarray, ordered: bool) -> Field:

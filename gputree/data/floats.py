@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gputree.data.fields import Field, dtype_kind, missing_rows
-from gputree.data.scalars import exact_number, ticks
+from gputree.data.scalars import as_float, exact_number, ticks
 from gputree.problem import Array
 from gputree.runtime.backend import namespace, to_host
 from gputree.runtime.threads import run_items
@@ -131,7 +131,7 @@ def _numbers(values: Array) -> Any:
         return (whole + rest / tick.denominator) * tick.numerator
     if kind == "O":
         try:
-            return np.fromiter(map(float, map(exact_number, values)), np.float64, len(values))
+            return np.fromiter(map(as_float, values), np.float64, len(values))
         except OverflowError:
             return None
     return values

@@ -1,14 +1,20 @@
 """What a model remembers about its columns, to read later tables and to word its rules."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from gputree.data.scalars import content_of, family_of
+
 type Kind = Literal["number", "boolean", "date", "datetime", "duration", "ordered", "category"]
 # Text as bytes; durations as times of day; dates as "20240403"; or as other text that does not sort.
 type HeldAs = Literal["bytes", "time", "digits", "compact"]
+
+
+def _without_caches(self: Any) -> dict[str, Any]:
+    return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,14 @@ class Column:
     # Whether text matches a category in another case or spacing. Not for bytes, or format version 1.
     folds_labels: bool = field(default=False, compare=False, repr=False)
 
+    __getstate__ = _without_caches
+
+    @cached_property
+    def family(self) -> str:
+        """What the column held in fit."""
+        content = content_of(type(self.categories[0])) if self.categories else self.kind
+        return family_of(content, self.time_zone)
+
     @cached_property
     def positions(self) -> dict[Any, int]:
         return {label: position for position, label in enumerate(self.categories)}
@@ -44,6 +58,8 @@ class Schema:
     names: tuple[str, ...] | None = None  # None unless the table named every column with a string
     # The column labels, as text, of a frame that has others than strings. They reveal a change of order.
     keys: tuple[str, ...] | None = None
+
+    __getstate__ = _without_caches
 
     def n_categories(self) -> np.ndarray:
         """As ``Table`` has it."""

@@ -1,6 +1,7 @@
 """X, for fit and for predict. A numeric matrix is read whole, and any other table column by column."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -8,16 +9,17 @@ import numpy as np
 from scipy import sparse
 
 from gputree.data.containers import as_array, as_field, canonical_sparse
-from gputree.data.encoding import encode, learn
+from gputree.data.encoding import encode, encode_plain, learn
 from gputree.data.fields import Field, dtype_kind, from_array, missing_rows
 from gputree.data.floats import as_floats, check_distinct, fits_float32, has_infinity, infinite, may_merge
 from gputree.data.frames import as_frame, read_series
 from gputree.data.names import Labels, check_columns, chosen_features, names_and_keys, subject
+from gputree.data.records import named_columns, read_column
 from gputree.data.schema import Column, Schema
 from gputree.problem import MAX_FEATURES, MAX_ROWS, Array, Table
 from gputree.runtime.backend import namespace
 from gputree.runtime.devices import using_device_of
-from gputree.runtime.threads import run_items
+from gputree.runtime.threads import run_items, thread_count
 
 _ROWS_FOR_THREADS = 20_000  # in a shorter column, most of the work is Python's and holds the GIL
 _SIZEABLE = 20  # rows; in fewer, unseen labels may well be most of them by chance
@@ -25,13 +27,13 @@ _SIZEABLE = 20  # rows; in fewer, unseen labels may well be most of them by chan
 
 class _Source(NamedTuple):
     shape: tuple[int, int]
-    labels: list[Any] | None
+    labels: Labels
     matrix: Any  # real numbers, dense or sparse; None if the table must be read column by column
     columns: Iterable[Any]
     read: Callable[[str, Any], Field]  # turns a subject for messages and a column into a field
 
-    def threads(self, available: int) -> int:
-        return available if self.shape[0] >= _ROWS_FOR_THREADS else 1
+    def threads(self, n_jobs: int | None) -> int:
+        return thread_count(n_jobs) if self.shape[0] >= _ROWS_FOR_THREADS else 1
 
 
 class OpenRows(NamedTuple):
@@ -44,7 +46,7 @@ class OpenRows(NamedTuple):
 
 def read_table(X: Any, categorical_features: Any = "auto", n_threads: int = 1) -> tuple[Table, Schema]:
     """Read a training table, and learn what its columns mean."""
-    source = _open(X)
+    source = _open(X, keep_unused=True)
     names, keys = names_and_keys(source.labels)
     chosen = chosen_features(categorical_features, names, source.shape[1])
     if source.matrix is None:
@@ -66,10 +68,16 @@ def read_rows(X: Any, schema: Schema, model: str = "gputree", n_threads: int = 1
     return rows.values
 
 
-def open_rows(X: Any, schema: Schema, model: str, n_threads: int) -> OpenRows:
+def open_rows(X: Any, schema: Schema, model: str, n_jobs: int | None) -> OpenRows:
     """``read_rows`` for a caller that can look for infinities on its own pass over a matrix of floats."""
-    source = _open(X)
-    check_columns(source.labels, source.shape[1], schema, model)
+    if (columns := named_columns(X, schema)) is None:
+        source = _open(X, keep_unused=False)
+        check_columns(source.labels, source.shape[1], schema, model)
+    else:
+        shape, names = _check_shape((len(columns[0]), len(columns))), schema.names or schema.keys
+        if shape[0] < _SIZEABLE:
+            return OpenRows(_few_rows(columns, schema, names), names)
+        source = _Source(shape, names, None, columns, read_column)
     labels, matrix = source.labels or schema.names, source.matrix
     unseen: dict[int, int] = {}
 
@@ -80,7 +88,7 @@ def open_rows(X: Any, schema: Schema, model: str, n_threads: int) -> OpenRows:
 
     if matrix is None:
         values = np.empty(source.shape, order="F")
-        _each_field(fill, source, labels, n_threads)
+        _each_field(fill, source, labels, n_jobs)
         return OpenRows(values, labels, unseen=unseen)
     if sparse.issparse(matrix):
         if schema.encoded:
@@ -89,10 +97,21 @@ def open_rows(X: Any, schema: Schema, model: str, n_threads: int) -> OpenRows:
     with using_device_of(matrix):
         if not schema.encoded:
             return OpenRows(as_floats(matrix), labels, needs_scan=dtype_kind(matrix) == "f")
-        values = _dense_floats(matrix, labels, n_threads, writable=True)
+        values = _dense_floats(matrix, labels, source.threads(n_jobs), writable=True)
         for feature in schema.encoded:
             fill(feature, as_field(subject(labels, feature), matrix[:, feature]))
     return OpenRows(values, labels, unseen=unseen)
+
+
+def _few_rows(columns: list[Any], schema: Schema, labels: Labels) -> np.ndarray:
+    """Named columns that are too short to repay arrays. Only one with an unusual value becomes a field."""
+    encoded = []
+    for feature, (cells, column) in enumerate(zip(columns, schema.columns, strict=True)):
+        numbers: Any = [encode_plain(cell, column) for cell in cells] if type(cells) is list else [None]
+        if None in numbers:
+            numbers = encode(read_column(subject(labels, feature), cells), column)
+        encoded.append(numbers)
+    return np.array(encoded, np.float64).T
 
 
 def _most_unseen(field: Field, positions: Array) -> int:
@@ -134,21 +153,22 @@ def _learn_matrix(
 
 
 def _each_field(
-    work: Callable[[int, Field], Any], source: _Source, labels: Labels, n_threads: int
+    work: Callable[[int, Field], Any], source: _Source, labels: Labels, n_jobs: int | None
 ) -> list[Any]:
     columns = list(source.columns)
     return run_items(
         lambda feature, _: work(feature, source.read(subject(labels, feature), columns[feature])),
         len(columns),
-        source.threads(n_threads),
+        source.threads(n_jobs),
     )
 
 
-def _open(X: Any) -> _Source:
-    frame = None if isinstance(X, np.ndarray | list) or sparse.issparse(X) else as_frame(X)
+def _open(X: Any, keep_unused: bool) -> _Source:
+    frame = None if isinstance(X, np.ndarray | list) or sparse.issparse(X) else as_frame(X, keep_unused)
     if frame is not None:
         shape = _check_shape(frame.shape)
-        return _Source(shape, frame.labels, frame.matrix(), frame.series, read_series)
+        read = partial(read_series, keep_unused=keep_unused)
+        return _Source(shape, frame.labels, frame.matrix(), frame.series, read)
     array = X if sparse.issparse(X) else as_array(X, "X")
     if array.ndim == 1 and (labels := list(getattr(array.dtype, "names", None) or ())):
         shape = _check_shape((len(array), len(labels)))

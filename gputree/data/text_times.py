@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, time
 from functools import cache
 from itertools import compress, filterfalse, islice
 
@@ -21,7 +22,7 @@ _DATE = re.compile(
     rf"|(?P<month>{_YEAR}-{_MONTH}))\s*",
     re.ASCII,
 )
-_TIME_OF_DAY = re.compile(rf"\s*({_CLOCK})\s*", re.ASCII)
+_TIME_OF_DAY = re.compile(rf"\s*(?P<clock>{_CLOCK})\s*", re.ASCII)
 _SEASON = re.compile(rf"\s*({_YEAR})[-/](\d\d)\s*", re.ASCII)
 # The rest of the standard: "20240105T0930", "2024-W01-5", "2024-01-05T09" and decimal commas.
 _COMPACT = re.compile(
@@ -64,6 +65,15 @@ _LIKELY_TIME = re.compile(
 def is_iso(text: str) -> bool:
     """Whether this is a date or a time of day in ISO 8601."""
     return bool(_DATE.fullmatch(text) or _TIME_OF_DAY.fullmatch(text) or _expanded(text))
+
+
+def plain_time_in(text: str) -> datetime | time | None:
+    """The time that a text spells, if Python's own parser reads it as ``as_times`` would."""
+    found = _DATE.fullmatch(text) or _TIME_OF_DAY.fullmatch(text)
+    if found and len(found["clock"] or "") <= len("09:30:00.000001"):
+        with suppress(ValueError):
+            return (datetime if found.re is _DATE else time).fromisoformat(text)
+    return None
 
 
 def holds_times(name: str, texts: Sequence[str]) -> bool:

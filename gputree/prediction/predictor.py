@@ -71,11 +71,11 @@ class Predictor:
     def _apply(self, walker: Walker, rows: Array) -> Array:
         return walker.leaves(rows)
 
-    @np.errstate(under="ignore")
     def _mean_value(self, walker: Walker, rows: Array) -> Array:
         if len(self.trees) == 1:
             return self._look_up("value", lambda: self.trees[0].value, walker.leaves(rows))
-        return walker.totals(rows) / len(self.trees)
+        with np.errstate(under="ignore"):
+            return walker.totals(rows) / len(self.trees)
 
     def _best_class(self, walker: Walker, rows: Array) -> Array:
         if len(self.trees) == 1 and not isinstance(walker, PythonWalker):
@@ -107,6 +107,10 @@ class Predictor:
             device = devices.resolve(device, values)
         except RuntimeError:  # a model fitted on a GPU also predicts on a machine without it
             device = devices.location(values)
+        if engine == "auto" and device == "cpu" and type(values) is np.ndarray and self._is_brief(n_rows):
+            if scan and has_infinity(values):
+                raise FoundInfinity
+            return answer(self, self._walker("python", values, device), values)
         device = "cpu" if issparse(values) else device
         walk = partial(self._walk, answer, values, device, n_threads, scan)
         if engine != "python" and (engine := resolve_engine(engine, device)) == "auto":
@@ -114,6 +118,10 @@ class Predictor:
         if engine == "fused":
             return _warmup_for_rows(values, device).run(partial(walk, engine), may_wait=True)
         return walk(engine)
+
+    def _is_brief(self, n_rows: int) -> bool:
+        """Whether Python walks these rows sooner than a kernel starts, and than chunks are planned."""
+        return n_rows * self._steps * PYTHON_STEP <= KERNEL_CALL
 
     def _by_quickest(self, walk: Callable[[str], Array], values: Array, device: str) -> Array:
         """Call ``walk`` with the name of a walker, and see to it that later calls have the kernel."""
@@ -184,7 +192,7 @@ class Predictor:
 
     def _walker(self, engine: str, like: Array, device: str) -> Walker:
         if engine == "python":
-            return PythonWalker(self.trees)
+            return self._once(engine, "cpu", lambda: PythonWalker(self.trees))
         if engine == "array":
             return self._once(engine, device, lambda: ArrayWalker(self.trees, like))
         return self._once(engine, device, lambda: _compiled().FusedWalker(self.trees, device))

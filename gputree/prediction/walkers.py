@@ -6,7 +6,7 @@ The third walker is compiled, in ``kernels/predict/``. All three give the same b
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -36,36 +36,51 @@ class Walker(Protocol):
 
 
 class PythonWalker(Walker):
-    """One row at a time. It needs no preparation, so nothing is quicker for a handful of rows."""
+    """One row at a time. It copies no node, so nothing is quicker for a handful of rows."""
 
     chunk_rows = 2**10
 
     def __init__(self, trees: Sequence[Tree]) -> None:
-        self.trees = trees
+        self.trees, self.finders = trees, list(map(_leaf_finder, trees))
 
     def leaves(self, rows: np.ndarray) -> np.ndarray:
-        return np.array([[_find_leaf(tree, row) for tree in self.trees] for row in rows], dtype=np.int64)
+        return np.array([[find(row) for find in self.finders] for row in map(_numbers, rows)], dtype=np.int64)
 
     def totals(self, rows: np.ndarray) -> np.ndarray:
         totals = np.zeros((len(rows), *self.trees[0].value.shape[1:]))
-        for row, total in zip(rows, totals, strict=True):
-            for tree in self.trees:
-                total += tree.value[_find_leaf(tree, row)]
+        for row, total in zip(map(_numbers, rows), totals, strict=True):
+            for tree, find in zip(self.trees, self.finders, strict=True):
+                total += tree.value[find(row)]
         return totals
 
 
-def _find_leaf(tree: Tree, row: np.ndarray) -> int:
-    node, rights, features, missing_left = 0, tree.children_right, tree.feature, tree.missing_go_to_left
-    while (right := rights.item(node)) != LEAF:
-        value, threshold = row.item(features.item(node)), tree.threshold.item(node)
-        is_listed = threshold != threshold and _contains(tree.categories(node), value)
-        node = right if goes_right(value, threshold, missing_left.item(node), is_listed) else node + 1
-    return node
+def _leaf_finder(tree: Tree) -> Callable[[memoryview], int]:
+    rights, features, thresholds = map(_numbers, (tree.children_right, tree.feature, tree.threshold))
+    missing_left, codes = _numbers(tree.missing_go_to_left), _numbers(tree.category_codes)
+    offsets = _numbers(tree.category_offsets) if codes else None  # a tree makes them only if asked
+
+    def find_leaf(row: memoryview) -> int:
+        node = 0
+        while (right := rights[node]) != LEAF:
+            value, threshold = row[features[node]], thresholds[node]
+            if value <= threshold:
+                node += 1
+            elif value > threshold:
+                node = right
+            else:  # a missing value or a subset split
+                is_listed = False
+                if offsets is not None:
+                    place = bisect_left(codes, value, offsets[node], stop := offsets[node + 1])
+                    is_listed = place < stop and codes[place] == value
+                node = right if goes_right(value, threshold, missing_left[node], is_listed) else node + 1
+        return node
+
+    return find_leaf
 
 
-def _contains(codes: np.ndarray, value: float) -> bool:
-    place = bisect_left(codes, value)
-    return place < len(codes) and codes.item(place) == value
+def _numbers(array: np.ndarray) -> memoryview:
+    """A view whose items are Python's numbers, which come several times as quickly as NumPy's."""
+    return np.asarray(array if array.flags.aligned else array.copy(), array.dtype.char).data
 
 
 class ArrayWalker(Walker):
