@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bench import counts as emulated
-from bench import fresh, results, tables
+from bench import fresh, records, results, tables
 from bench.contenders import (
     CUML,
     FIRST_RISES,
@@ -272,6 +272,12 @@ def predict(settings: Settings) -> Iterator[Case]:
     for case in at_depths(large_tables(settings, 100_000), PAIR, steps=steps):
         yield replace(case, tags=(*case.tags, "dense"))
     yield from at_depths([tables.sparse_text(10_000, 20_000)], PAIR, steps=steps)
+
+
+@suite(*records.TARGETS)
+def rows(settings: Settings) -> Iterator[Scenario]:
+    """Predicting for a dict, a Series, a list of dicts and a frame of one row"""
+    return records.scenarios()
 
 
 @suite(

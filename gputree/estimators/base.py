@@ -147,7 +147,7 @@ class Model(MultiOutputMixin, Parameters):
         if cached is None or cached.trees != trees:  # users trim and merge estimators_
             self._check_members()
             cached = _predictors[self] = _Prepared(trees)
-        rows = open_rows(X, self.schema_, type(self).__name__, thread_count(self.n_jobs))
+        rows = open_rows(X, self.schema_, type(self).__name__, self.n_jobs)
         values, labels, scan, unseen = rows
         if unseen:
             _warn_of_unseen(rows, cached.leans_on)

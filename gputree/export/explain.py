@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from scipy import sparse
 
 from gputree.data import read_rows
 from gputree.data.frames import is_series
+from gputree.data.records import series_row
 from gputree.data.schema import Schema
 from gputree.export.conditions import Condition, Wording, printable, short_thresholds, sides
 from gputree.export.labels import figure, raw_feature_names, shown_feature_names, single_tree
@@ -106,20 +106,10 @@ def _worded(wording: Wording, condition: Condition, value: float) -> str:
 
 def _read_row(row: Any, schema: Schema) -> np.ndarray:
     """(1, features), dense and on the host."""
-    if schema.names and nw.dependencies.is_pandas_series(row) and row.index.inferred_type == "string":
-        row = dict(row.items())
-    if isinstance(row, Mapping):
-        names = schema.names or schema.keys
-        cells = {str(key): value for key, value in row.items()}
-        if names is None:
-            raise ValueError("The model was fitted without feature names. Pass the row as a sequence.")
-        if absent := [name for name in names if name not in cells]:
-            raise ValueError(f"The row has no value for column {absent[0]!r}. Use None for a missing value.")
-        row = [cells[name] for name in names]
-    elif is_series(row):
-        row = list(row)
+    if is_series(row):
+        row = series_row(row, schema) or list(row)
     if isinstance(row, list | tuple):
-        row = row if row and isinstance(row[0], list | tuple | np.ndarray) else [row]
+        row = row if row and isinstance(row[0], list | tuple | np.ndarray | Mapping) else [row]
     elif getattr(row, "ndim", 2) == 1 and not getattr(row.dtype, "names", None):
         row = row.reshape(1, -1)
     with warnings.catch_warnings():  # a row is not expected to carry column names
