@@ -3,14 +3,14 @@
 import os
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from uuid import uuid4
 
 from sklearn.utils.validation import check_is_fitted
 
 from gputree import estimators
 from gputree.fitted import Fitted
-from gputree.storage.container import pack, unpack
+from gputree.storage.container import pack, unpack, write_pieces
 from gputree.storage.migrations import migrate
 from gputree.storage.model_record import Record, read_fitted, refusing, write_fitted
 from gputree.storage.tree_record import require
@@ -18,15 +18,50 @@ from gputree.storage.tree_record import require
 RUN_SETTINGS = ("device", "engine", "n_jobs", "verbose")  # they belong to a machine, and change no model
 
 
-def save(model: Fitted, path: str | os.PathLike[str]) -> None:
+def save(model: Fitted, path: str | os.PathLike[str] | BinaryIO) -> None:
     """Write a fitted tree or forest to a file that ``load`` opens without running code from it.
 
-    The file appears whole or not at all, and equal models give equal bytes. It leaves out ``device``,
-    ``engine``, ``n_jobs`` and ``verbose``.
+    A file at a path appears whole or not at all. An open binary file is written from its position, and stays
+    open. Equal models give equal bytes, which leave out ``device``, ``engine``, ``n_jobs`` and ``verbose``.
     """
     record = _identify(model)
     check_is_fitted(model)
     pieces = pack(record | {"fitted": write_fitted(model, _identify)})
+    if isinstance(path, str | os.PathLike):
+        _replace_file(path, pieces)
+        return
+    try:
+        path.write(b"")
+    except (AttributeError, TypeError):
+        raise _not_binary(path, "wb") from None
+    write_pieces(pieces, path)
+
+
+def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
+    """Read a model that ``save`` wrote. A damaged or newer file raises ``ValueError``.
+
+    An open binary file is read from its position to the end of one model, and stays open.
+    """
+    if isinstance(path, str | bytes | os.PathLike):
+        with open(path, "rb") as file, refusing(repr(os.fspath(path))):
+            model = _read_model(file)
+            require(not file.read(1), "it is oversized, with bytes after the model")
+        return model
+    if not hasattr(path, "read") or isinstance(path.read(0), str):
+        raise _not_binary(path, "rb")
+    name = getattr(path, "name", None)
+    with refusing(repr(name) if name and isinstance(name, str) else "the open file"):
+        return _read_model(path)
+
+
+def _not_binary(found: Any, mode: str) -> TypeError:
+    return TypeError(
+        f"Expected a path or a binary file, such as open(name, {mode!r}) or io.BytesIO(), but got "
+        f"{'a file in text mode' if hasattr(found, 'encoding') else type(found).__name__}."
+    )
+
+
+def _replace_file(path: str | os.PathLike[str], pieces: list[Any]) -> None:
     target = Path(path).resolve()  # write through a symbolic link
     if target.exists() and not target.is_file():
         raise ValueError(f"Cannot save to {os.fspath(path)!r}, which is not a regular file.")
@@ -35,7 +70,7 @@ def save(model: Fitted, path: str | os.PathLike[str]) -> None:
         with open(draft, "xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.writelines(pieces)
+            write_pieces(pieces, file)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
@@ -45,13 +80,11 @@ def save(model: Fitted, path: str | os.PathLike[str]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that ``save`` wrote. A damaged or newer file raises ``ValueError``."""
-    with open(path, "rb") as file, refusing(repr(os.fspath(path))):
-        version, record = unpack(file)
-        model = _create(record)
-        read_fitted(model, record["fitted"], _create)
-        migrate(model, version)
+def _read_model(file: BinaryIO) -> Any:
+    version, record = unpack(file)
+    model = _create(record)
+    read_fitted(model, record["fitted"], _create)
+    migrate(model, version)
     return model
 
 

@@ -2,14 +2,15 @@
 
 import json
 import math
-import os
 import re
 import struct
 import zlib
 from collections.abc import Callable, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from errno import EAGAIN
 from fractions import Fraction
+from io import RawIOBase
 from typing import Any, BinaryIO
 from uuid import UUID
 
@@ -19,6 +20,7 @@ VERSION = 3
 MAGIC = b"\x89gputree"
 PREFIX = struct.Struct("<8sIIQQ")  # magic, version, CRC-32 of what follows, JSON length, arrays' length
 DTYPE = re.compile(r"\|(b1|[iu]1|S[1-9]\d*)|<([iu][248]|f[248]|U[1-9]\d*|[mM]8\[\w+\])")
+CHUNK = 2**20  # the most bytes that one call reads or writes
 GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 # Types that one string describes: tag, type, to text, from text. A subclass comes before its base.
@@ -53,18 +55,30 @@ def pack(content: Any) -> list[Any]:
     return [PREFIX.pack(MAGIC, VERSION, checksum, len(text), writer.size), text, *writer.pieces]
 
 
+def write_pieces(pieces: list[Any], file: BinaryIO) -> None:
+    for piece in pieces:
+        rest = memoryview(piece)
+        while rest:
+            chunk = bytes(rest[:CHUNK])
+            count = file.write(chunk)  # an unbuffered file may take only a part, and some objects do not say
+            if count is None and isinstance(file, RawIOBase):
+                raise BlockingIOError(EAGAIN, "The file is full for now. Save to one in blocking mode.")
+            rest = rest[len(chunk) if count is None else count :]
+
+
 def unpack(file: BinaryIO) -> tuple[int, Any]:
-    """Read a file's version and content. Nothing is allocated on the file's word alone."""
-    prefix = file.read(PREFIX.size)
+    """Read one model's version and content, and no further. Nothing is allocated on the file's word alone."""
+    prefix = _read(file, PREFIX.size)
+    if not prefix:
+        raise ValueError("it is not a gputree model file: it is empty, or its position is at its end")
     if len(prefix) < PREFIX.size or not prefix.startswith(MAGIC):
         raise ValueError("it is not a gputree model file, or its start is damaged")
     _, version, checksum, text_size, arrays_size = PREFIX.unpack(prefix)
     check_version(version)
-    declared, actual = PREFIX.size + text_size + arrays_size, os.fstat(file.fileno()).st_size
-    if declared != actual:
-        fault = "truncated" if actual < declared else "oversized"
-        raise ValueError(f"it is {fault}, with {actual:,} bytes where it declares {declared:,}")
-    text, arrays = file.read(text_size), np.fromfile(file, np.uint8, arrays_size)
+    text, arrays = _read(file, text_size), np.frombuffer(_read(file, arrays_size), np.uint8)
+    declared, actual = PREFIX.size + text_size + arrays_size, PREFIX.size + len(text) + len(arrays)
+    if actual < declared:
+        raise ValueError(f"it is truncated, with {actual:,} bytes where it declares {declared:,}")
     if zlib.crc32(arrays.data, zlib.crc32(text)) != checksum:
         raise ValueError("it is corrupt: the checksum does not match")
     reader = _Reader(arrays)
@@ -72,6 +86,14 @@ def unpack(file: BinaryIO) -> tuple[int, Any]:
     if reader.position != arrays_size:
         raise ValueError("it is oversized, with bytes that belong to no array")
     return version, content
+
+
+def _read(file: BinaryIO, size: int) -> bytearray:
+    """The next ``size`` bytes, or all that are left. Memory grows only as they arrive."""
+    content = bytearray()
+    while len(content) < size and (chunk := file.read(min(size - len(content), CHUNK))):
+        content += chunk
+    return content
 
 
 def _json(value: Any) -> str:
