@@ -1,9 +1,10 @@
 """export_sql, run in SQLite, DuckDB and Polars."""
 
 import pickle
+import re
 import sqlite3
 from contextlib import closing
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import date, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -13,9 +14,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from samples import AWKWARD, chain, mixed_table
+from shipped import COLUMNS, RETYPED, SECONDS, START, memorising, of_retyped_labels, tying_forest
+from sklearn import tree as sklearn_tree
+from sklearn.exceptions import NotFittedError
 
 import gputree
-from gputree import DecisionTreeClassifier, DecisionTreeRegressor, export_sql
+from gputree import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, export_sql
 
 nan = np.nan
 
@@ -28,6 +32,7 @@ def in_sqlite(expression, X):
 
     columns = ", ".join('"{}"'.format(name.replace('"', '""')) for name in X.columns)
     with closing(sqlite3.connect(":memory:")) as database:
+        database.setlimit(sqlite3.SQLITE_LIMIT_EXPR_DEPTH, 1000)  # the default, which some builds raise
         database.execute(f"CREATE TABLE t ({columns})")
         rows = [list(map(stored, row)) for row in X.rows()]
         database.executemany(f"INSERT INTO t VALUES ({', '.join('?' * X.width)})", rows)
@@ -35,7 +40,8 @@ def in_sqlite(expression, X):
 
 
 def in_duckdb(expression, X):
-    return [row[0] for row in duckdb.from_arrow(X.to_arrow()).select(expression).fetchall()]
+    rows = duckdb.from_arrow(X.with_row_index("row").to_arrow())  # a subquery may change their order
+    return [row[0] for row in rows.query("t", f'SELECT {expression} FROM t ORDER BY "row"').fetchall()]
 
 
 def in_polars(expression, X):
@@ -50,12 +56,6 @@ def assert_equals_predict(model, X, databases=DATABASES):
         assert database(export_sql(model), X) == model.predict(X).tolist(), database.__name__
 
 
-def memorising(series, seed=0, **parameters):
-    """A tree with a leaf for each value, in which missing values go both ways."""
-    y = np.random.default_rng(seed).permutation(len(series)) / 7
-    return DecisionTreeRegressor(engine="array", **parameters).fit(pl.DataFrame({"x": series}), y)
-
-
 @pytest.mark.parametrize("splitter", ["best", "random"])
 def test_sql_equals_predict_on_every_kind_of_column(splitter):
     X, y = mixed_table(120)
@@ -65,60 +65,6 @@ def test_sql_equals_predict_on_every_kind_of_column(splitter):
     model.fit(X, y)
     assert set(model.tree_.feature) >= set(range(X.shape[1]))
     assert_equals_predict(model, pl.from_pandas(pd.concat([X, new])))
-
-
-START = datetime(2024, 3, 30, 23, 59, 58)
-SECONDS = [START + timedelta(seconds=n) for n in (0, 1, 2, 3, 5, 7200, 10800, 300_000)] + [None]
-MICROSECONDS = [START + timedelta(microseconds=n) for n in (0, 1, 2, 10, 500_000, 2_000_000)] + [None]
-CLOCKS = [time(0), time(9, 30), time(9, 30, 0, 1), time(9, 30, 1), time(20), time(23, 59, 59, 999_999), None]
-DURATIONS = [timedelta(*parts) for parts in [(-40,), (-1, 5), (0,), (0, 0, 1), (0, 90), (400, 1)]] + [None]
-OFFSETS = [timezone(timedelta(minutes=minutes)) for minutes in (0, 330, -210, 840, -720, 60, 0, -30)]
-COLUMNS = {
-    "float32": pl.Series([40.7, 40.700005, 40.70001, -1e-40, 0, 3e38, nan, None], dtype=pl.Float32),
-    "float64": pl.Series([0.1, np.nextafter(0.1, 1), 0.3, -1.7e308, 1.7e308, 1e-300, 0, nan, None]),
-    "only missing tells": pl.Series([1.0, nan, None]),
-    "integers": pl.Series([-128, -1, 0, 1, 127, None], dtype=pl.Int8),
-    "large integers": pl.Series([2**53, 2**53 + 2, 2**62 + 1, -(2**63), None]),
-    "decimals": pl.Series([Decimal("0.10"), Decimal("0.11"), Decimal("-2.67"), None]),
-    "booleans": pl.Series([True, False, None]),
-    "text": pl.Series([*AWKWARD, "a", "A", "a ", "", "b\t", "İzmir", "ß", None]),
-    "categorical": pl.Series(["b", "a", "Вік", None], dtype=pl.Categorical),
-    "enum": pl.Series(["L", "S", "M", None], dtype=pl.Enum(["S", "M", "L", "XL"])),
-    "bytes": pl.Series([b"a", b"A", b"a ", "Вік".encode(), b"\xff'", b"\0", b"", b"\\xfe", None]),
-    "dates": pl.Series([date(2024, 1, day) for day in (1, 2, 9, 10, 20, 30)] + [date(1900, 10, 10), None]),
-    "seconds": pl.Series(SECONDS, dtype=pl.Datetime("ms")),
-    "microseconds": pl.Series(MICROSECONDS),
-    "utc": pl.Series(MICROSECONDS).dt.replace_time_zone("UTC"),
-    "summer time": pl.Series(SECONDS).dt.replace_time_zone("UTC").dt.convert_time_zone("Europe/Paris"),
-    "times of day": pl.Series(CLOCKS),
-    "durations": pl.Series(DURATIONS),
-    "date text": pl.Series(["2024-01-10", "2024-01-09", " 2024-10-01", "2024-11", "", "NA", "?", None]),
-    "datetime text": pl.Series(
-        [
-            "2024-01-10",
-            "2024-01-10T00:01",
-            "2024-01-10 00:00:30.000",
-            "2024-01-10T00:00:30.000000501",
-            "-",
-            None,
-        ]
-    ),
-    "zoned text": pl.Series(
-        [
-            each.replace(tzinfo=UTC).astimezone(zone).isoformat()
-            for each, zone in zip(SECONDS, OFFSETS, strict=False)
-        ]
-        + [
-            "2024-03-31T00:10Z",
-            "2024-03-31 05:00:00.5+0430",
-            "2024-03-30 22:20:00-02",
-            "2024-04-01 10:00:00 UTC",
-        ]
-        + ["", "null", None]
-    ),
-    "digits text": pl.Series(["20240110", "20240109", "20241001", "19991231", "", "NA", "?", "-", None]),
-    "clock text": pl.Series(["09:30", "09:30:01", "09:30:01.5", "00:00", " 23:59:59 ", "", "NA", None]),
-}
 
 
 @pytest.mark.parametrize("kind", COLUMNS)
@@ -142,22 +88,7 @@ def test_sql_on_the_threshold_and_in_other_types():
 
 
 def test_sql_matches_retyped_labels():
-    model = memorising(pl.Series(["male", "Female ", "Вік", "Café", "us", "US", None]))
-    retyped = [
-        "MALE",
-        " male ",
-        "female",
-        "Вік".upper(),
-        "вік",
-        "CAFE\u0301",
-        "café",
-        "Us",
-        "us ",
-        "US",
-        "other",
-    ]
-    assert len(set(model.predict(pl.DataFrame({"x": retyped})))) == 6
-    assert_equals_predict(model, pl.DataFrame({"x": retyped}))
+    assert_equals_predict(of_retyped_labels(), pl.DataFrame({"x": RETYPED}))
 
 
 @pytest.mark.parametrize("kind", ["bytes", "times of day"])
@@ -215,3 +146,110 @@ def test_sql_stays_within_nesting_limits():
     expression = export_sql(balanced)
     assert " AND " in expression
     assert in_sqlite(expression, X) == X["x"].to_list()
+
+
+def answers(expression):
+    return re.findall(r"(?:THEN|ELSE) (?!CASE)(\S+)", expression)
+
+
+@pytest.fixture(scope="module")
+def table():
+    X, y = mixed_table(120)
+    X = X[["amount", "city", "size", "member", "day"]].set_axis(
+        ["share", "label", "code", "classes", "d"], axis=1
+    )
+    return pl.from_pandas(X), y  # named as a forest's subquery names its own columns
+
+
+def test_sql_gives_probabilities_and_leaves(table):
+    X, y = table
+    model = DecisionTreeClassifier(min_samples_leaf=7, engine="array").fit(X, y)
+    for database in DATABASES:
+        assert database(export_sql(model, leaf=True), X) == model.apply(X).tolist()
+        for label, shares in zip(model.classes_, model.predict_proba(X).T, strict=True):
+            assert database(export_sql(model, probability_of=label), X) == shares.tolist()
+
+
+def test_sql_gives_the_probability_of_a_falsy_class_in_one_of_several_outputs(table):
+    X, y = table
+    for model in DecisionTreeClassifier(max_depth=3), RandomForestClassifier(3, max_depth=3):
+        model.set_params(random_state=0, engine="array").fit(X, pd.DataFrame({"a": y, "b": y == "no"}))
+        expression = export_sql(model, output=1, probability_of=False)
+        assert in_sqlite(expression, X) == model.predict_proba(X)[1][:, 0].tolist()
+        assert in_sqlite(export_sql(model, output=1), X) == model.predict(X)[:, 1].tolist()
+    member = model.estimators_[0]
+    assert in_sqlite(export_sql(member, leaf=True), X) == member.apply(X).tolist()
+
+
+def test_branches_with_one_answer_merge():
+    X, y = pl.DataFrame({"x": [0] * 4 + [1] * 3 + [2] * 3 + [3] * 2}), list("aaaaaabbbbcc")
+    model = DecisionTreeClassifier(engine="array").fit(X, y)
+    assert model.get_n_leaves() == len(answers(export_sql(model, leaf=True))) == 4
+    assert sorted(answers(export_sql(model))) == ["'a'", "'b'", "'c'"]
+    assert sorted(answers(export_sql(model, probability_of="c"))) == ["0e0", "0e0", "1e0"]
+    assert_equals_predict(model, X)
+    assert '"x"' not in export_sql(model.fit(X[:7], y[:7]))
+
+
+@pytest.mark.parametrize("n_classes", [1, 2, 3])
+def test_sql_of_a_forest_of_classifiers(table, n_classes):
+    X, y = table
+    y = np.unique(y)[:n_classes].take(np.unique_inverse(y).inverse_indices, mode="clip")
+    model = RandomForestClassifier(4, max_depth=4, random_state=0, engine="array").fit(X, y)
+    assert_equals_predict(model, X, DATABASES if n_classes < 3 else DATABASES[:2])
+    for database in DATABASES:
+        found = database(f"1 / (1 + {export_sql(model, probability_of=min(y))} * 2)", X)
+        assert found == (1 / (1 + model.predict_proba(X)[:, 0] * 2)).tolist()
+
+
+def test_sql_of_a_forest_of_regressors(table):
+    X, _ = table
+    model = gputree.ExtraTreesRegressor(7, max_depth=4, random_state=0, engine="array")
+    model.fit(X, np.random.default_rng(0).normal(size=len(X)))
+    assert_equals_predict(model, X, DATABASES[:2])
+    np.testing.assert_allclose(in_polars(export_sql(model), X), model.predict(X), rtol=1e-15)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_sql_breaks_ties_as_predict_does(n_classes):
+    X, forest = tying_forest(n_classes, 48)
+    assert_equals_predict(forest, X, DATABASES[:2])
+
+
+def test_sql_of_many_trees_stays_within_depth_limits():
+    X = pl.DataFrame({"x": [0, 1, 2, 2]})
+    forest = RandomForestClassifier(5, random_state=0, engine="array").fit(X, ["a", "b", "c", "b"])
+    forest.estimators_ *= 220
+    assert_equals_predict(forest, X, [in_sqlite])
+    forest.fit(X[:3], ["a", "a", "b"]).estimators_ *= 220
+    assert in_duckdb(export_sql(forest, probability_of="b"), X) == forest.predict_proba(X)[:, 1].tolist()
+
+
+def test_sql_of_a_forest_grows_in_proportion_to_its_classes():
+    X, y = pl.DataFrame({"x": np.arange(1200) // 2}), np.arange(1200) // 2
+    forest = RandomForestClassifier(2, max_depth=2, random_state=0, engine="array").fit(X, y)
+    assert len(answers(export_sql(forest))) <= 600 * 2 * 4
+    assert_equals_predict(forest, X[::99], [in_sqlite])  # more than the 500 terms of a compound SELECT
+
+
+def test_sql_names_what_is_wrong_with_its_arguments(table):
+    X, y = table
+    tree, forest = (
+        DecisionTreeClassifier(max_depth=1).fit(X, y),
+        RandomForestClassifier(2, max_depth=1).fit(X, y),
+    )
+    for model, options, error, message in [
+        (tree, {"probability_of": "maybe"}, ValueError, r"classes.*'no', 'yes'.*'maybe'"),
+        (tree, {"probability_of": ["no"]}, ValueError, "one of the classes"),
+        (tree, {"probability_of": "no", "leaf": True}, ValueError, "either"),
+        (tree, {"leaf": 3}, TypeError, "True or False"),
+        (forest, {"leaf": True}, ValueError, r"estimators_\[0\]"),
+        (memorising(pl.Series([1, 2])), {"probability_of": 1}, ValueError, "needs a classifier"),
+        (RandomForestClassifier(), {}, NotFittedError, "not fitted"),
+        (sklearn_tree.DecisionTreeClassifier(), {}, TypeError, "sklearn's DecisionTreeClassifier"),
+    ]:
+        with pytest.raises(error, match=message):
+            export_sql(model, **options)
+    forest.estimators_.append(DecisionTreeClassifier(max_depth=1).fit(X, y == "no"))
+    with pytest.raises(ValueError, match=r"estimators_\[2\] was fitted with other"):
+        export_sql(forest)

@@ -9,18 +9,16 @@ import sys
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 from fractions import Fraction
-from string import ascii_lowercase, ascii_uppercase
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
-from gputree.data.categories import SEVERAL, byte_spellings, folded, folded_positions
+from gputree.data.categories import byte_spellings
 from gputree.data.schema import Column
 from gputree.export.conditions import Condition
+from gputree.export.spellings import spellings
 from gputree.export.sql_literals import literal
 
-_ASCII_LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)  # all that SQLite's LOWER does
 _EPOCH = datetime(1970, 1, 1)
 _SLACK = "5e-10"  # half a nanosecond, which is more than the rounding of a sum of seconds
 
@@ -95,25 +93,9 @@ def _among(name: str, column: Column, labels: list[Any]) -> str:
 
 
 def _among_texts(name: str, column: Column, labels: list[str]) -> str:
-    """Labels match in any case and with outer spaces, unless that would confuse two of them."""
-    exact, loose, positions = [], [], folded_positions(column)
-    for label, key in zip(labels, folded(labels), strict=True):
-        if positions[key] == SEVERAL or not (label.isascii() and label.isprintable()):
-            exact.append(label)
-        if positions[key] != SEVERAL:
-            loose += _lowered(label.strip(), key)
+    exact, lowered = spellings(column, labels)
     tests = [_in(name, exact)] if exact else []
-    return _either(tests + ([_in(f"LOWER({_text(name)})", loose)] if loose else []))
-
-
-def _lowered(label: str, key: str) -> list[str]:
-    """What LOWER gives for the usual ways to retype a label, whether or not it knows letters beyond ASCII."""
-    if label.isascii():
-        return [key]
-    cases = label, key, label.lower(), label.upper(), label.title(), label.capitalize()
-    typed = {normalize(form, text) for text in cases for form in ("NFC", "NFD")}
-    lowered = sorted({text.lower() for text in typed} | {text.translate(_ASCII_LOWER) for text in typed})
-    return [text for text, found in zip(lowered, folded(lowered), strict=True) if found == key]
+    return _either(tests + ([_in(f"LOWER({_text(name)})", lowered)] if lowered else []))
 
 
 def _duration(name: str, column: Column, threshold: float, is_left: bool) -> str:

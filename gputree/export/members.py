@@ -1,0 +1,18 @@
+"""The trees of a model, for the outputs that take a forest as well as a tree."""
+
+from sklearn.utils.validation import check_is_fitted
+
+from gputree.fitted import Fitted
+from gputree.tree import Tree
+
+
+def all_trees(model: Fitted) -> list[Tree]:
+    """A fitted model's trees, in the order in which ``predict`` adds them up."""
+    if not isinstance(model, Fitted):
+        library = type(model).__module__.partition(".")[0]  # scikit-learn's classes have the same names
+        raise TypeError(
+            f"Expected one of gputree's trees or forests, but got {library}'s {type(model).__name__}."
+        )
+    check_is_fitted(model, "schema_")
+    model._check_members()
+    return model._trees
