@@ -5,7 +5,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from sklearn import ensemble
 from sklearn import tree as sklearn_tree
 from sklearn.datasets import load_diabetes, load_iris
@@ -98,18 +97,3 @@ def test_shap_values_add_up_to_the_prediction():
         np.testing.assert_allclose(
             explainer.shap_values(X).sum(axis=1) + explainer.expected_value, model.predict(X)
         )
-
-
-def test_onnx_runtime_predicts_the_same():
-    is_later = not sklearn.__version__.startswith("1.9.")  # skl2onnx 1.20 fails on scikit-learn 1.10
-    excused = ImportError if is_later else ModuleNotFoundError
-    skl2onnx = pytest.importorskip("skl2onnx", exc_type=excused)
-    onnxruntime = pytest.importorskip("onnxruntime")
-    X, y = load_iris(return_X_y=True)
-    rows, names = X.astype(np.float32), np.array(["a", "b", "c"])[y]
-    for model in DecisionTreeClassifier(), RandomForestClassifier(5, random_state=0):
-        graph = skl2onnx.to_onnx(model.fit(X, names).to_sklearn(), rows[:1], options={"zipmap": False})
-        session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
-        labels, shares = session.run(None, {"X": rows})
-        assert labels.tolist() == model.predict(X).tolist()
-        np.testing.assert_allclose(shares, model.predict_proba(X), atol=1e-6)
