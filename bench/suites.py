@@ -26,6 +26,7 @@ from bench.fresh import ColdStart, GpuTests, Scenario
 from bench.quality import Quality, quality_cases
 from bench.race import Case, Settings
 from bench.results import Target, fact, fact_less, fact_ratio, seconds, share_of_fit, speedup
+from bench.shipping import Shipping, shipping_cases
 from bench.tables import Source, continuous, generated
 
 EVERYONE = (OURS, *PEERS)
@@ -38,7 +39,9 @@ ARRAY_ENGINE_GIGABYTES = 1.1
 @dataclass(frozen=True)
 class Suite:
     about: str
-    cases: Callable[[Settings], Iterable[Case | ColdStart | Emulated | GpuTests | Quality | Scenario]]
+    cases: Callable[
+        [Settings], Iterable[Case | ColdStart | Emulated | GpuTests | Quality | Scenario | Shipping]
+    ]
     targets: Sequence[Target]
     seconds: float = float("inf")  # no case starts after this long
 
@@ -341,6 +344,18 @@ def export(settings: Settings) -> Iterator[Case]:
     yield Case(
         source.name, source, PAIR, steps=("fit", "save", "load", "to_sklearn", "pickle", "export_text")
     )
+
+
+@suite(
+    Target("Predictions that differ, once shipped", fact("rows that differ"), "at most", 0, ""),
+    *(
+        Target(step, fact(f"{step}, s"), "at most", 1, " s")
+        for step in ("export_onnx", "export_sql", "save to a stream", "load from a stream")
+    ),
+)
+def shipping(settings: Settings) -> Iterator[Shipping]:
+    """Trees and forests of raw frames in onnxruntime, SQLite and DuckDB, and through open files"""
+    yield from shipping_cases(settings)
 
 
 TENTH = Contender("a tenth of the rows", Gputree, row_share=0.1)

@@ -11,7 +11,7 @@ from gputree.estimators import (
     RandomForestRegressor,
 )
 from gputree.estimators.persistence import load, save
-from gputree.export import export_graphviz, export_sql, export_text, plot_split_gains, plot_tree
+from gputree.export import export_graphviz, export_onnx, export_sql, export_text, plot_split_gains, plot_tree
 from gputree.splits import find_best_split, impurity, split_gains
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "export_graphviz",
+    "export_onnx",
     "export_sql",
     "export_text",
     "find_best_split",

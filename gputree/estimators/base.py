@@ -161,7 +161,7 @@ class Model(MultiOutputMixin, Parameters):
         return Settings(self.engine, self.device, thread_count(self.n_jobs) if n_rows > 1 else 1)
 
     def to_sklearn(self) -> BaseEstimator:
-        """The same model as scikit-learn's own estimator, for SHAP, ONNX and Treelite."""
+        """The same model as scikit-learn's own estimator, for the tools that need that class."""
         from gputree.export.convert import to_sklearn
 
         self._check_fitted()
