@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from draws import CRITERIA, assert_same_tree, draw_problem, seeded
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.tree import DecisionTreeRegressor as Reference
 
-from gputree import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestRegressor
-from gputree.growth.pruning import prune, pruning_path
+from gputree import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestRegressor, save
+from gputree.growth.pruning import WeakestLinks, prune, pruning_path
 from gputree.tree import LEAF
 
 
@@ -127,3 +129,46 @@ def test_a_forest_prunes_each_tree():
     for before, after in zip(full, pruned, strict=True):
         assert after.get_n_leaves() < before.get_n_leaves()
         assert_same_tree(after.tree_, prune(before.tree_, 0.02))
+
+
+@pytest.mark.parametrize("criterion", CRITERIA)
+def test_the_weakest_links_are_those_that_pruning_cuts(criterion):
+    tree = draw_problem(seeded("links", criterion), criterion, 300).fit(engine="array").tree_
+    links = WeakestLinks(tree)
+    typical = links.typical_alphas(0.0, beyond=np.inf)
+    alphas = np.concatenate([typical, links.alphas])[:: 1 + tree.n_leaves // 30]
+    assert (tree.n_leaves - links.n_collapsed(alphas)).tolist() == [prune(tree, a).n_leaves for a in alphas]
+    assert (np.diff(links.n_collapsed(typical)) > 0).all() and len(typical) > 5
+
+
+@pytest.mark.parametrize("kind", [DecisionTreeRegressor, RandomForestRegressor])
+def test_pruning_a_model_equals_a_refit(kind, tmp_path):
+    rng = np.random.default_rng(4)
+    X = pd.DataFrame({"kind": rng.choice(list("abcdef"), 120), "size": rng.normal(size=120)})
+    X, y = X.mask(rng.random(X.shape) < 0.1), X["size"] + (X["kind"] < "c") + rng.normal(size=120)
+    model = kind(*[3] * kind._is_forest, random_state=0, ccp_alpha=0.002, engine="array").fit(X, y)
+    before = model.predict(X)
+    for alpha in 0.002, 0.03, 9:
+        save(model.prune(alpha), tmp_path / "pruned")
+        save(refit := clone(model).set_params(ccp_alpha=alpha).fit(X, y), tmp_path / "refit")
+        assert (tmp_path / "pruned").read_bytes() == (tmp_path / "refit").read_bytes()
+        np.testing.assert_array_equal(model.prune(alpha).predict(X), refit.predict(X))
+    np.testing.assert_array_equal(model.predict(X), before)
+    with pytest.raises(ValueError, match=r"below the 0\.002 that this model was already pruned with"):
+        model.prune(0.001)
+    for alpha in -1, np.nan, np.inf, "0.1", None:
+        with pytest.raises(ValueError, match="ccp_alpha must be a finite number"):
+            model.prune(alpha)
+    with pytest.raises(NotFittedError):
+        kind().prune(0.1)
+
+
+def test_a_pruned_forest_has_no_out_of_bag_figures_until_it_sees_the_rows():
+    X, y = np.random.default_rng(5).normal(size=(2, 40, 1))
+    forest = RandomForestRegressor(25, random_state=0, oob_score=True, engine="array").fit(X, y)
+    pruned = forest.prune(0.05)
+    assert hasattr(forest, "oob_score_") and not [name for name in vars(pruned) if name.endswith("score_")]
+    assert not hasattr(pruned, "oob_prediction_")
+    with pytest.warns(UserWarning, match="does not fit new trees"):
+        pruned.set_params(warm_start=True).fit(X, y)
+    assert pruned.oob_score_ == forest.set_params(ccp_alpha=0.05).fit(X, y).oob_score_
