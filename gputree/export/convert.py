@@ -15,13 +15,14 @@ from gputree.storage.model_record import OUT_OF_BAG
 from gputree.tree import Tree
 
 COPIED = ("feature_names_in_", "classes_", "n_classes_", "max_features_", "n_features_in_", "n_outputs_")
+SEARCHED = ("ccp_alpha_", "cv_results_")
 
 
 def to_sklearn(model: Fitted) -> Any:
     """Convert a fitted tree or forest, or raise ``ValueError`` naming a feature that stands in the way."""
     is_encoded = np.array([column.kind not in ("number", "boolean") for column in model.schema_.columns])
     converted = _treeless(model)
-    for name in (*COPIED, *OUT_OF_BAG.values()):
+    for name in (*COPIED, *SEARCHED, *OUT_OF_BAG.values()):
         if hasattr(model, name):
             setattr(converted, name, deepcopy(getattr(model, name)))
     if model._is_forest:
@@ -52,6 +53,7 @@ def _treeless(model: Fitted) -> Any:
             converted.is_categorical_ = None
         else:
             setattr(converted, key, deepcopy(getattr(model, key)))
+    converted.ccp_alpha = getattr(model, "ccp_alpha_", converted.ccp_alpha)
     return converted
 
 

@@ -16,6 +16,7 @@ from gputree.fitted import Fitted, classes_by_output
 from gputree.fitted_tree import FittedTree
 from gputree.problem import MAX_CLASSES, MAX_ROWS
 from gputree.storage.schema_record import read_schema, schema_record
+from gputree.storage.search_record import read_search, search_record
 from gputree.storage.tree_record import field, read_tree, require, tree_record
 
 type Record = dict[str, Any]
@@ -26,6 +27,9 @@ RECORDED = {
     "classes_",
     "tree_",
     "max_features_",
+    "ccp_alpha_",
+    "cv_results_",
+    "_unpruned",
     "estimators_",
     "_samplings",
     *OUT_OF_BAG.values(),
@@ -51,7 +55,8 @@ def write_fitted(model: Fitted, identify: Callable[[Fitted], Record], forest: Fi
     if forest is None or not _same_classes(classes, classes_by_output(forest)):
         record["classes"] = [np.asarray(labels) for labels in classes]
     if "tree_" in vars(model):
-        return record | {"tree": tree_record(model.tree_), "max_features": model.max_features_}
+        record |= {"tree": tree_record(model.tree_), "max_features": model.max_features_}
+        return record | ({"cross_validation": search_record(model)} if "_unpruned" in vars(model) else {})
     members = model.estimators_
     record["members"] = [identify(each) | {"fitted": write_fitted(each, identify, model)} for each in members]
     record["samplings"] = [
@@ -95,8 +100,14 @@ def read_fitted(model: Fitted, record: Record, create: Callable[[Record], Fitted
             require(not target._is_forest, "a forest's member is a forest")
             n_classes = [len(labels) for labels in classes] or [1] * own["tree"]["value"].shape[1]
             labels = _count_labels(own_schema) if is_own else n_labels
-            fitted["tree_"] = FittedTree.of(read_tree(own["tree"], np.array(n_classes, np.int64), *labels))
+
+            def read(tree: Record) -> FittedTree:
+                return FittedTree.of(read_tree(tree, np.array(n_classes, np.int64), *labels))
+
+            fitted["tree_"] = read(own["tree"])
             fitted["max_features_"] = _count(own["max_features"], "max_features", np.inf)
+            if "cross_validation" in own:
+                fitted |= read_search(own["cross_validation"], read)
         target.__dict__.update(fitted)
 
     fill(model, record)
