@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from bench import counts as emulated
 from bench import fresh, records, results, tables
@@ -27,6 +27,7 @@ from bench.quality import Quality, quality_cases
 from bench.race import Case, Settings
 from bench.results import Target, fact, fact_less, fact_ratio, seconds, share_of_fit, speedup
 from bench.shipping import Shipping, shipping_cases
+from bench.sizing import Sizing, sizing_cases
 from bench.tables import Source, continuous, generated
 
 EVERYONE = (OURS, *PEERS)
@@ -36,12 +37,17 @@ ARRAY = Contender("gputree array", Gputree, {"engine": "array"})
 ARRAY_ENGINE_GIGABYTES = 1.1
 
 
+class Measurable(Protocol):
+    name: str
+    held_out: bool
+
+    def measure(self, settings: Settings) -> results.Result: ...
+
+
 @dataclass(frozen=True)
 class Suite:
     about: str
-    cases: Callable[
-        [Settings], Iterable[Case | ColdStart | Emulated | GpuTests | Quality | Scenario | Shipping]
-    ]
+    cases: Callable[[Settings], Iterable[Measurable]]
     targets: Sequence[Target]
     seconds: float = float("inf")  # no case starts after this long
 
@@ -246,6 +252,16 @@ def frames(settings: Settings) -> Iterator[Case]:
 def quality(settings: Settings) -> Iterator[Quality]:
     """Test scores on raw frames, with and without an identifier and 700 labels of noise"""
     return quality_cases(settings.data)
+
+
+@suite(
+    Target("Five folds, over a plain fit", fact_ratio("five folds", "fit"), "at most", 8, tags=("sizeable",)),
+    Target("The same on iris", fact_ratio("five folds", "fit"), "at most", 8, tags=("tiny",)),
+    Target("prune, over a refit", fact_ratio("prune", "fit"), "at most", 1),
+)
+def sizing(settings: Settings) -> Iterator[Sizing]:
+    """Choosing ccp_alpha by cross-validation, and pruning a fitted tree"""
+    return sizing_cases(settings.data)
 
 
 @suite(Target("Fit, against scikit-learn", over_sklearn(), "at least", 1))

@@ -2,7 +2,9 @@
 
 from gputree.estimators import (
     DecisionTreeClassifier,
+    DecisionTreeClassifierCV,
     DecisionTreeRegressor,
+    DecisionTreeRegressorCV,
     ExtraTreeClassifier,
     ExtraTreeRegressor,
     ExtraTreesClassifier,
@@ -11,12 +13,22 @@ from gputree.estimators import (
     RandomForestRegressor,
 )
 from gputree.estimators.persistence import load, save
-from gputree.export import export_graphviz, export_onnx, export_sql, export_text, plot_split_gains, plot_tree
+from gputree.export import (
+    export_graphviz,
+    export_onnx,
+    export_sql,
+    export_text,
+    plot_pruning,
+    plot_split_gains,
+    plot_tree,
+)
 from gputree.splits import find_best_split, impurity, split_gains
 
 __all__ = [
     "DecisionTreeClassifier",
+    "DecisionTreeClassifierCV",
     "DecisionTreeRegressor",
+    "DecisionTreeRegressorCV",
     "ExtraTreeClassifier",
     "ExtraTreeRegressor",
     "ExtraTreesClassifier",
@@ -30,6 +42,7 @@ __all__ = [
     "find_best_split",
     "impurity",
     "load",
+    "plot_pruning",
     "plot_split_gains",
     "plot_tree",
     "save",

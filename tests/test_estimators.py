@@ -28,7 +28,7 @@ from gputree import DecisionTreeClassifier, DecisionTreeRegressor, engines
 from gputree.runtime.backend import to_host
 from gputree.runtime.devices import cuda_problem
 
-NAMES = gputree.estimators.__all__
+NAMES = [name for name in gputree.estimators.__all__ if not name.endswith("CV")]  # scikit-learn has these
 TREES = [name for name in NAMES if hasattr(tree, name)]
 X, y = load_iris(return_X_y=True)
 SPECIES = np.array(["setosa", "versicolor", "virginica"])[y]

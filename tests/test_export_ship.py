@@ -24,7 +24,7 @@ def test_to_sklearn_predicts_the_same(name, n_outputs):
     if hasattr(model, "n_estimators"):
         model.n_estimators = 3
     converted = model.fit(X[:100], y.squeeze()).to_sklearn()
-    assert type(converted) is getattr(ensemble, name, getattr(sklearn_tree, name, None))
+    assert type(converted) is getattr(ensemble, name, getattr(sklearn_tree, name.removesuffix("CV"), None))
     assert converted.max_depth == 9
     # Many of the new rows lie on a threshold, midway between two training values.
     np.testing.assert_array_equal(converted.apply(X), model.apply(X))

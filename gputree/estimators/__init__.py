@@ -1,5 +1,6 @@
 """scikit-learn's surface: parameters in, fitted attributes and predictions out."""
 
+from gputree.estimators.cross_validated import DecisionTreeClassifierCV, DecisionTreeRegressorCV
 from gputree.estimators.forests import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -15,7 +16,9 @@ from gputree.estimators.trees import (
 
 __all__ = [
     "DecisionTreeClassifier",
+    "DecisionTreeClassifierCV",
     "DecisionTreeRegressor",
+    "DecisionTreeRegressorCV",
     "ExtraTreeClassifier",
     "ExtraTreeRegressor",
     "ExtraTreesClassifier",

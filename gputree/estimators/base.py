@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -22,6 +22,7 @@ from gputree.data.targets import read_numbers
 from gputree.estimators.inputs import ASSIGNED, Assignable, assigned_after_fit
 from gputree.estimators.inspection import feature_importances
 from gputree.estimators.parameters import Parameters, resolve_rules
+from gputree.estimators.pruned import pruned_copy
 from gputree.estimators.warm_start import recode_target
 from gputree.estimators.weights import with_class_weights
 from gputree.export.pictures.html import tree_html
@@ -159,6 +160,11 @@ class Model(MultiOutputMixin, Parameters):
 
     def _settings(self, n_rows: int) -> Settings:
         return Settings(self.engine, self.device, thread_count(self.n_jobs) if n_rows > 1 else 1)
+
+    def prune(self, ccp_alpha: float) -> Self:
+        """A new model, equal to a refit with this ``ccp_alpha`` but for any out-of-bag attributes."""
+        self._check_fitted()
+        return pruned_copy(self, ccp_alpha)
 
     def to_sklearn(self) -> BaseEstimator:
         """The same model as scikit-learn's own estimator, for the tools that need that class."""

@@ -13,6 +13,7 @@ from gputree.fitted import Fitted
 from gputree.storage.container import pack, unpack, write_pieces
 from gputree.storage.migrations import migrate
 from gputree.storage.model_record import Record, read_fitted, refusing, write_fitted
+from gputree.storage.search_record import read_search_parameters, search_parameters
 from gputree.storage.tree_record import require
 
 RUN_SETTINGS = ("device", "engine", "n_jobs", "verbose")  # they belong to a machine, and change no model
@@ -105,12 +106,12 @@ def _identify(model: Fitted) -> Record:
         raise TypeError(
             "A model file cannot hold a function. Call set_params(oob_score=True), or use pickle."
         )
-    return {"estimator": name, "parameters": parameters}
+    return {"estimator": name, "parameters": search_parameters(parameters)}
 
 
 def _create(record: Record) -> Any:
     estimator = _estimator(record["estimator"])
     require(estimator, f"{record['estimator']!r} is not one of gputree's estimators")
-    model = estimator(**record["parameters"])
+    model = estimator(**read_search_parameters(record["parameters"]))
     model.device_, model.engine_ = "cpu", None
     return model

@@ -11,15 +11,16 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import UNUSED
 
-from gputree.data import read_table
+from gputree.data import Schema, read_table
 from gputree.estimators import parameters
 from gputree.estimators.base import Classifier, Model, Regressor
 from gputree.estimators.job import Job, progress_bar
 from gputree.export.explain import Explanation, explain
 from gputree.fitted_tree import FittedTree
+from gputree.growth.engine import Progress
 from gputree.growth.pruning import pruning_path
 from gputree.prediction.paths import decision_paths
-from gputree.problem import Array
+from gputree.problem import Array, Problem
 from gputree.runtime.backend import to_host
 from gputree.runtime.threads import thread_count
 from gputree.sklearn_internals import constraints
@@ -41,13 +42,18 @@ class TreeModel(Model):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on an array, sparse matrix or DataFrame."""
         self._validate_params()
-        n_threads = thread_count(self.n_jobs)
-        table, schema = read_table(X, self.categorical_features, n_threads)
+        table, schema = read_table(X, self.categorical_features, thread_count(self.n_jobs))
         problem, classes = self._read_problem(table, schema, y, sample_weight, resume=False)
-        job = Job(problem, float(self.ccp_alpha), self.engine, self.device)
         seed = parameters.resolve_seed(self.random_state, problem.rules)
         with progress_bar(type(self).__name__, self.verbose) as progress:
-            (tree,), engine, device = job.grow([seed], n_threads, progress)
+            self._grow(problem, schema, classes, seed, progress)
+        return self
+
+    def _grow(
+        self, problem: Problem, schema: Schema, classes: list[Array], seed: int, progress: Progress
+    ) -> Self:
+        job = Job(problem, float(self.ccp_alpha), self.engine, self.device)
+        (tree,), engine, device = job.grow([seed], thread_count(self.n_jobs), progress)
         n_drawn = parameters.count_features(self.max_features, len(schema.columns))
         self._set_fitted(schema, classes, device, engine, tree_=FittedTree.of(tree), max_features_=n_drawn)
         return self
