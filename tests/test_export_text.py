@@ -51,9 +51,7 @@ def follow(text, row):
 def test_layout_is_scikit_learns(options):
     X, y = np.arange(15.0)[:, None], np.repeat([0, 1, 2, 3], [8, 4, 2, 1])
     ours, theirs = DecisionTreeClassifier().fit(X, y), sklearn_tree.DecisionTreeClassifier().fit(X, y)
-    assert export_text(ours, **options).replace(" or missing", "") == sklearn_tree.export_text(
-        theirs, **options
-    )
+    assert export_text(ours, **options) == sklearn_tree.export_text(theirs, **options)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -88,7 +86,7 @@ def test_printed_rules_route_the_training_rows(dtype, splitter):
     ],
 )
 def test_rules_are_in_the_columns_own_terms(x, left):
-    assert rules(fit(x))[0].removesuffix(" or missing") == left
+    assert rules(fit(x))[0] == left
 
 
 def test_rules_say_where_missing_values_go():
@@ -97,6 +95,25 @@ def test_rules_say_where_missing_values_go():
     assert sorted(rules(fit(["a", "b", None], [0, 0, 1]))) == ["x is missing", "x is not missing"]
     subsets = rules(fit([*"abcde", None], [0, 0, 1, 1, 1, 1]))
     assert sorted(subsets) == ["x in {a, b}", "x not in {a, b} or missing"]
+
+
+def test_missing_values_are_mentioned_only_at_splits_that_saw_them():
+    model = fit([0, 1, 2, 3, 4, 5, np.nan], "aaabbca")
+    assert rules(model) == ["x <= 2.50 or missing", "x >  2.50", "x <= 4.50", "x >  4.50"]
+    assert sorted(rules(fit([*"abcde"], [0, 0, 1, 1, 1]))) == ["x in {a, b}", "x not in {a, b}"]
+
+
+def test_leaves_of_one_class_merge():
+    model = fit([0, 0, 0, 1, 1, 2, 2, 3, 3, 3], "aabaabbbba", max_depth=2)
+    assert export_text(model).count("class") == 4
+    assert export_text(model, merge_leaves=True, show_weights=True).splitlines() == [
+        "|--- x <= 1.50",
+        "|   |--- weights: [4.00, 1.00] class: a",
+        "|--- x >  1.50",
+        "|   |--- weights: [1.00, 4.00] class: b",
+    ]
+    with pytest.raises(ValueError, match=r"merge_leaves.*regressor"):
+        export_text(DecisionTreeRegressor().fit([[0], [1]], [0, 1]), merge_leaves=True)
 
 
 @pytest.mark.parametrize("name", AWKWARD)

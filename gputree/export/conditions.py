@@ -41,6 +41,13 @@ class Condition(NamedTuple):
         return Condition(self.feature, self.missing and other.missing, low, high, listed)
 
 
+class Clause(NamedTuple):
+    """What ``Wording`` is called with."""
+
+    condition: Condition
+    saw_missing: bool  # whether missing values met the condition in training, to pass it or not
+
+
 def sides(tree: Tree, nodes: np.ndarray, thresholds: np.ndarray) -> Iterator[tuple[Condition, Condition]]:
     """The conditions for going left and right at each of some splits."""
     fields = nodes, tree.feature[nodes], tree.missing_go_to_left[nodes] != 0, thresholds
@@ -107,11 +114,14 @@ class Wording(NamedTuple):
     max_labels: int | None = None
     at_most: str = "<="
     above: str = ">"
+    differs: str = "!="
 
-    def __call__(self, condition: Condition) -> str:
+    def __call__(self, condition: Condition, saw_missing: bool = True) -> str:
+        """Missing values are mentioned if they pass, unless the split saw none in training."""
         words = self.of_values(condition)
-        is_said = not condition.missing or words == f"{self.names[condition.feature]} is missing"
-        return words if is_said else f"{words} or missing"
+        if condition.missing and saw_missing and words != f"{self.names[condition.feature]} is missing":
+            return f"{words} or missing"
+        return words
 
     def of_values(self, condition: Condition) -> str:
         """The words for the values that pass, leaving aside whether missing ones do too."""
@@ -142,21 +152,27 @@ class Wording(NamedTuple):
             return padded if abs(number) < 1e16 and float(padded) == number else repr(number)
         if column.kind in TIME_KINDS:
             return _time(column, number)
-        return _label(column.categories[math.floor(number)])
+        return category_label(column.categories[math.floor(number)])
 
     def _subset(self, column: Column, listed: frozenset[int], negated: bool) -> str:
         n_others = len(column.categories) - len(listed)
         if negated and n_others <= len(listed):  # unseen labels count as missing
             listed, negated = frozenset(range(len(column.categories))) - listed, False
-        labels = [_label(column.categories[code]) for code in sorted(listed)[: self.max_labels]]
+        n_shown = len(listed) if self.max_labels is None else count_shown(len(listed), self.max_labels)
+        labels = [category_label(column.categories[code]) for code in sorted(listed)[:n_shown]]
         if len(listed) == 1:
-            return f"{'!=' if negated else '='} {labels[0]}"
+            return f"{self.differs if negated else '='} {labels[0]}"
         if len(labels) < len(listed):
             labels.append(f"…\N{NO-BREAK SPACE}{len(listed) - len(labels):,}\N{NO-BREAK SPACE}more")
         return f"{'not in' if negated else 'in'} {{{', '.join(labels)}}}"
 
 
-def _label(category: Any) -> str:
+def count_shown(n_items: int, most: int) -> int:
+    """How many items of a list to name before counting the rest. "1 more" would save nothing."""
+    return n_items if n_items <= most + 1 else most
+
+
+def category_label(category: Any) -> str:
     text = printable(category)
     unclear = not text or "," in text or text != text.strip() or text == "missing"
     return f'"{text}"' if unclear else text

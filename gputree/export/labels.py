@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gputree.data.schema import Schema
 from gputree.export.conditions import printable
 from gputree.fitted import Fitted, classes_by_output
 from gputree.tree import Tree
@@ -39,14 +40,18 @@ def _given(name: str, names: Iterable[Any], count: int) -> list[str]:
     return texts
 
 
+def column_names(schema: Schema) -> tuple[str, ...] | None:
+    """The table's own names, if it had any."""
+    if schema.keys == tuple(map(str, range(len(schema.columns)))):  # pandas' default, which names nothing
+        return None
+    return schema.names or schema.keys
+
+
 def raw_feature_names(model: Fitted, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:
     count = len(model.schema_.columns)
     if given is not None:
         return _given("feature_names", given, count)
-    labels = model.schema_.names or model.schema_.keys
-    if model.schema_.keys == tuple(map(str, range(count))):  # pandas' default, which names nothing
-        labels = None
-    return list(labels or map(unnamed.format, range(count)))
+    return list(column_names(model.schema_) or map(unnamed.format, range(count)))
 
 
 def shown_feature_names(model: Fitted, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gputree.export.branches import Branches
 from gputree.export.conditions import Wording, short_thresholds, sides
 from gputree.export.labels import check_count, figure, shown_class_names, shown_feature_names, single_tree
 from gputree.fitted import Fitted
-from gputree.tree import LEAF, Tree
+from gputree.tree import Tree
 
 
 def export_text(
@@ -20,12 +21,14 @@ def export_text(
     spacing: int = 3,
     decimals: int = 2,
     show_weights: bool = False,
+    merge_leaves: bool = False,
 ) -> str:
     """Return a fitted tree's rules as text, in scikit-learn's layout.
 
     Names default to those of the training data. Splits deeper than ``max_depth`` are left out, and
     ``None`` shows them all. A threshold gets more than ``decimals`` digits where it needs them to route
     the training rows as the tree does. ``show_weights`` adds each leaf's weight per class.
+    ``merge_leaves`` writes a branch that predicts one class throughout as one leaf.
     """
     tree, schema = single_tree(decision_tree), decision_tree.schema_
     max_depth = tree.max_depth if max_depth is None else max_depth
@@ -35,18 +38,20 @@ def export_text(
     wording = Wording(schema.columns, shown_feature_names(decision_tree, feature_names), decimals, above="> ")
     classes = shown_class_names(decision_tree, class_names)
 
-    depth = tree.depths()
-    shown = np.flatnonzero(depth <= max_depth + 1)
-    is_leaf = tree.children_left[shown] == LEAF
+    branches = Branches(tree, is_classifier=bool(classes), merge_leaves=merge_leaves)
+    depth, shown = branches.depth, branches.down_to(max_depth + 1)
+    is_leaf = branches.is_leaf[shown]
     is_cut = ~is_leaf & (depth[shown] > max_depth)
     splits, leaves = shown[~is_leaf & ~is_cut], shown[is_leaf]
-    heights = np.maximum.reduceat(depth, shown)[is_cut] - max_depth  # a subtree is a range of numbers
+    starts = branches.nodes.searchsorted(shown)  # a subtree is a range of numbers
+    heights = np.maximum.reduceat(depth[branches.nodes], starts)[is_cut] - max_depth
 
     texts = _leaf_texts(tree, leaves, classes, decimals, show_weights)
     endings = dict(zip(leaves.tolist(), texts, strict=True))
     for node, height in zip(shown[is_cut].tolist(), heights.tolist(), strict=True):
         endings[node] = f"truncated branch of depth {height}"
     conditions = sides(tree, splits, short_thresholds(tree, schema, splits, decimals))
+    splits_saw_missing = iter(tree.saw_missing[splits].tolist())
     indent, branch = "|" + " " * spacing, "|" + "-" * spacing
     lines: list[str] = []
     right_sides: list[str] = []  # of the splits whose left side is being written
@@ -57,9 +62,9 @@ def export_text(
             if right_sides:
                 lines.append(right_sides.pop())
         else:
-            left, right = next(conditions)
-            lines.append(f"{start} {wording(left)}\n")
-            right_sides.append(f"{start} {wording(right)}\n")
+            (left, right), saw_missing = next(conditions), next(splits_saw_missing)
+            lines.append(f"{start} {wording(left, saw_missing)}\n")
+            right_sides.append(f"{start} {wording(right, saw_missing)}\n")
     return "".join(lines)
 
 

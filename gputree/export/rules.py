@@ -1,0 +1,67 @@
+"""Each leaf as one rule."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gputree.export.branches import Branches
+from gputree.export.conditions import Clause, Wording, short_thresholds
+from gputree.export.labels import check_count, shown_feature_names
+from gputree.fitted import Fitted, classes_by_output
+from gputree.tree import Tree
+
+
+def rules(
+    model: Fitted, *, feature_names: Iterable[Any] | None, decimals: int, merge_leaves: bool
+) -> list[dict[str, Any]]:
+    """A record for each leaf of a fitted tree or forest, from left to right."""
+    check_count("decimals", decimals)
+    schema, classes = model.schema_, classes_by_output(model)
+    wording = Wording(schema.columns, shown_feature_names(model, feature_names))
+    records = []
+    for number, member in enumerate(model.estimators_ if model._is_forest else [model]):
+        tree = member.tree_
+        branches = Branches(tree, is_classifier=bool(classes), merge_leaves=merge_leaves)
+        is_leaf = branches.is_leaf[branches.nodes]
+        leaves, splits = branches.nodes[is_leaf], branches.nodes[~is_leaf]
+        columns = {"tree": [number] * len(leaves)} if model._is_forest else {}
+        columns |= {
+            "leaf": leaves.tolist(),
+            "rule": list(_texts(branches, short_thresholds(tree, schema, splits, decimals), wording)),
+            "support": tree.n_node_samples[leaves].tolist(),
+            "share": (tree.weighted_n_node_samples[leaves] / tree.weighted_n_node_samples[0]).tolist(),
+            **_outcomes(tree, leaves, classes),
+        }
+        records += [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return records
+
+
+def _texts(branches: Branches, thresholds: np.ndarray, wording: Wording) -> Iterator[str]:
+    @cache  # the leaves of a branch share most of their clauses
+    def bracketed(clause: Clause) -> str:
+        words = wording(*clause)
+        return f"({words})" if words.endswith(" or missing") else words
+
+    ways = branches.walk(branches.nodes, thresholds)
+    for is_leaf, (_, met) in zip(branches.is_leaf[branches.nodes].tolist(), ways, strict=True):
+        if is_leaf and len(met) == 1:
+            yield wording(*next(iter(met.values())))
+        elif is_leaf:
+            yield " and ".join(map(bracketed, met.values())) or "always"
+
+
+def _outcomes(tree: Tree, leaves: np.ndarray, classes: list[np.ndarray]) -> dict[str, list[Any]]:
+    values = tree.value[leaves]  # (leaves, outputs, classes)
+    outputs = 0 if tree.n_outputs == 1 else slice(None)
+    if not classes:
+        return {"prediction": values[:, outputs, 0].tolist()}
+    predicted = np.empty(values.shape[:2], object)
+    for output, labels in enumerate(classes):
+        plain = list(labels) if labels.dtype.kind in "Mm" else labels.tolist()  # or times become integers
+        predicted[:, output] = np.fromiter(plain, object)[values[:, output].argmax(axis=1)]
+    columns = {"prediction": predicted[:, outputs].tolist(), "rate": values[:, outputs].max(axis=-1).tolist()}
+    if tree.n_outputs == 1:
+        columns |= {f"rate_{label}": values[:, 0, code].tolist() for code, label in enumerate(classes[0])}
+    return columns
