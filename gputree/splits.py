@@ -2,14 +2,16 @@
 
 import math
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from narwhals.dependencies import get_pandas, get_pyarrow
 
 from gputree import engines
 from gputree.data import read_table, read_target, read_weights
+from gputree.data.schema import Schema
 from gputree.estimators.parameters import resolve_seed
+from gputree.export.labels import column_names
 from gputree.formulas.criteria import criterion_named
 from gputree.growth.array.gains import root_gains
 from gputree.growth.sample import Samples
@@ -21,9 +23,27 @@ from gputree.runtime.threads import thread_count
 from gputree.tree import Tree
 
 
-class Split(NamedTuple):
-    """``x <= threshold`` goes left. A subset split has NaN there, and names its categories instead."""
+class _Named:
+    """Gives a named tuple a ``feature_name`` that is not one of its items, so that unpacking ignores it."""
 
+    feature_name: str | None = None  # None unless the table names its columns
+
+    def _named(self, name: str | None) -> Self:
+        self.feature_name = name
+        return self
+
+    def _replace(self, /, **changes: Any) -> Self:
+        name = changes.pop("feature_name", None if "feature" in changes else self.feature_name)
+        return super()._replace(**changes)._named(name)  # type: ignore[misc]
+
+    __replace__ = _replace
+
+    def __repr__(self) -> str:
+        text = super().__repr__()
+        return text if self.feature_name is None else f"{text[:-1]}, feature_name={self.feature_name!r})"
+
+
+class _Split(NamedTuple):
     feature: int
     threshold: float
     gain: float
@@ -31,15 +51,21 @@ class Split(NamedTuple):
     left_categories: tuple[Any, ...] = ()
 
 
-class Candidates(NamedTuple):
+class Split(_Named, _Split):
+    """``x <= threshold`` goes left. A subset split has NaN there, and names its categories instead."""
+
+
+class _Candidates(NamedTuple):
+    thresholds: Array
+    gains: Array
+
+
+class Candidates(_Named, _Candidates):
     """One feature's allowed thresholds, ascending, and the gain of each.
 
     Missing values take the better side, and infinity is the split of them from the rest. A category
     feature has one entry, for its best subset, with a threshold of NaN.
     """
-
-    thresholds: Array
-    gains: Array
 
 
 def impurity(y: Any, criterion: str = "gini", *, sample_weight: Any = None) -> float:
@@ -71,16 +97,22 @@ def find_best_split(
     labels = schema.columns[feature].categories if math.isnan(tree.threshold[0]) else ()
     opposing = set(tree.categories(0).tolist())
     left = tuple(label for code, label in enumerate(labels) if (code in opposing) != missing_left)
-    return Split(feature, float(tree.threshold[0]), gain, missing_left, left)
+    return Split(feature, float(tree.threshold[0]), gain, missing_left, left)._named(_names(schema)[feature])
 
 
 def split_gains(
     X: Any, y: Any, criterion: str = "gini", *, sample_weight: Any = None, min_samples_leaf: int = 1
 ) -> list[Candidates]:
     """Every feature's candidate splits, on the device that holds ``X``."""
-    table, _ = read_table(_as_columns(X))
+    table, schema = read_table(_as_columns(X))
     problem = _read_problem(table, y, Rules(criterion, 1, min_samples_leaf=min_samples_leaf), sample_weight)
-    return [Candidates(*found) for found in root_gains(problem, thread_count(None))]
+    found = zip(root_gains(problem, thread_count(None)), _names(schema), strict=True)
+    return [Candidates(*candidates)._named(name) for candidates, name in found]
+
+
+def _names(schema: Schema) -> list[str | None]:
+    """A lone column that has no name gets an empty one on its way to a table."""
+    return [name or None for name in column_names(schema) or [""] * len(schema.columns)]
 
 
 def _as_columns(X: Any) -> Any:
@@ -88,7 +120,7 @@ def _as_columns(X: Any) -> Any:
     if (pd := get_pandas()) and isinstance(X, pd.api.extensions.ExtensionArray):
         return pd.Series(X).to_frame()
     if (pa := get_pyarrow()) and isinstance(X, pa.Array | pa.ChunkedArray):
-        return pa.table({"x": X})
+        return pa.table({"": X})
     if isinstance(X, list | tuple | range) and X and np.ndim(X[0]) == 0:
         return [[value] for value in X]
     if hasattr(X, "to_frame"):

@@ -2,9 +2,11 @@
 
 import itertools
 import math
+import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from draws import CRITERIA, draw_problem, seeded
@@ -66,6 +68,29 @@ def test_a_flat_column_keeps_its_kind():
         split = find_best_split(X, y)
         assert (split.gain, len(split.left_categories)) == (0.5, 2)
     assert split_gains(range(4), y)[0].thresholds.tolist() == [0.5, 1.5, 2.5]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_frames_features_are_named(frame):
+    X, y = frame({"age": [1, 1], "plan": ["a", "b"]}), [0, 1]
+    split, candidates = find_best_split(X, y), split_gains(X, y)
+    assert [split.feature_name, *(each.feature_name for each in candidates)] == ["plan", "age", "plan"]
+    assert repr(split).startswith("Split(feature=1")
+    assert repr(split).endswith("feature_name='plan')")
+    assert pickle.loads(pickle.dumps(split)).feature_name == split._replace(gain=0).feature_name == "plan"
+    assert split._replace(feature=0).feature_name is None
+    assert (len(split), len(candidates[0])) == (5, 2)  # programs unpack them
+
+
+def test_features_without_names_get_none():
+    for X in [0, 1], pd.Series([0, 1]), pl.Series([0, 1]), pa.array([0, 1]), pd.DataFrame([[0], [1]]):
+        assert find_best_split(X, [0, 1]).feature_name is split_gains(X, [0, 1])[0].feature_name is None
+    assert find_best_split(pd.Series([0, 1], name="age"), [0, 1]).feature_name == "age"
+
+
+def test_a_split_that_was_pickled_without_a_name_opens():
+    split = pickle.loads(b"\x80\x02cgputree.splits\nSplit\n(K\x01K\x02K\x03\x88)t\x81.")
+    assert (split, split.feature_name) == ((1, 2, 3, True, ()), None)
 
 
 def test_a_structured_array_is_a_table():
