@@ -1,4 +1,4 @@
-"""The text and colour of each node, for all three kinds of picture."""
+"""The text and colour of each node, for the pictures that are made of boxes."""
 
 import colorsys
 import textwrap
@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.export.conditions import Wording, printable, short_thresholds, sides
+from gputree.export.branches import Branches
+from gputree.export.conditions import Wording, count_shown, printable, short_thresholds, sides
 from gputree.export.labels import check_count, figure, shown_class_names, shown_feature_names, single_tree
 from gputree.fitted import Fitted
-from gputree.tree import LEAF
 
 LINE_LENGTH = 32
 MAX_LABELS = 6  # categories in a rule, or classes in a box, before the rest are only counted
 MAX_OUTPUTS = 4
+FEW_LEAVES = 16  # a tree with no more is never cut by default
 ANSWERS = ("yes", "no")  # on the edges to the left and to the right
 
 
@@ -41,6 +42,7 @@ class Boxes:
         node_ids: bool = False,
         proportion: bool = False,
         precision: int = 3,
+        merge_leaves: bool = False,
         at_most: str = "<=",
     ) -> None:
         self.tree, self.schema = single_tree(model), model.schema_
@@ -52,26 +54,28 @@ class Boxes:
         self.classes, self.show_class = shown_class_names(model, class_names), class_names is not False
         self.criterion = printable(model.criterion) if impurity else None
         self.label, self.node_ids, self.proportion, self.precision = label, node_ids, proportion, precision
-        self.depth = self.tree.depths()
+        self.branches = Branches(self.tree, is_classifier=bool(self.classes), merge_leaves=merge_leaves)
+        self.depth = self.branches.depth
         self.value_range = self.tree.value[:, 0, 0].min(), self.tree.value[:, 0, 0].max()
 
     def depth_within(self, n_boxes: int) -> int:
         """The greatest depth down to which the tree has at most this many nodes."""
-        return int(np.count_nonzero(np.bincount(self.depth).cumsum() <= n_boxes)) - 1
+        return int(np.count_nonzero(np.bincount(self.depth[self.branches.nodes]).cumsum() <= n_boxes)) - 1
 
     def down_to(self, max_depth: int) -> list[Box]:
         """The top levels, depth first."""
         check_count("max_depth", max_depth)
         tree = self.tree
-        shown = np.flatnonzero(self.depth <= max_depth)
-        splits = shown[tree.children_left[shown] != LEAF]
+        shown, is_leaf = self.branches.down_to(max_depth), self.branches.is_leaf
+        splits = shown[~is_leaf[shown]]
+        hidden = np.where(self.branches.opened(shown), 0, 2 * self.branches.n_leaves(shown) - 2)
         conditions = sides(tree, splits, short_thresholds(tree, self.schema, splits, self.precision))
         boxes = []
-        for node, n_hidden in zip(shown.tolist(), np.diff(shown, append=tree.node_count) - 1, strict=True):
+        for node, n_hidden in zip(shown.tolist(), hidden.tolist(), strict=True):
             lines = [f"{'node ' * self._is_labelled(node)}#{node}"] * self.node_ids
             children: tuple[int, ...] = ()
-            if tree.children_left[node] != LEAF:
-                lines.append(self.wording(next(conditions)[0]))
+            if not is_leaf[node]:
+                lines.append(self.wording(next(conditions)[0], tree.saw_missing[node]))
                 children = () if n_hidden else (int(tree.children_left[node]), int(tree.children_right[node]))
             for name, text in self._statistics(node):
                 lines.append(f"{name} = {text}" if self._is_labelled(node) else text)
@@ -83,10 +87,11 @@ class Boxes:
 
     def caption(self, max_depth: int) -> str:
         """Says that the picture is cut; empty if it is not."""
-        if max_depth >= self.tree.max_depth:
+        branches = self.branches
+        if max_depth >= branches.max_depth:
             return ""
-        n_shown, tree = np.count_nonzero(self.depth <= max_depth), self.tree
-        return f"Cut at depth {max_depth} of {tree.max_depth}: {n_shown:,} of {tree.node_count:,} nodes shown"
+        n_shown, n_nodes = len(branches.down_to(max_depth)), len(branches.nodes)
+        return f"Cut at depth {max_depth} of {branches.max_depth}: {n_shown:,} of {n_nodes:,} nodes shown"
 
     def _is_labelled(self, node: int) -> bool:
         return self.label == "all" or (self.label == "root" and node == 0)
@@ -115,10 +120,10 @@ class Boxes:
     def _weights(self, weights: np.ndarray, names: list[str]) -> str:
         if len(names) <= MAX_LABELS:
             return f"[{', '.join(figure(weight, self.precision) for weight in weights[: len(names)])}]"
-        n_present = np.count_nonzero(weights)
-        heaviest = np.argsort(-weights, kind="stable")[: min(n_present, 2)]
+        n_present = int(np.count_nonzero(weights))
+        heaviest = np.argsort(-weights, kind="stable")[: count_shown(n_present, 2)]
         parts = [f"{names[code]}: {figure(weights[code], self.precision)}" for code in heaviest]
-        return ", ".join(parts + [f"{n_present - 2} more"] * (int(n_present) > 2))
+        return ", ".join(parts + [f"{n_present - 2} more"] * (n_present > len(parts)))
 
     def _colour(self, node: int) -> str:
         """A hue per class, stronger as it leads by more; for regression, stronger as the value rises."""
@@ -129,9 +134,14 @@ class Boxes:
         else:
             low, high = self.value_range
             code, strength = 0, (value[0] - low) / (high - low) if high > low else 0
-        hue = (0.07 + code * 0.381966) % 1  # golden-ratio steps keep any number of hues apart
-        channels = colorsys.hls_to_rgb(hue, 1 - 0.26 * min(strength, 1), 0.72)
-        return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
+        return class_colour(code, min(strength, 1))
+
+
+def class_colour(code: int, strength: float) -> str:
+    """White at a strength of 0. Up to 1, it is light enough to write on."""
+    hue = (0.07 + code * 0.381966) % 1  # golden-ratio steps keep any number of hues apart
+    channels = colorsys.hls_to_rgb(hue, 1 - 0.26 * strength, 0.72)
+    return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 
 
 def _wrapped(line: str) -> list[str]:

@@ -29,10 +29,12 @@ def export_graphviz(
     special_characters: bool = False,
     precision: int = 3,
     fontname: str = "helvetica",
+    merge_leaves: bool = False,
 ) -> str | None:
     """Return a fitted tree in the DOT language, or write it to ``out_file``, a path or an open file.
 
     The arguments are scikit-learn's. Without ``max_depth``, the levels that fit in 100 boxes are shown.
+    ``merge_leaves`` draws a branch that predicts one class throughout as one leaf.
     """
     content = Boxes(
         decision_tree,
@@ -43,6 +45,7 @@ def export_graphviz(
         node_ids=node_ids,
         proportion=proportion,
         precision=precision,
+        merge_leaves=merge_leaves,
         at_most="≤" if special_characters else "<=",
     )
     max_depth = content.depth_within(MAX_BOXES) if max_depth is None else max_depth

@@ -1,5 +1,6 @@
 """Draws a tree on Matplotlib axes. Lengths are in ems of the boxes' text."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,13 +11,14 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.text import Annotation
 from matplotlib.textpath import text_to_path
 
-from gputree.export.pictures.boxes import ANSWERS, Box, Boxes
+from gputree.export.pictures.boxes import ANSWERS, FEW_LEAVES, Box, Boxes
 
 PADDING, BOX_GAP, LEVEL_GAP, LINE_HEIGHT = 0.45, 0.7, 2.6, 1.25
 SLACK = 1.06  # on a text's measured width, for differences between renderers
-SMALLEST_FONT, USUAL_FONT, LARGEST_FONT = 5.5, 9.0, 13.0
+SMALLEST_FONT, SMALL_FONT, USUAL_FONT, LARGEST_FONT = 5.5, 7.0, 9.0, 13.0
 LARGEST_FIGURE = np.array([16.0, 11.0]) * 72  # in points
 MAX_BOXES = 500
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 class Label(Annotation):
@@ -25,7 +27,7 @@ class Label(Annotation):
     def __init__(
         self, text: str, place: tuple[float, float], width: float, largest: float, **style: Any
     ) -> None:
-        super().__init__(text, place, parse_math=False, usetex=False, annotation_clip=False, **style)
+        super().__init__(text, place, annotation_clip=False, **LITERAL, **style)
         self.width, self.largest = width, largest
         self.set_in_layout(False)
 
@@ -34,13 +36,15 @@ class Label(Annotation):
         across, down = np.abs(np.subtract(*ax.transData.transform([(0, 0), (1, 1)])))  # pixels per em
         size = min(min(across, down) * 72 / ax.figure.dpi, self.largest)
         self.set_fontsize(max(size, 1))
-        # Small letters are fitted to whole pixels, which can widen them.
+        # A renderer may still make the text wider than it was measured.
         while renderer and size > 1 and self.get_window_extent(renderer).width > self.width * across:
             self.set_fontsize(max(size := size * 0.95, 1))
 
     def draw(self, renderer: Any) -> None:
-        self.resize(renderer)
-        super().draw(renderer)
+        # Fitting small letters to whole pixels would make some lines wider or taller than others.
+        with plt.rc_context({"text.hinting": "none"}):
+            self.resize(renderer)
+            super().draw(renderer)
 
 
 class Sketch:
@@ -63,13 +67,21 @@ class Sketch:
         return float((room / self.size).min())
 
 
-def _sketch(content: Boxes, max_depth: int | None, room: np.ndarray, smallest_font: float) -> Sketch:
+def measurer(slack: float = SLACK) -> Callable[[str], float]:
+    """Gives the width of a line in the font that Matplotlib now uses. Kerning is ignored, for speed."""
     font = FontProperties(size=100)
 
     @cache
-    def measure(line: str) -> float:
-        return SLACK * text_to_path.get_text_width_height_descent(line, font, ismath=False)[0] / 100
+    def between_bars(letter: str) -> float:  # which give a space its width too
+        return text_to_path.get_text_width_height_descent(f"|{letter}|", font, ismath=False)[0] / 100
 
+    return cache(lambda line: slack * (sum(map(between_bars, line)) - len(line) * between_bars("")))
+
+
+def _sketch(content: Boxes, max_depth: int | None, room: np.ndarray, smallest_font: float) -> Sketch:
+    measure = measurer()
+    if max_depth is None and content.branches.n_leaves() <= FEW_LEAVES:
+        max_depth = content.branches.max_depth
     if max_depth is not None:
         return Sketch(content, max_depth, measure)
     sketch = Sketch(content, 2, measure)
@@ -85,8 +97,9 @@ def draw_tree(
     content: Boxes, max_depth: int | None, ax: Any, fontsize: float | None, *, filled: bool, rounded: bool
 ) -> list[Any]:
     if ax is None and not plt.get_fignums():
-        sketch = _sketch(content, max_depth, LARGEST_FIGURE, fontsize or SMALLEST_FONT + 1.5)
-        room = sketch.size * min(fontsize or USUAL_FONT, sketch.font_within(LARGEST_FIGURE * 4))
+        sketch = _sketch(content, max_depth, LARGEST_FIGURE, fontsize or SMALL_FONT)
+        font = fontsize or np.clip(sketch.font_within(LARGEST_FIGURE), SMALL_FONT, USUAL_FONT)
+        room = sketch.size * min(font, sketch.font_within(LARGEST_FIGURE * 4))
         ax = plt.figure(figsize=tuple(np.maximum(room / 72, 1))).add_axes((0, 0, 1, 1))
     else:
         ax = plt.gca() if ax is None else ax

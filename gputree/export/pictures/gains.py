@@ -14,6 +14,8 @@ from gputree.data import read_rows
 from gputree.export.conditions import TIME_KINDS, TIME_STEPS, Wording, printable, short_thresholds, sides
 from gputree.export.labels import check_count, raw_feature_names, single_tree
 from gputree.export.pictures.boxes import MAX_LABELS
+from gputree.export.pictures.category_gains import KEY, category_gains, draw_categories
+from gputree.export.pictures.drawing import LITERAL
 from gputree.fitted import Fitted
 from gputree.growth.array.gains import root_gains
 from gputree.prediction.predictor import Predictor
@@ -24,13 +26,10 @@ from gputree.runtime.threads import thread_count
 from gputree.tree import LEAF
 
 MAX_PANELS, PANELS_PER_ROW = 12, 4
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def gains_at(
-    model: Fitted, X: Any, y: Any, node: int, sample_weight: Any
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each feature's thresholds and gains among the rows that reach a node, weighted as in a fit."""
+def problem_at(model: Fitted, X: Any, y: Any, node: int, sample_weight: Any) -> Problem:
+    """The rows that reach a node, weighted as in a fit."""
     tree, schema = single_tree(model), model.schema_
     check_count("node", node, below=tree.node_count)
     values: Any = read_rows(X, schema)
@@ -51,14 +50,15 @@ def gains_at(
     rules = replace(rules, min_weight_fraction_leaf=fraction, max_features=None, random_splits=False)
     table = replace(table, values=values[rows].tocsc() if sparse.issparse(values) else values[rows])
     target = replace(target, values=to_host(target.values)[rows])
-    return root_gains(Problem(table, target, rules, weights[rows]), thread_count(None))
+    return Problem(table, target, rules, weights[rows])
 
 
 def draw_gains(
     model: Fitted, X: Any, y: Any, node: int, sample_weight: Any, features: Iterable[int | str] | None,
     feature_names: Iterable[Any] | None, figure: Any,
 ) -> Any:  # fmt: skip
-    candidates, tree = gains_at(model, X, y, node, sample_weight), model.tree_
+    problem, tree = problem_at(model, X, y, node, sample_weight), model.tree_
+    candidates = root_gains(problem, thread_count(None))
     names, winner = raw_feature_names(model, feature_names, "x[{}]"), tree.feature[node]
     wording = Wording(model.schema_.columns, list(map(printable, names)), max_labels=MAX_LABELS, at_most="≤")
     if features is None:
@@ -71,14 +71,29 @@ def draw_gains(
     n_rows = math.ceil(len(chosen) / PANELS_PER_ROW)
     n_columns = math.ceil(len(chosen) / n_rows)
     if figure is None:
-        figure = plt.figure(figsize=(max(2.7 * n_columns, 5), 2.1 * n_rows + 0.7), layout="constrained")
+        figure = plt.figure(figsize=(max(3.2 * n_columns, 5), 2.6 * n_rows + 0.7), layout="constrained")
     panels: list[Any] = []
+    gain_axes: list[Any] = []  # they get one scale
     for index, feature in enumerate(chosen):
-        ax = figure.add_subplot(n_rows, n_columns, index + 1, sharey=panels[0] if panels else None)
-        panels.append(ax)
-        _draw_panel(ax, wording, feature, *candidates[feature])
-        ax.tick_params(labelleft=index % n_columns == 0, labelsize=8)
-        ax.set_ylabel("gain" * (index % n_columns == 0))
+        panels.append(ax := figure.add_subplot(n_rows, n_columns, index + 1))
+        ax.set_xlabel(wording.names[feature], fontsize=9, **LITERAL)
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelsize=8)
+        ax.locator_params(nbins=4)
+        thresholds, gains = candidates[feature]
+        if not len(gains):
+            ax.set(xticks=[], yticks=[])
+            ax.text(0.5, 0.5, "no candidate", transform=ax.transAxes, ha="center", color="grey")
+        elif problem.table.n_categories[feature]:
+            made = (
+                next(sides(tree, np.array([node]), tree.threshold[[node]]))[0] if feature == winner else None
+            )
+            shown = category_gains(problem, feature, made)
+            draw_categories(ax, wording.columns[feature], shown, gains.max())
+            gain_axes.append(ax.xaxis)
+        else:
+            _draw_thresholds(ax, wording, feature, thresholds, gains)
+            gain_axes.append(ax.yaxis)
 
     title = f"Node {node} is a leaf"
     if tree.children_left[node] != LEAF:
@@ -86,19 +101,25 @@ def draw_gains(
         left, _ = next(sides(tree, nodes[:1], short_thresholds(tree, model.schema_, nodes[:1], 3)))
         shares = tree.weighted_n_node_samples[nodes] / tree.weighted_n_node_samples[node]
         gain = shares * tree.impurity[nodes] @ [1, -1, -1]
-        title = f"Node {node} splits on {wording(left)}, gain {gain:.3g}"
+        title = f"Node {node} splits on {wording(left, tree.saw_missing[node])}, gain {gain:.3g}"
         if winner in chosen:
             ax, threshold = panels[chosen.index(winner)], tree.threshold[node]
             star = {"marker": "*", "markersize": 14, "color": "C3", "clip_on": False}
             if np.isfinite(threshold):
                 ax.plot(threshold, gain, **star)
+            elif np.isnan(threshold):
+                ax.plot(gain, 0, transform=ax.get_xaxis_transform(), **star)
             else:
                 ax.plot(0.5, gain, transform=ax.get_yaxis_transform(), **star)
     if features is None and len(chosen) < len(names):
         title += f"\n{len(chosen)} of {len(names):,} features, by highest gain"
     title = textwrap.fill(title, 28 * max(n_columns, 2), replace_whitespace=False)
     figure.suptitle(title, fontsize=11, **LITERAL)
-    panels[0].set_ylim(bottom=0)
+    if any(axis.axis_name == "x" for axis in gain_axes):
+        figure.supxlabel(textwrap.fill(KEY, 40 * max(n_columns, 2)), fontsize=8, color="#555555")
+    highest = max((axis.get_data_interval()[1] for axis in gain_axes), default=0) or 1
+    for axis in gain_axes:
+        axis.axes.set(**{f"{axis.axis_name}lim": (0, 1.05 * highest)})
     return figure
 
 
@@ -111,23 +132,20 @@ def _position(feature: int | str, names: list[str]) -> int:
     return names.index(feature)
 
 
-def _draw_panel(ax: Any, wording: Wording, feature: int, thresholds: np.ndarray, gains: np.ndarray) -> None:
+def _draw_thresholds(
+    ax: Any, wording: Wording, feature: int, thresholds: np.ndarray, gains: np.ndarray
+) -> None:
     column, finite = wording.columns[feature], np.isfinite(thresholds)
-    ax.set_xlabel(wording.names[feature], **LITERAL)
-    ax.spines[["top", "right"]].set_visible(False)
-    if not finite.all():  # these candidates have no place on the axis
+    ax.set_ylabel("gain")
+    if not finite.all():  # this candidate has no place on the axis
         ax.axhline(gains[~finite].max(), color="C0", linestyle="--", linewidth=1)
-        text = "best subset" if column.kind == "category" else "is missing"
-        ax.set_title(f"dashed: {text}", loc="right", fontsize=8, color="C0")
+        ax.set_title("dashed: is missing", loc="right", fontsize=8, color="C0")
     if not finite.any():
         ax.set_xticks([])
-        if not len(gains):
-            ax.text(0.5, 0.5, "no candidate", transform=ax.transAxes, ha="center", color="grey")
         return
     thresholds = thresholds[finite]
     ax.plot(thresholds, gains[finite], ".-" if len(thresholds) <= 60 else "-", linewidth=1)
     if column.kind == "number":
-        ax.locator_params("x", nbins=4)
         return
     if column.kind in TIME_KINDS:
         ticks = np.unique(np.quantile(thresholds[[0, -1]], [0.2, 0.8]))
@@ -135,6 +153,7 @@ def _draw_panel(ax: Any, wording: Wording, feature: int, thresholds: np.ndarray,
         ticks = ticks // step * step
         labels = [wording.value(column, tick).replace(" ", "\n", 1) for tick in ticks.tolist()]
     else:
-        ticks = np.unique(np.quantile(thresholds, [0, 0.5, 1], method="nearest"))
+        ticks = np.unique(np.quantile(thresholds, np.linspace(0, 1, MAX_LABELS), method="nearest"))
+        ax.tick_params("x", labelrotation=30, labelrotation_mode="xtick")
         labels = [f"≤ {wording.value(column, tick)}" if column.categories else "" for tick in ticks.tolist()]
     ax.set_xticks(ticks, labels, **LITERAL)

@@ -1,45 +1,71 @@
-"""A tree's top levels for a notebook: nested tables, with no script and nothing to fetch."""
+"""The compact picture for a notebook: placed blocks and text, with no script and nothing to fetch."""
 
 from html import escape
+from unicodedata import east_asian_width
 
-from gputree.export.pictures.boxes import ANSWERS, Boxes
+import numpy as np
+
+from gputree.export.pictures.compact import Compact
+from gputree.export.pictures.page import GAP, LINE, PAGE_LEAVES, Layout, Page
 from gputree.fitted import Fitted
 
-MAX_BOXES = 15
-# Inline, because notebooks drop style sheets from untrusted output and give tables styles of their own.
-PLAIN = "border:0;padding:0;background:none;text-align:center;vertical-align:top"
-TABLE = f"{PLAIN};border-collapse:collapse;margin:0 auto;table-layout:auto;font:inherit;color:inherit"
-BOX = "display:inline-block;margin:0 4px;padding:4px 7px;border-radius:5px;color:#111;white-space:pre"
-LINE = "1px solid #888"
-STEM = f'<div style="width:50%;height:8px;border-right:{LINE};box-sizing:border-box"></div>'
-ELBOWS = (
-    f"margin-left:50%;border-left:{LINE};text-align:left",
-    f"margin-right:50%;border-right:{LINE};text-align:right",
-)
+ROOM, FONT = np.array([720.0, np.inf]), 9.0  # in points
+MAX_LABELS = 100  # in the tooltip of a condition
+SLACK = 1.13  # for DejaVu Sans, which stands in where Arial is absent
+# Of Arial's letters, in ems and rounded up. Only the browser could measure them.
+WIDTHS = {
+    letter: width
+    for letters, width in [
+        (" \N{NO-BREAK SPACE}!',./:;I[\\]fijlt|", 0.28),
+        ('"()*-`r{}', 0.39),
+        ("#$+0123456789<=>?JL^_abcdeghknopqsuvxyz~≤", 0.57),
+        ("%@MWm…", 1.0),
+    ]
+    for letter in letters
+}
 
 
 def tree_html(model: Fitted) -> str:
-    """Return the top levels of a fitted tree, or of a forest's first tree."""
+    """Return the top of a fitted tree, or of a forest's first tree."""
     members = model.estimators_ if model._is_forest else []
-    content = Boxes(members[0] if members else model, impurity=False, at_most="≤")
-    max_depth = content.depth_within(MAX_BOXES)
-    subtrees: dict[int, str] = {}
-    for box in reversed(content.down_to(max_depth)):  # children first
-        border = f"border:1px {'dashed' if box.is_cut else 'solid'} #555"
-        text = "<br>".join(escape(line) for line in box.lines)
-        markup = f'<div style="{BOX};{border};background:{box.colour}">{text}</div>'
-        if box.children:
-            cells = "".join(
-                f'<td style="{PLAIN}"><div style="{elbow};border-top:{LINE};padding:0 4px">{answer}</div>'
-                f"{subtrees.pop(child)}</td>"
-                for child, elbow, answer in zip(box.children, ELBOWS, ANSWERS, strict=True)
-            )
-            markup += f'{STEM}<table style="{TABLE}"><tr style="{PLAIN}">{cells}</tr></table>'
-        subtrees[box.node] = markup
-    notes = [f"First of {len(members)} trees" if members else "", content.caption(max_depth)]
+    content = Compact(members[0] if members else model)
+    page = Layout(content, content.branches.best(PAGE_LEAVES), _measure).page(ROOM, FONT)
     return (
         # The two classes keep MathJax away from names such as $x$.
-        '<div class="gputree tex2jax_ignore mathjax_ignore" style="overflow-x:auto;font:12px/1.3 sans-serif">'
-        f'<div style="display:inline-block;text-align:center">{subtrees[0]}'
-        f"<p>{'. '.join(filter(None, notes))}</p></div></div>"
+        '<div class="gputree tex2jax_ignore mathjax_ignore" style="overflow-x:auto">'
+        f'<div style="position:relative;width:{page.width:.2f}em;height:{page.height:.2f}em;'
+        f'font-family:Arial,Helvetica,sans-serif;font-size:{page.font}pt;line-height:{LINE};white-space:pre">'
+        f"{''.join(_elements(page, content))}</div>"
+        f"{f'<p>First of {len(members)} trees</p>' if members else ''}</div>"
     )
+
+
+def _measure(line: str) -> float:
+    return SLACK * sum(
+        WIDTHS.get(letter) or (1.0 if east_asian_width(letter) in "WF" else 0.75) for letter in line
+    )
+
+
+def _elements(page: Page, content: Compact) -> list[str]:
+    elements = [_div(*block[:4], f"background-color:{block.colour}") for block in page.blocks]
+    for (x, y), (end_x, end_y), is_dashed in page.lines:
+        border = f"border-{'left' if x == end_x else 'top'}:1px {'dashed' if is_dashed else 'solid'} #999"
+        elements.append(_div(x, y, max(end_x - x, 0), end_y - y, border))
+    for text in page.texts:
+        width, height = text.width + GAP, len(text.lines) * LINE
+        style = f"text-align:{'right' if text.is_right else 'left'}{';opacity:0.65' * text.is_faint}"
+        tooltip = content.condition(text.edge, MAX_LABELS) if text.edge else ""
+        markup = "<br>".join(map(escape, text.lines))
+        elements.append(
+            _div(text.x - width * text.is_right, text.y - height / 2, width, height, style, markup, tooltip)
+        )
+    return elements
+
+
+def _div(
+    x: float, y: float, width: float, height: float, style: str, markup: str = "", tooltip: str = ""
+) -> str:
+    """Styles are inline, because notebooks drop style sheets from untrusted output."""
+    place = f"position:absolute;left:{x:.2f}em;top:{y:.2f}em;width:{width:.2f}em;height:{height:.2f}em"
+    title = f' title="{escape(tooltip)}"' if tooltip else ""
+    return f'<div style="{place};{style}"{title}>{markup}</div>'

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 from gputree.export.pictures.boxes import Boxes
+from gputree.export.pictures.compact import Compact
 from gputree.fitted import Fitted
 
 
@@ -28,28 +29,38 @@ def plot_tree(
     precision: int = 3,
     ax: Any = None,
     fontsize: float | None = None,
+    style: Literal["boxes", "compact"] = "boxes",
+    merge_leaves: bool = False,
 ) -> list[Any]:
-    """Draw a fitted tree with Matplotlib, and return one annotation per box, depth first.
+    """Draw a fitted tree with Matplotlib, and return one annotation per shown node, depth first.
 
-    The arguments are scikit-learn's. Without ``max_depth``, the levels that fit the axes at a readable
-    size are shown. Text shrinks below ``fontsize`` rather than overlap. If no figure is open, one of
-    the tree's own size is made.
+    ``style="boxes"`` is scikit-learn's picture, with its arguments. ``"compact"`` has conditions on the
+    edges and a bar for each leaf, and fits 32 leaves on a page. ``merge_leaves`` draws a branch that
+    predicts one class throughout as one leaf.
+
+    Without ``max_depth``, a tree of up to 16 leaves is shown whole, and of a larger one as much as fits at
+    a readable size. Text shrinks below ``fontsize`` rather than overlap. If no figure is open, one of the
+    tree's own size is made.
     """
-    content = Boxes(
-        decision_tree,
-        feature_names=feature_names,
-        class_names=class_names,
-        label=label,
-        impurity=impurity,
-        node_ids=node_ids,
-        proportion=proportion,
-        precision=precision,
-    )
+    if style not in ("boxes", "compact"):
+        raise ValueError(f"style must be 'boxes' or 'compact', but is {style!r}.")
     if fontsize is not None and not fontsize > 0:
         raise ValueError(f"fontsize must be positive, but is {fontsize!r}.")
     _require_matplotlib()
     from gputree.export.pictures.drawing import draw_tree
+    from gputree.export.pictures.page_drawing import draw_compact
 
+    options: dict[str, Any] = {
+        "feature_names": feature_names,
+        "class_names": class_names,
+        "node_ids": node_ids,
+        "proportion": proportion,
+        "precision": precision,
+        "merge_leaves": merge_leaves,
+    }
+    if style == "compact":
+        return draw_compact(Compact(decision_tree, **options), max_depth, ax, fontsize)
+    content = Boxes(decision_tree, label=label, impurity=impurity, **options)
     return draw_tree(content, max_depth, ax, fontsize, filled=filled, rounded=rounded)
 
 
@@ -67,6 +78,7 @@ def plot_split_gains(
     """Draw gain against threshold at one node of a fitted tree, a panel per feature, and return the figure.
 
     ``X``, ``y`` and ``sample_weight`` are the training data. A star marks the split that the tree made.
+    A column of categories gets a named bar for each, with the gain of splitting that one off.
     ``features`` lists names or positions; by default the 12 with the highest gains are shown.
     """
     _require_matplotlib()
