@@ -23,6 +23,7 @@ from bench.contenders import (
 )
 from bench.counts import Emulated
 from bench.fresh import ColdStart, GpuTests, Scenario
+from bench.pictures import Reading, reading_cases
 from bench.quality import Quality, quality_cases
 from bench.race import Case, Settings
 from bench.results import Target, fact, fact_less, fact_ratio, seconds, share_of_fit, speedup
@@ -372,6 +373,23 @@ def export(settings: Settings) -> Iterator[Case]:
 def shipping(settings: Settings) -> Iterator[Shipping]:
     """Trees and forests of raw frames in onnxruntime, SQLite and DuckDB, and through open files"""
     yield from shipping_cases(settings)
+
+
+@suite(
+    Target("Share of the leaves shown, of up to 32", fact("leaves shown, of up to 32"), "at least", 1, ""),
+    Target("Smallest text", fact("smallest text"), "at least", 7, " pt"),
+    Target("Width", fact("width"), "at most", 8.27, " in"),
+    Target("Height", fact("height"), "at most", 11, " in"),
+    Target(
+        "rules: time per letter, for ten times the rows",
+        fact_ratio("large: seconds per letter", "small: seconds per letter"),
+        "at most",
+        1.5,
+    ),
+)
+def pictures(settings: Settings) -> Iterator[Reading]:
+    """The compact picture on one page, and one rule for each leaf"""
+    return reading_cases(settings)
 
 
 TENTH = Contender("a tenth of the rows", Gputree, row_share=0.1)

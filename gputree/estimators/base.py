@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -26,6 +26,7 @@ from gputree.estimators.pruned import pruned_copy
 from gputree.estimators.warm_start import recode_target
 from gputree.estimators.weights import with_class_weights
 from gputree.export.pictures.html import tree_html
+from gputree.export.rules import rules
 from gputree.fitted import classes_by_output, is_fitted
 from gputree.formulas.criteria import criterion_named
 from gputree.prediction.predictor import Predictor
@@ -165,6 +166,14 @@ class Model(MultiOutputMixin, Parameters):
         """A new model, equal to a refit with this ``ccp_alpha`` but for any out-of-bag attributes."""
         self._check_fitted()
         return pruned_copy(self, ccp_alpha)
+
+    def rules(
+        self, *, feature_names: Iterable[Any] | None = None, decimals: int = 3, merge_leaves: bool = False
+    ) -> list[dict[str, Any]]:
+        """One rule for each leaf, with its support and prediction, as records for ``pandas.DataFrame``."""
+        self._check_fitted()
+        self._check_members()
+        return rules(self, feature_names=feature_names, decimals=decimals, merge_leaves=merge_leaves)
 
     def to_sklearn(self) -> BaseEstimator:
         """The same model as scikit-learn's own estimator, for the tools that need that class."""
