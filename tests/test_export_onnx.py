@@ -1,6 +1,7 @@
 """export_onnx, run in onnxruntime."""
 
 import sys
+from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -195,3 +196,10 @@ def test_onnx_names_what_is_wrong(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ImportError, match="pip install onnx"):
         export_onnx(model)
+
+
+def test_a_tree_that_would_crash_the_runtime_is_refused():
+    model = gputree.DecisionTreeRegressor().fit([[0], [1]], [0, 1])
+    model.tree_ = replace(model.tree_, max_depth=10_001)
+    with pytest.raises(ValueError, match="10,001 levels"):
+        gputree.export_onnx(model)

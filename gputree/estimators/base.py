@@ -171,8 +171,6 @@ class Model(MultiOutputMixin, Parameters):
         self, *, feature_names: Iterable[Any] | None = None, decimals: int = 3, merge_leaves: bool = False
     ) -> list[dict[str, Any]]:
         """One rule for each leaf, with its support and prediction, as records for ``pandas.DataFrame``."""
-        self._check_fitted()
-        self._check_members()
         return rules(self, feature_names=feature_names, decimals=decimals, merge_leaves=merge_leaves)
 
     def to_sklearn(self) -> BaseEstimator:

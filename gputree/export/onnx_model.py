@@ -14,9 +14,15 @@ from gputree.export.onnx_inputs import MATRIX, from_columns, from_matrix
 from gputree.export.onnx_trees import leaf_sum, used_features
 from gputree.fitted import Fitted, classes_by_output
 
+MAX_DEPTH = 10_000  # onnxruntime loads a tree by recursion, and crashes on one twice as deep
+
 
 def onnx_model(model: Fitted, feature_names: Iterable[Any] | None) -> ModelProto:
     trees, schema = all_trees(model), model.schema_
+    if (depth := max(tree.max_depth for tree in trees)) > MAX_DEPTH:
+        raise ValueError(
+            f"A tree has {depth:,} levels, and the limit for ONNX is {MAX_DEPTH:,}. Prune it, or set max_depth."
+        )
     used = used_features(trees)
     if feature_names is None and schema.names is None and schema.keys is None:
         graph = Graph([MATRIX])

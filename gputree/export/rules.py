@@ -9,6 +9,7 @@ import numpy as np
 from gputree.export.branches import Branches
 from gputree.export.conditions import Clause, Wording, short_thresholds
 from gputree.export.labels import check_count, shown_feature_names
+from gputree.export.members import all_trees
 from gputree.fitted import Fitted, classes_by_output
 from gputree.tree import Tree
 
@@ -18,11 +19,10 @@ def rules(
 ) -> list[dict[str, Any]]:
     """A record for each leaf of a fitted tree or forest, from left to right."""
     check_count("decimals", decimals)
-    schema, classes = model.schema_, classes_by_output(model)
+    trees, schema, classes = all_trees(model), model.schema_, classes_by_output(model)
     wording = Wording(schema.columns, shown_feature_names(model, feature_names))
     records = []
-    for number, member in enumerate(model.estimators_ if model._is_forest else [model]):
-        tree = member.tree_
+    for number, tree in enumerate(trees):
         branches = Branches(tree, is_classifier=bool(classes), merge_leaves=merge_leaves)
         is_leaf = branches.is_leaf[branches.nodes]
         leaves, splits = branches.nodes[is_leaf], branches.nodes[~is_leaf]
