@@ -323,3 +323,41 @@ def test_plot_pruning(request):
         gputree.plot_pruning(DecisionTreeRegressor())
     with pytest.raises(ValueError, match="not fitted"):
         gputree.plot_pruning(RegressorCV())
+
+
+def test_a_class_that_some_folds_lack():
+    x = np.arange(60.0)[:, None]
+    y = np.where(x[:, 0] < 2, "rare", np.where(x[:, 0] < 30, "low", "high"))
+    model = gputree.DecisionTreeClassifierCV(
+        cv=KFold(3, shuffle=True, random_state=0), scoring="neg_log_loss"
+    )
+    assert np.isfinite(model.fit(x, y).cv_results_["mean_test_score"]).all()
+    with pytest.raises(ValueError, match="no test row of class 'rare'"):
+        model.set_params(scoring="roc_auc_ovo").fit(x, y)
+
+
+def test_the_last_candidate_is_one_leaf_in_every_fold():
+    x = np.random.default_rng(0).random((600, 1))
+    y = np.where(x[:, 0] > 0.5, 10, -10) * (np.arange(600) < 100)
+    model = gputree.DecisionTreeRegressorCV(
+        max_depth=1, cv=TimeSeriesSplit(), scoring="neg_mean_squared_error"
+    )
+    assert model.fit(x, y).cv_results_["split0_test_score"][-1] == pytest.approx(-(y[:100].mean() ** 2))
+
+
+def test_prune_knows_the_alpha_of_the_fit():
+    model = (
+        gputree.DecisionTreeRegressor(ccp_alpha=0.5).fit([[0], [1], [2]], [0, 1, 9]).set_params(ccp_alpha=0)
+    )
+    with pytest.raises(ValueError, match=r"below the 0\.5"):
+        model.prune(0.1)
+
+
+def test_folds_and_groups_that_cannot_be_used():
+    x, y = np.arange(12.0)[:, None], np.arange(12) % 2
+    with pytest.raises(ValueError, match="PredefinedSplit"):
+        gputree.DecisionTreeClassifierCV(cv=np.arange(12) % 3).fit(x, y)
+    with pytest.raises(ValueError, match="groups has missing"):
+        gputree.DecisionTreeClassifierCV(cv=2).fit(x, y, groups=[np.nan, *range(11)])
+    with pytest.warns(UserWarning, match="groups is ignored"):
+        gputree.DecisionTreeClassifierCV(cv=list(KFold(2).split(x))).fit(x, y, groups=y)

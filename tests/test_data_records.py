@@ -313,3 +313,9 @@ def test_reading_adds_nothing_to_a_pickled_schema():
     before = len(pickle.dumps(fresh))
     assert_array_equal(read_rows(ROW | {"city": "OSLO"}, fresh), read_rows(ROW, schema))
     assert len(pickle.dumps(fresh)) == before
+
+
+def test_a_list_of_series_is_matched_by_name():
+    X = pd.DataFrame({"a": [0.0, 1, 2, 3], "b": [9.0, 9, 0, 0]})
+    model = DecisionTreeRegressor().fit(X, [0, 1, 2, 3])
+    assert model.predict([row[::-1] for _, row in X.iterrows()]).tolist() == [0, 1, 2, 3]

@@ -253,3 +253,10 @@ def test_sql_names_what_is_wrong_with_its_arguments(table):
     forest.estimators_.append(DecisionTreeClassifier(max_depth=1).fit(X, y == "no"))
     with pytest.raises(ValueError, match=r"estimators_\[2\] was fitted with other"):
         export_sql(forest)
+
+
+def test_names_that_differ_only_in_case_are_refused():
+    model = DecisionTreeRegressor().fit(pd.DataFrame({"a": [0, 0], "A": [0, 1]}), [0, 1])
+    with pytest.raises(ValueError, match='"A" from another'):
+        export_sql(model)
+    assert '"b"' in export_sql(model, feature_names=["a", "b"])

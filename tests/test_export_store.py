@@ -376,3 +376,13 @@ def test_pickled_results_still_open():
     assert explanation.counts == {"maybe": 0, "no": 3, "yes": 0}
     assert schema == Schema((Column(), Column("category", ("Lima", "Oslo", "Rome"))), ("age", "city"))
     assert schema.n_categories().tolist() == [0, 3]
+
+
+def test_a_file_in_the_wrong_mode_or_its_content(tmp_path):
+    save(model := gputree.DecisionTreeRegressor().fit([[0]], [0]), path := tmp_path / "model")
+    with open(path, "rb") as file, pytest.raises(TypeError, match="in mode 'rb'"):
+        save(model, file)
+    with open(path, "ab") as file, pytest.raises(TypeError, match="in mode 'ab'"):
+        load(file)
+    with pytest.raises(TypeError, match="Wrap it in"):
+        load(path.read_bytes())

@@ -22,6 +22,8 @@ def named_columns(X: Any, schema: Schema) -> list[Any] | None:
     if isinstance(X, np.ndarray):
         return None
     if isinstance(X, list | tuple):
+        if X and series_row(X[0], schema) is not None:
+            X = [series_row(row, schema) or row for row in X]
         return _from_rows(X, schema) if X and _is_record(X[0]) else None
     if _is_record(X):
         cells = _cells(X, schema, "X")
@@ -110,7 +112,7 @@ def _from_rows(rows: Sequence[Any], schema: Schema) -> list[list[Any]]:
     by_row = []
     for position, row in enumerate(rows):
         if not _is_record(row):
-            raise TypeError(f"Row {position} of X is of type {type(row).__name__}, but the first is a dict.")
+            raise TypeError(f"Row {position} of X is of type {type(row).__name__}, but the first has names.")
         by_row.append(_cells(row, schema, f"Row {position} of X"))
     return list(map(list, zip(*by_row, strict=True)))
 

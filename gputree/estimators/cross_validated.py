@@ -99,12 +99,14 @@ class CrossValidatedTree(TreeModel):
         model = self._plain()
         model.n_jobs = n_threads
         model._grow(problem, training.schema, data.classes, seed, progress)
+        # The last alpha stands for one leaf, in a fold that is far less pure than the table too.
+        alphas = np.append(alphas[:-1], max(alphas[-1], 2 * model.tree_.impurity[0]))
         return scorer.scores(model, alphas, testing, test)
 
     def _subtrees(self, tree: Tree) -> tuple[np.ndarray, np.ndarray]:
         """An alpha for each subtree on the pruning path, and its number of leaves."""
         links, least = WeakestLinks(tree), float(self.ccp_alpha)
-        # No split gains more than the root's impurity, and a fold's is close to the whole table's.
+        # No split gains more than the root's impurity.
         alphas = links.typical_alphas(least, beyond=max(least, 2 * float(tree.impurity[0])))
         return alphas, tree.n_leaves - links.n_collapsed(alphas)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass, replace
 from itertools import compress
 from numbers import Integral
@@ -13,7 +14,8 @@ from scipy import sparse
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing  # public, despite its name
 
-from gputree.data.containers import as_array
+from gputree.data.containers import as_array, as_field
+from gputree.data.fields import missing_rows
 from gputree.data.frames import as_frame, is_series
 from gputree.data.schema import Schema
 from gputree.problem import Array, Problem, Table, Target
@@ -24,6 +26,15 @@ from gputree.runtime.backend import namespace, to_device_of, to_host
 def splitter_for(cv: Any, target: Target, is_grouped: bool, seed: int) -> Any:
     """A number of folds is dealt at random, as in CART, so that a sorted table does no harm."""
     if not (cv is None or isinstance(cv, Integral)):
+        if not hasattr(cv, "split"):
+            cv = list(cv)
+            if not all(isinstance(sides, Sized) and len(sides) == 2 for sides in cv):
+                raise ValueError(
+                    "cv must list pairs of training and test positions. For each row's fold number, use "
+                    "scikit-learn's PredefinedSplit."
+                )
+            if is_grouped:
+                warnings.warn("groups is ignored, since cv lists the folds.", stacklevel=3)
         return check_cv(cv)
     n_folds = 5 if cv is None else int(cv)
     if is_grouped:
@@ -74,6 +85,8 @@ class Dataset:
         groups = None if groups is None else to_host(as_array(groups, "groups"))
         if groups is not None and groups.shape[:1] != rows.shape:
             raise ValueError(f"groups has shape {groups.shape}, but X has {len(rows)} rows.")
+        if groups is not None and groups.ndim == 1 and missing_rows(as_field("groups", groups)) is not None:
+            raise ValueError("groups has missing values. Give every row a group.")
 
         def positions(side: Any) -> np.ndarray:
             try:

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, log_loss, make_scorer
 
 from gputree.estimators.folds import Dataset
 from gputree.estimators.trees import TreeModel
@@ -52,18 +52,31 @@ class PathScorer:
         if not weights.any():
             return np.full(len(alphas), np.nan)
         if not self.is_summed:
-            keywords = {} if self.weights is None else {"sample_weight": weights}
-            scorer, (X, y) = get_scorer(self.scoring), test.given_rows(rows)
-            if (
-                isinstance(self.scoring, str)
-                and len(test.classes) == 1
-                and isinstance(test.classes[0][0], str)
-            ):
-                y = np.asarray(y, str)  # metrics sort the labels many times, which is slow for objects
-            return _called_scores(model, alphas, lambda pruned: scorer(pruned, X, y, **keywords))
+            return self._called(model, alphas, test, rows)
         leaves = to_host(Predictor([model.tree_]).apply(test.values, model._settings(len(rows))))[:, 0]
         counted = (each[weights > 0] for each in (leaves, test.target.values, weights))
         return _summed_scores(self.scoring, model.tree_, alphas, *counted)
+
+    def _called(self, model: TreeModel, alphas: np.ndarray, test: Dataset, rows: np.ndarray) -> np.ndarray:
+        keywords = {} if self.weights is None else {"sample_weight": self.weights[rows]}
+        scorer, (X, y), absent = get_scorer(self.scoring), test.given_rows(rows), []
+        if len(test.classes) == 1:
+            absent = np.delete(test.classes[0], np.unique(test.target.values)).tolist()
+            if isinstance(self.scoring, str) and isinstance(test.classes[0][0], str):
+                y = np.asarray(y, str)  # metrics sort the labels many times, which is slow for objects
+        if absent and self.scoring == "neg_log_loss":
+            scorer = make_scorer(
+                log_loss, greater_is_better=False, response_method="predict_proba", labels=test.classes[0]
+            )
+        try:
+            return _called_scores(model, alphas, lambda pruned: scorer(pruned, X, y, **keywords))
+        except ValueError as error:
+            if not absent:
+                raise
+            raise ValueError(
+                f"scoring failed on a fold that has no test row of class {absent[0]!r}. Use fewer folds or "
+                f"another scoring, or drop the rare classes. ({error})"
+            ) from error
 
 
 def _takes_weights(scorer: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from io import UnsupportedOperation
 from pathlib import Path
 from typing import Any, BinaryIO
 from uuid import uuid4
@@ -10,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputree import estimators
 from gputree.fitted import Fitted
-from gputree.storage.container import pack, unpack, write_pieces
+from gputree.storage.container import MAGIC, pack, unpack, write_pieces
 from gputree.storage.migrations import migrate
 from gputree.storage.model_record import Record, read_fitted, refusing, write_fitted
 from gputree.storage.search_record import read_search_parameters, search_parameters
@@ -33,7 +34,7 @@ def save(model: Fitted, path: str | os.PathLike[str] | BinaryIO) -> None:
         return
     try:
         path.write(b"")
-    except (AttributeError, TypeError):
+    except (AttributeError, TypeError, UnsupportedOperation):
         raise _not_binary(path, "wb") from None
     write_pieces(pieces, path)
 
@@ -43,22 +44,27 @@ def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
 
     An open binary file is read from its position to the end of one model, and stays open.
     """
+    if isinstance(path, bytes) and path.startswith(MAGIC):
+        raise TypeError("Expected a path or a binary file, but got a file's content. Wrap it in io.BytesIO.")
     if isinstance(path, str | bytes | os.PathLike):
         with open(path, "rb") as file, refusing(repr(os.fspath(path))):
             model = _read_model(file)
             require(not file.read(1), "it is oversized, with bytes after the model")
         return model
-    if not hasattr(path, "read") or isinstance(path.read(0), str):
-        raise _not_binary(path, "rb")
+    try:
+        b"" + path.read(0)
+    except (AttributeError, TypeError, UnsupportedOperation):
+        raise _not_binary(path, "rb") from None
     name = getattr(path, "name", None)
     with refusing(repr(name) if name and isinstance(name, str) else "the open file"):
         return _read_model(path)
 
 
 def _not_binary(found: Any, mode: str) -> TypeError:
+    kind = f"a file in mode {found.mode!r}" if hasattr(found, "mode") else type(found).__name__
     return TypeError(
         f"Expected a path or a binary file, such as open(name, {mode!r}) or io.BytesIO(), but got "
-        f"{'a file in text mode' if hasattr(found, 'encoding') else type(found).__name__}."
+        f"{'a file in text mode' if hasattr(found, 'encoding') else kind}."
     )
 
 

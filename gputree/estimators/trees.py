@@ -55,7 +55,15 @@ class TreeModel(Model):
         job = Job(problem, float(self.ccp_alpha), self.engine, self.device)
         (tree,), engine, device = job.grow([seed], thread_count(self.n_jobs), progress)
         n_drawn = parameters.count_features(self.max_features, len(schema.columns))
-        self._set_fitted(schema, classes, device, engine, tree_=FittedTree.of(tree), max_features_=n_drawn)
+        self._set_fitted(
+            schema,
+            classes,
+            device,
+            engine,
+            tree_=FittedTree.of(tree),
+            max_features_=n_drawn,
+            _pruned_with=job.ccp_alpha,
+        )
         return self
 
     @property

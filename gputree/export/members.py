@@ -1,5 +1,6 @@
 """The trees of a model, for the outputs that take a forest as well as a tree."""
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gputree.fitted import Fitted
@@ -16,3 +17,8 @@ def all_trees(model: Fitted) -> list[Tree]:
     check_is_fitted(model, "schema_")
     model._check_members()
     return model._trees
+
+
+def used_features(trees: list[Tree]) -> list[int]:
+    """The features that some split reads, ascending."""
+    return np.unique(np.concatenate([tree.feature[tree.splits()] for tree in trees])).tolist()

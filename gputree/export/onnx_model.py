@@ -8,10 +8,10 @@ import numpy as np
 from onnx import ModelProto
 
 from gputree.export.labels import raw_feature_names
-from gputree.export.members import all_trees
+from gputree.export.members import all_trees, used_features
 from gputree.export.onnx_graph import Graph
 from gputree.export.onnx_inputs import MATRIX, from_columns, from_matrix
-from gputree.export.onnx_trees import leaf_sum, used_features
+from gputree.export.onnx_trees import leaf_sum
 from gputree.fitted import Fitted, classes_by_output
 
 MAX_DEPTH = 10_000  # onnxruntime loads a tree by recursion, and crashes on one twice as deep
@@ -21,9 +21,9 @@ def onnx_model(model: Fitted, feature_names: Iterable[Any] | None) -> ModelProto
     trees, schema = all_trees(model), model.schema_
     if (depth := max(tree.max_depth for tree in trees)) > MAX_DEPTH:
         raise ValueError(
-            f"A tree has {depth:,} levels, and the limit for ONNX is {MAX_DEPTH:,}. Prune it, or set max_depth."
+            f"A tree has {depth:,} levels, and the limit for ONNX is {MAX_DEPTH:,}. Prune it first."
         )
-    used = used_features(trees)
+    used = used_features(trees) or [0]  # one input must tell the number of rows
     if feature_names is None and schema.names is None and schema.keys is None:
         graph = Graph([MATRIX])
         matrix = from_matrix(graph, schema.columns, used)

@@ -20,11 +20,6 @@ BRANCH_LEQ, BRANCH_MEMBER = 0, 6
 GROUP = 32  # trees to an operator: a run holds each row's leaf in so many at once
 
 
-def used_features(trees: Sequence[Tree]) -> list[int]:
-    """The features that some split reads, ascending; or the first, which tells the number of rows."""
-    return np.unique(np.concatenate([tree.feature[tree.splits()] for tree in trees])).tolist() or [0]
-
-
 def leaf_sum(graph: Graph, trees: Sequence[Tree], matrix: str, used: Sequence[int]) -> str:
     """(rows, outputs, max classes) float64, for a matrix of the ``used`` features."""
     terms = []

@@ -1,6 +1,7 @@
 """A tree or a forest as one SQL expression."""
 
 import reprlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import batched
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from gputree.export.labels import check_count, raw_feature_names
-from gputree.export.members import all_trees
+from gputree.export.members import all_trees, used_features
 from gputree.export.sql_literals import literal, quoted
 from gputree.export.sql_tree import SqlTree
 from gputree.fitted import Fitted, classes_by_output
+from gputree.tree import Tree
 
 # A sum is as deep as it has terms. DuckDB plans it in a time that grows with the square of that, so terms are
 # added in short runs, unless rounding could decide a tie. SQLite and DuckDB refuse a depth over 1,000.
@@ -36,6 +38,7 @@ def export_sql(
     """
     trees = all_trees(model)
     names = [quoted(name, '"') for name in raw_feature_names(model, feature_names)]
+    _check_distinct(names, trees)
     n_outputs = trees[0].n_outputs
     if not isinstance(leaf, bool | np.bool_):
         raise TypeError(f"leaf must be True or False, but is {leaf!r}.")
@@ -57,6 +60,17 @@ def export_sql(
     if probability_of is not None:
         return _mean(writers, output, _position(probability_of, classes[output]))
     return _likeliest(writers, output, [literal(label) for label in classes[output]])
+
+
+def _check_distinct(names: list[str], trees: list[Tree]) -> None:
+    """Databases ignore the case of a name, even in quotes, and would read the first such column."""
+    counts = Counter(name.lower() for name in names)
+    for feature in used_features(trees):
+        if counts[names[feature].lower()] > 1:
+            raise ValueError(
+                f"A database cannot tell column {names[feature]} from another whose name differs at most in "
+                "case. Pass distinct feature_names."
+            )
 
 
 def _position(label: Any, classes: np.ndarray) -> int:

@@ -48,7 +48,7 @@ def search_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
     if type(cv) in _SPLITTERS.values():
         settings = vars(cv) | getattr(cv, "cvargs", {})  # where the repeated ones keep n_splits
         cv = {"splitter": type(cv).__name__} | {key: settings[key] for key in signature(type(cv)).parameters}
-    elif not (cv is None or isinstance(cv, Integral | str | list | tuple)):
+    elif not (cv is None or isinstance(cv, Integral | str | list | tuple | np.ndarray)):
         cv = _name_of(cv)
     return parameters | {"cv": cv, "scoring": _name_of(scoring) if callable(scoring) else scoring}
 

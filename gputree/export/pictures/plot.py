@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from importlib.util import find_spec
+from numbers import Real
 from typing import Any, Literal
 
 from gputree.export.pictures.boxes import Boxes
@@ -44,7 +45,7 @@ def plot_tree(
     """
     if style not in ("boxes", "compact"):
         raise ValueError(f"style must be 'boxes' or 'compact', but is {style!r}.")
-    if fontsize is not None and not fontsize > 0:
+    if fontsize is not None and not (isinstance(fontsize, Real) and fontsize > 0):
         raise ValueError(f"fontsize must be positive, but is {fontsize!r}.")
     _require_matplotlib()
     from gputree.export.pictures.drawing import draw_tree
