@@ -12,6 +12,7 @@ from sklearn.model_selection import train_test_split
 from gputree import DecisionTreeClassifier, engines
 from gputree.formulas.plan import KernelOptions
 from gputree.prediction import predictor
+from gputree.prediction.shap import explainer
 from gputree.runtime import devices, kernel_cache
 from gputree.tree import Tree
 
@@ -50,7 +51,8 @@ def main(arguments: list[str] | None = None) -> int:
         if unequal := [name for name in results[0] if results[0][name] != results[-1][name]]:
             faults.append(f"The {engine} engine on {device} differs from the first in {', '.join(unequal)}.")
     for device in [device for engine, device in backends if engine == "fused" and not faults]:
-        print(f"\nStoring the kernels for trees, forests, categories and prediction on {device}.", flush=True)
+        jobs = "trees, forests, categories, prediction and SHAP values"
+        print(f"\nStoring the kernels for {jobs} on {device}.", flush=True)
         _store_usual_kernels(device)
     if kernel_cache.WRITE_FAILED.is_set():
         print("No folder could take them. Set NUMBA_CACHE_DIR to one that can.")
@@ -61,7 +63,8 @@ def main(arguments: list[str] | None = None) -> int:
 def _store_usual_kernels(device: str) -> None:
     usual = [KernelOptions(False, categorical, False, False) for categorical in (False, True)]
     warmups = [engines.warmup_for(device, options) for options in usual]
-    for warmup in warmups + [predictor.warmup_for(device, dtype, False) for dtype in "fd"]:
+    warmups += [predictor.warmup_for(device, dtype, False) for dtype in "fd"]
+    for warmup in [*warmups, explainer.warmup_for(device)]:
         warmup.run(warmup.rehearse, may_wait=True)
 
 

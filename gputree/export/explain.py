@@ -51,7 +51,7 @@ class Explanation:
 def explain(model: Fitted, row: Any) -> Explanation:
     """Explain one row: a sequence, a dict, a pandas Series, or a table of one row."""
     tree, schema = single_tree(model), model.schema_
-    values = _read_row(row, schema)
+    values = read_row(row, schema)
     leaf = int(Predictor([tree]).apply(values, Settings("array", "cpu"))[0, 0])
     names, wording = raw_feature_names(model, None), Wording(schema.columns, shown_feature_names(model, None))
     conditions = {
@@ -62,7 +62,7 @@ def explain(model: Fitted, row: Any) -> Explanation:
     predictions: list[Any] = outputs[:, 0].tolist()
     counts: list[Any] = []
     for output, labels in enumerate(classes_by_output(model)):
-        plain = list(labels) if labels.dtype.kind in "Mm" else labels.tolist()
+        plain = plain_labels(labels)
         predictions[output] = plain[outputs[output].argmax()]
         weights = outputs[output] * weight  # a share times the total may be an ulp off a whole count
         weights = np.where(np.isclose(weights, weights.round(), rtol=1e-12, atol=0), weights.round(), weights)
@@ -71,6 +71,11 @@ def explain(model: Fitted, row: Any) -> Explanation:
     if tree.n_outputs == 1:
         return Explanation(conditions, leaf, n_samples, counts[0] if counts else None, predictions[0])
     return Explanation(conditions, leaf, n_samples, counts or None, predictions)
+
+
+def plain_labels(labels: np.ndarray) -> list[Any]:
+    """As Python's own values, but for times, which could become integers."""
+    return list(labels) if labels.dtype.kind in "Mm" else labels.tolist()
 
 
 def _conditions_met(tree: Tree, schema: Schema, values: np.ndarray, leaf: int) -> Iterable[Condition]:
@@ -104,7 +109,7 @@ def _worded(wording: Wording, condition: Condition, value: float) -> str:
     return wording.of_values(condition)
 
 
-def _read_row(row: Any, schema: Schema) -> np.ndarray:
+def read_row(row: Any, schema: Schema) -> np.ndarray:
     """(1, features), dense and on the host."""
     if is_series(row):
         row = series_row(row, schema) or list(row)

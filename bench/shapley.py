@@ -1,0 +1,154 @@
+"""SHAP values beside shap, shapiq's quadrature method and Woodelf, which get the trees from ``to_sklearn``.
+
+All four run on one thread, with their explainers made beforehand. shapiq and Woodelf explain one class, where
+gputree and shap explain all. shap and shapiq take a row at a time, so a long job of theirs is timed on its
+first rows and scaled; Woodelf's is extended along the line through two sizes.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import gputree
+from bench.contenders import OURS
+from bench.race import Settings
+from bench.results import Figure, Result, Target, Timing, fact, speedup
+from bench.tables import Source
+
+MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "depth 4": ("DecisionTree", {"max_depth": 4}),
+    "depth 8": ("DecisionTree", {"max_depth": 8}),
+    "unlimited": ("DecisionTree", {}),
+    "forest of depth 8": ("RandomForest", {"n_estimators": 10, "max_depth": 8}),
+}
+SIZES = {"1 row": 1, "100 rows": 100, "10,000 rows": 10_000, "100,000 rows": 100_000}
+MOST_TRAINING_ROWS, MOST_CELLS = 50_000, 10**8  # the cells of a result; a larger size is left out
+SHORTEST_RUN = 0.01
+ERROR = "largest difference from shap"
+
+type Explain = Callable[[np.ndarray], Any]
+
+
+def shap_explainer(model: Any) -> Explain:
+    import shap
+
+    return shap.TreeExplainer(model).shap_values
+
+
+def shapiq_explainer(model: Any) -> Explain:
+    from shapiq.tree.quadrature import QuadratureTreeSHAP
+
+    explainer = QuadratureTreeSHAP(model)
+    return lambda X: [explainer.explain(row) for row in X]
+
+
+def woodelf_explainer(model: Any) -> Explain:
+    from woodelf import WoodelfExplainer
+
+    explainer = WoodelfExplainer(model)
+    return lambda X: explainer.shap_values(pd.DataFrame(X), verbose=False)
+
+
+PEERS = {"shap": shap_explainer, "shapiq": shapiq_explainer, "woodelf": woodelf_explainer}
+
+
+@dataclass(frozen=True)
+class ShapCase:
+    name: str
+    source: Source
+    model: str
+
+    @property
+    def held_out(self) -> bool:
+        return self.source.held_out
+
+    def measure(self, settings: Settings) -> Result:
+        """In a process of its own, since the peers may start OpenMP."""
+        data = self.source.load(settings.scale).head(MOST_TRAINING_ROWS)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            return pool.submit(race, self.name, self.model, data, settings).result()
+
+
+def race(name: str, model_name: str, data: Any, settings: Settings) -> Result:
+    os.environ |= {"GPUTREE_BACKGROUND_COMPILE": "0", "OMP_NUM_THREADS": "1"}
+    family, params = MODELS[model_name]
+    kind = getattr(gputree, family + ("Classifier" if data.n_classes else "Regressor"))
+    model = kind(**params, random_state=0, n_jobs=1, device=settings.device).fit(data.X, data.y)
+    ours = partial(gputree.shap_values, model.set_params(engine="fused"))
+    values = ours(first := data.X_test[:10]).values
+    peers = {name: make(model.to_sklearn()) for name, make in PEERS.items() if find_spec(name)}
+    result = Result(name, [model_name])
+    if "shap" in peers:
+        result.facts[ERROR] = float(np.abs(peers["shap"](first) - values).max())
+    timings = _runs(lambda: gputree.shap_values(copy(model), first[:1]), settings)
+    result.facts["first call for 1 row, ms"] = 1000 * min(timings)
+    if family == "RandomForest":
+        result.facts["explain(row), ms"] = 1000 * min(_runs(partial(model.explain, first[0]), settings))
+    for step, size in SIZES.items():
+        if (n_rows := max(1, round(size * settings.scale))) * values[0].size <= MOST_CELLS:
+            X = data.X_test[np.arange(n_rows) % len(data.X_test)]
+            result.steps[step] = {OURS.name: Timing(_runs(partial(ours, X), settings))}
+            result.steps[step] |= {name: _timed(explain, X, settings) for name, explain in peers.items()}
+    return result
+
+
+def _runs(call: Callable[[], object], settings: Settings) -> list[float]:
+    """The first is only a warm-up, unless it uses up the budget."""
+    runs: list[float] = []
+    deadline = time.perf_counter() + settings.budget
+    while not runs or (len(runs) <= settings.repeats and time.perf_counter() < deadline):
+        start, n_calls = time.process_time(), 0
+        while (seconds := time.process_time() - start) < SHORTEST_RUN:
+            call()
+            n_calls += 1
+        runs.append(seconds / n_calls)
+    return runs[1:] or runs
+
+
+def _timed(explain: Explain, X: np.ndarray, settings: Settings) -> Timing:
+    """On ever more rows, until all are done or they have added ``settings.limit`` to the time of one."""
+    n_rows, runs = 1, _runs(partial(explain, X[:1]), settings)
+    fixed = min(runs)
+    while n_rows < len(X) and min(runs) - fixed < max(settings.limit, fixed):
+        n_rows = min(4 * n_rows, len(X))
+        runs = _runs(partial(explain, X[:n_rows]), settings)
+    return Timing([run + (run - fixed) * (len(X) - n_rows) / max(1, n_rows - 1) for run in runs])
+
+
+def _over_sizes(combine: Callable[[list[float]], Any], peers: list[str]) -> Figure:
+    def figure(result: Result) -> float | None:
+        ratios = [ratio for step in result.steps if (ratio := speedup(peers, step)(result))]
+        return float(combine(ratios)) if ratios else None
+
+    return figure
+
+
+TARGETS = (
+    Target("Against shap", _over_sizes(min, ["shap"]), "at least", 5),
+    *(Target(f"{step}, against shap", speedup(["shap"], step), "at least", 5, mean=True) for step in SIZES),
+    Target(
+        "Against the faster of shapiq and Woodelf",
+        _over_sizes(geometric_mean, ["shapiq", "woodelf"]),
+        "at least",
+        2,
+        mean=True,
+    ),
+    Target("Largest difference from shap", fact(ERROR), "at most", 1e-8, ""),
+)
+
+
+def shap_cases(sources: Iterable[Source]) -> Iterator[ShapCase]:
+    return (ShapCase(f"{source.name}, {model}", source, model) for source in sources for model in MODELS)

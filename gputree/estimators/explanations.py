@@ -1,0 +1,53 @@
+"""SHAP values of the estimators, and a forest's explanation of one row."""
+
+from typing import Any
+
+import numpy as np
+
+from gputree.data import read_rows
+from gputree.data.schema import Schema
+from gputree.estimators.base import Model
+from gputree.export.contributions import ForestExplanation, explain_forest
+from gputree.export.explain import read_row
+from gputree.export.shap_explanation import ShapExplanation
+from gputree.fitted import classes_by_output
+from gputree.problem import Array
+from gputree.runtime import devices
+
+
+def shap_values(model: Model, X: Any) -> ShapExplanation:
+    """The exact path-dependent SHAP values of a fitted tree or forest, for any rows that ``predict`` takes.
+
+    ``values`` is (rows, features) for one regression output, and otherwise (rows, features, classes or
+    outputs). Summed over the features and added to ``base_values``, it gives ``predict_proba``, or a
+    regressor's ``predict``. The model's ``device``, ``engine`` and ``n_jobs`` apply.
+    """
+    if not isinstance(model, Model):
+        found = f"{type(model).__module__.partition('.')[0]}'s {type(model).__name__}"
+        raise TypeError(f"Expected one of gputree's trees or forests, but got {found}.")
+    model._check_fitted()
+    is_read = _needs_no_reading(X, model.schema_)
+    return _explained(model, X if is_read else read_rows(X, model.schema_, type(model).__name__))
+
+
+def explain_row(model: Model, row: Any) -> ForestExplanation:
+    predictor, rows = model._prepared().predictor, read_row(row, model.schema_)
+    return explain_forest(model, predictor.mean_value(rows, model._settings(1))[0], _explained(model, rows))
+
+
+def _needs_no_reading(X: Any, schema: Schema) -> bool:
+    """A few rows of finite floats, which would take as long to read in the usual way as to explain."""
+    is_small = type(X) is np.ndarray and X.shape[1:] == (len(schema.columns),) and 0 < X.size < 2**12
+    is_plain = is_small and X.dtype.char in "fd" and not (schema.names or schema.encoded)
+    return is_plain and not np.count_nonzero(np.isinf(X))
+
+
+def _explained(model: Model, rows: Array) -> ShapExplanation:
+    explainer, n_rows = model._prepared().explainer, rows.shape[0]
+    values = explainer.shap_values(rows, model._settings(n_rows))
+    base, classes = explainer.base[None].repeat(n_rows, axis=0), classes_by_output(model)
+    if not isinstance(values, np.ndarray):
+        base = devices.move(base, devices.location(values))
+    if explainer.n_channels == 1 and not classes:
+        values, base = values[:, :, 0], base[:, 0]
+    return ShapExplanation(values, base, rows, model.schema_, classes)

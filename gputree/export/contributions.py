@@ -1,0 +1,78 @@
+"""What moves one row's prediction, in words: for a forest, whose paths are too many to list."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gputree.export.conditions import printable
+from gputree.export.explain import plain_labels
+from gputree.export.labels import shown_feature_names
+from gputree.export.shap_explanation import ShapExplanation, cell_text
+from gputree.fitted import Fitted, classes_by_output
+
+LARGEST = 5  # the contributions that are put into words
+
+
+@dataclass(frozen=True)
+class ForestExplanation:
+    """A row's prediction and its causes. With several outputs, all but ``conditions`` are lists."""
+
+    prediction: Any
+    probability: Any  # of the predicted class; None for regression
+    base_value: Any  # the mean of that probability, or of the prediction, over the training rows
+    contributions: Any  # SHAP values by feature name, largest first, without the zeros
+    conditions: dict[str, str]  # the row's values in words, by feature name
+
+    def __str__(self) -> str:
+        fields = [self.prediction, self.probability, self.base_value, self.contributions]
+        if not isinstance(self.contributions, list):
+            return self._worded(*fields)
+        fields[1] = self.probability or [None] * len(self.prediction)
+        outputs = enumerate(zip(*fields, strict=True))
+        return "\n".join(f"output {number}: {self._worded(*output)}" for number, output in outputs)
+
+    __repr__ = __str__
+
+    def _worded(self, prediction: Any, probability: Any, base: float, contributions: dict[str, float]) -> str:
+        if probability is None:
+            digits, lines = 6, [f"predicts {prediction:.6g}, against {base:.6g} on average"]
+        else:
+            chances = f"with probability {probability:.3g}, against {base:.3g} on average"
+            digits, lines = 3, [f"predicts {printable(prediction)} {chances}"]
+        ranked = list(contributions.items())
+        n_shown = len(ranked) if len(ranked) == LARGEST + 1 else LARGEST
+        causes = [(self.conditions[name], amount) for name, amount in ranked[:n_shown]]
+        if rest := ranked[n_shown:]:
+            causes.append((f"{len(rest):,} other features", sum(amount for _, amount in rest)))
+        for cause, amount in causes:
+            lines.append(f"  {'lowered' if amount < 0 else 'raised'} {abs(amount):.{digits}g} by {cause}")
+        return "\n".join(lines)
+
+
+def explain_forest(model: Fitted, outputs: np.ndarray, shap: ShapExplanation) -> ForestExplanation:
+    """From one row's predicted (outputs, max classes) and its SHAP values, on the host."""
+    values, base = shap.values.reshape(len(shap.feature_names), -1), shap.base_values.reshape(-1)
+    predictions: list[Any] = outputs[:, 0].tolist()
+    channels, probabilities, first = list(range(len(outputs))), [], 0
+    for output, labels in enumerate(classes_by_output(model)):
+        best = int(outputs[output].argmax())
+        predictions[output], channels[output] = plain_labels(labels)[best], first + best
+        probabilities.append(float(outputs[output, best]))
+        first += len(labels)
+    contributions = [_ranked(shap.feature_names, values[:, channel]) for channel in channels]
+    names, conditions = shown_feature_names(model, None), {}
+    for feature in np.flatnonzero(values[:, channels].any(axis=1)).tolist():
+        column, number = model.schema_.columns[feature], float(shap.data[0, feature])
+        verb = "is" if np.isnan(number) or column.kind == "boolean" else "="
+        conditions[shap.feature_names[feature]] = f"{names[feature]} {verb} {cell_text(column, number)}"
+    bases = base[channels].tolist()
+    if len(outputs) > 1:
+        return ForestExplanation(predictions, probabilities or None, bases, contributions, conditions)
+    probability = probabilities[0] if probabilities else None
+    return ForestExplanation(predictions[0], probability, bases[0], contributions[0], conditions)
+
+
+def _ranked(names: list[str], values: np.ndarray) -> dict[str, float]:
+    order = np.argsort(-np.abs(values), stable=True)[: np.count_nonzero(values)]
+    return {names[feature]: values.item(feature) for feature in order.tolist()}

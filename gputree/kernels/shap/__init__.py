@@ -1,0 +1,1 @@
+"""Compiled SHAP values, for both devices."""

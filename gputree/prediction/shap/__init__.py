@@ -1,0 +1,1 @@
+"""SHAP values of fitted trees. ``formulas/shapley.py`` has the method."""
