@@ -1,5 +1,6 @@
 """Lanes for a body that both devices run. A CPU's item has eight, and a GPU's thread has one: a number."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numba.extending import intrinsic
 from gputree.formulas.elementwise import times
 from gputree.formulas.shapley import product
 from gputree.kernels.jit import simd
-from gputree.kernels.jit.compile import inline, scalar_form
+from gputree.kernels.jit.compile import inline, int64, scalar_form
 from gputree.problem import Array
 
 
@@ -54,20 +55,21 @@ def _unfused_product(_: Any, left: Any, right: Any) -> Any:
 
 
 def _aligned(cells: Array, item: int, n_items: int) -> Scratch:
-    return Scratch(cells, -np.int64(cells.ctypes.data) // 8 % simd.WIDTH, simd.WIDTH)
+    return Scratch(cells, -int64(cells.ctypes.data) // 8 % simd.WIDTH, simd.WIDTH)
 
 
-for _primitive, _on_gpu, _on_cpu in [
-    (width, lambda: 1, lambda: simd.WIDTH),
-    (scratch_of, lambda cells, item, n_items: Scratch(cells, item, n_items), _aligned),
-    (load, lambda array, at: array[np.uint64(at)], lambda array, at: simd.load(array, at)),
-    (store, _store_one, lambda array, at, lanes: simd.store(array, at, lanes)),
-    (splat, lambda number: number, lambda number: simd.splat(number)),
-    (pick, lambda flags, one, other: one if flags else other, lambda flags, a, b: simd.pick(flags, a, b)),
-    (product, lambda left, right: times(left, right), lambda left, right: _unfused_product(left, right)),
-]:
-    scalar_form(_primitive, _on_gpu)
-    scalar_form(_primitive, _on_cpu, target="cpu")
+def _forms(primitive: Callable[..., Any], on_gpu: Callable[..., Any], on_cpu: Callable[..., Any]) -> None:
+    scalar_form(primitive, on_gpu)
+    scalar_form(primitive, on_cpu, target="cpu")
+
+
+_forms(width, lambda: 1, lambda: simd.WIDTH)
+_forms(scratch_of, lambda cells, item, n_items: Scratch(cells, item, n_items), _aligned)
+_forms(load, lambda array, at: array[np.uint64(at)], lambda array, at: simd.load(array, at))
+_forms(store, _store_one, lambda array, at, lanes: simd.store(array, at, lanes))
+_forms(splat, lambda number: number, lambda number: simd.splat(number))
+_forms(pick, lambda flag, one, other: one if flag else other, lambda flags, a, b: simd.pick(flags, a, b))
+_forms(product, lambda left, right: times(left, right), lambda left, right: _unfused_product(left, right))
 
 
 @inline

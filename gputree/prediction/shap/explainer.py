@@ -31,7 +31,7 @@ FEW_ROWS = 256  # a GPU gives each row one thread, so for fewer the CPU is quick
 TERMS_FOR_THREADS = 2**19
 LANES = 8  # the rows that a CPU's kernel takes at once
 # For engine="auto", in seconds: the array engine's rough cost, and how often it looks for the kernel.
-ARRAY_TERM, TURN = 1e-8, 0.3
+ARRAY_TERM, TURN = 2e-8, 0.3
 
 
 class Explainer:
@@ -133,14 +133,16 @@ class Explainer:
                 block.add(rows[start : start + size], flat[start : start + size])
 
     def _prepared(self, engine: str, device: str) -> list[Any]:
-        if (engine, device) not in self._engines:
+        if (made := self._engines.get((engine, device))) is None:
             kind = ArrayBlock if engine == "array" else _compiled().FusedBlock
             with devices.using(device):
                 made = [kind(block, device) for block in self._blocks]
             if device != "cpu":
                 devices.finish(device)  # before a call on another stream can find it
             self._engines[engine, device] = made
-        return self._engines[engine, device]
+            if engine == "fused":  # the other's arrays are larger, and have served their turn
+                self._engines.pop(("array", device), None)
+        return made
 
 
 def _in_blocks(trees: Sequence[Tree], n_channels: int) -> Iterator[Sequence[Tree]]:
