@@ -36,7 +36,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 SIZES = {"1 row": 1, "100 rows": 100, "10,000 rows": 10_000, "100,000 rows": 100_000}
 MOST_TRAINING_ROWS, MOST_CELLS = 50_000, 10**8  # the cells of a result; a larger size is left out
-SHORTEST_RUN = 0.01
+SHORTEST_RUN, LONGEST_WARM_UP = 0.01, 2.0  # seconds
 ERROR = "largest difference from shap"
 
 type Explain = Callable[[np.ndarray], Any]
@@ -97,19 +97,22 @@ def race(name: str, model_name: str, data: Any, settings: Settings) -> Result:
     result.facts["first call for 1 row, ms"] = 1000 * min(timings)
     if family == "RandomForest":
         result.facts["explain(row), ms"] = 1000 * min(_runs(partial(model.explain, first[0]), settings))
+    known: dict[str, dict[int, list[float]]] = {name: {} for name in peers}
     for step, size in SIZES.items():
         if (n_rows := max(1, round(size * settings.scale))) * values[0].size <= MOST_CELLS:
             X = data.X_test[np.arange(n_rows) % len(data.X_test)]
             result.steps[step] = {OURS.name: Timing(_runs(partial(ours, X), settings))}
-            result.steps[step] |= {name: _timed(explain, X, settings) for name, explain in peers.items()}
+            result.steps[step] |= {name: _timed(peers[name], X, known[name], settings) for name in peers}
     return result
 
 
 def _runs(call: Callable[[], object], settings: Settings) -> list[float]:
-    """The first is only a warm-up, unless it uses up the budget."""
+    """The first is only a warm-up, unless it is too long to repeat."""
     runs: list[float] = []
     deadline = time.perf_counter() + settings.budget
-    while not runs or (len(runs) <= settings.repeats and time.perf_counter() < deadline):
+    while len(runs) <= settings.repeats:
+        if runs and time.perf_counter() > deadline and (len(runs) > 1 or runs[0] > LONGEST_WARM_UP):
+            break
         start, n_calls = time.process_time(), 0
         while (seconds := time.process_time() - start) < SHORTEST_RUN:
             call()
@@ -118,14 +121,19 @@ def _runs(call: Callable[[], object], settings: Settings) -> list[float]:
     return runs[1:] or runs
 
 
-def _timed(explain: Explain, X: np.ndarray, settings: Settings) -> Timing:
-    """On ever more rows, until all are done or they have added ``settings.limit`` to the time of one."""
-    n_rows, runs = 1, _runs(partial(explain, X[:1]), settings)
-    fixed = min(runs)
-    while n_rows < len(X) and min(runs) - fixed < max(settings.limit, fixed):
-        n_rows = min(4 * n_rows, len(X))
-        runs = _runs(partial(explain, X[:n_rows]), settings)
-    return Timing([run + (run - fixed) * (len(X) - n_rows) / max(1, n_rows - 1) for run in runs])
+def _timed(explain: Explain, X: np.ndarray, known: dict[int, list[float]], settings: Settings) -> Timing:
+    """On ever more rows, until all are done or they have added enough to the time of one to go by.
+
+    ``known`` keeps the runs by number of rows, for the next size.
+    """
+    n_rows = max(known, default=0)
+    while n_rows < len(X):
+        if known and min(known[n_rows]) - min(known[1]) > max(settings.limit, min(known[1])):
+            break
+        n_rows = min(10 * n_rows or 1, len(X))
+        known[n_rows] = _runs(partial(explain, X[:n_rows]), settings)
+    further = (len(X) - n_rows) / max(1, n_rows - 1)
+    return Timing([run + (run - min(known[1])) * further for run in known[n_rows]])
 
 
 def _over_sizes(combine: Callable[[list[float]], Any], peers: list[str]) -> Figure:
