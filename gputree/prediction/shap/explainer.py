@@ -78,11 +78,11 @@ class Explainer:
         n_threads = n_threads if device == home == "cpu" and not is_brief else 1
         with devices.using(home):
             result = (np if home == "cpu" else namespace(values)).empty(shape)
-            fill = partial(self._fill, values, result, device, n_threads)
+            fill = partial(self._fill, values, result, device)
             if (engine := resolve_engine(engine, device)) == "array" or not self._blocks:
-                fill("array", 0, n_rows)
+                fill(n_threads, "array", 0, n_rows)
             elif engine == "fused":
-                warmup_for(device).run(partial(fill, engine, 0, n_rows), may_wait=True)
+                warmup_for(device).run(partial(fill, n_threads, engine, 0, n_rows), may_wait=True)
             else:
                 self._by_quickest(fill, n_rows, n_threads, warmup_for(device))
         return result
@@ -90,13 +90,14 @@ class Explainer:
     def _by_quickest(self, fill: Callable[..., None], n_rows: int, n_threads: int, warmup: Warmup) -> None:
         """The array engine takes the rows in turns, until the kernel is there to take the rest."""
         row_seconds = ARRAY_TERM * self._n_terms
-        size = n_threads * max(1, int(TURN / row_seconds))
+        array_threads = max(1, n_threads - 1)  # the compiler has a low priority, and needs a core
+        size = array_threads * max(1, int(TURN / row_seconds))
         for start in range(0, n_rows, size):
             if warmup.pays(warmup.lost_seconds * (start > 0) + (n_rows - start) * row_seconds):
                 with suppress(NotStored):
-                    return warmup.run(partial(fill, "fused", start, n_rows), may_wait=False)
+                    return warmup.run(partial(fill, n_threads, "fused", start, n_rows), may_wait=False)
             began = perf_counter()
-            fill("array", start, min(start + size, n_rows))
+            fill(array_threads, "array", start, min(start + size, n_rows))
             warmup.lose(perf_counter() - began)
         if warmup.pays(warmup.lost_seconds):  # many short calls repay what none of them should wait for
             warmup.load_aside(lambda: warmup.rehearse)
