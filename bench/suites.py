@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from bench import counts as emulated
-from bench import fresh, records, results, tables
+from bench import fresh, records, results, shapley, tables
 from bench.contenders import (
     CUML,
     FIRST_RISES,
@@ -503,6 +503,12 @@ def counts(settings: Settings) -> Iterator[Emulated]:
         yield Emulated(f"rows, {name}", emulated.bytes_per_row, generated(name, 300_000, 8, n_classes))
     yield Emulated("kernels", emulated.registers, generated("", 20_000, 4))
     yield Emulated("two processes", emulated.second_process, flipped)
+
+
+@suite(*shapley.TARGETS)
+def shap(settings: Settings) -> Iterator[shapley.ShapCase]:
+    """SHAP values against shap, shapiq and Woodelf, on one thread"""
+    return shapley.shap_cases(large_files(settings) or [generated("continuous", 20_000, 12)])
 
 
 @suite(

@@ -12,6 +12,7 @@ from gputree.estimators import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gputree.estimators.explanations import shap_values
 from gputree.estimators.persistence import load, save
 from gputree.export import (
     export_graphviz,
@@ -46,5 +47,6 @@ __all__ = [
     "plot_split_gains",
     "plot_tree",
     "save",
+    "shap_values",
     "split_gains",
 ]

@@ -30,6 +30,7 @@ from gputree.export.rules import rules
 from gputree.fitted import classes_by_output, is_fitted
 from gputree.formulas.criteria import criterion_named
 from gputree.prediction.predictor import Predictor
+from gputree.prediction.shap.explainer import Explainer
 from gputree.problem import Array, FoundInfinity, Problem, Table
 from gputree.runtime import devices
 from gputree.runtime.backend import namespace, to_host
@@ -44,6 +45,10 @@ class _Prepared:
 
     def __init__(self, trees: list[Tree]) -> None:
         self.trees, self.predictor = trees, Predictor(trees)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.trees, 1 / len(self.trees))
 
     @cached_property
     def leans_on(self) -> np.ndarray:
@@ -142,13 +147,17 @@ class Model(MultiOutputMixin, Parameters):
         """Each feature's share of the decrease in impurity."""
         return feature_importances(self._trees)
 
-    def _ask(self, question: str, X: Any) -> Array:
-        """Call the ``Predictor`` method named ``question`` on the rows of ``X``."""
+    def _prepared(self) -> _Prepared:
         trees = self._trees
         cached = _predictors.get(self)
         if cached is None or cached.trees != trees:  # users trim and merge estimators_
             self._check_members()
             cached = _predictors[self] = _Prepared(trees)
+        return cached
+
+    def _ask(self, question: str, X: Any) -> Array:
+        """Call the ``Predictor`` method named ``question`` on the rows of ``X``."""
+        cached = self._prepared()
         rows = open_rows(X, self.schema_, type(self).__name__, self.n_jobs)
         values, labels, scan, unseen = rows
         if unseen:

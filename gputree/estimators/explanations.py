@@ -9,6 +9,7 @@ from gputree.data.schema import Schema
 from gputree.estimators.base import Model
 from gputree.export.contributions import ForestExplanation, explain_forest
 from gputree.export.explain import read_row
+from gputree.export.members import check_is_ours
 from gputree.export.shap_explanation import ShapExplanation
 from gputree.fitted import classes_by_output
 from gputree.problem import Array
@@ -22,9 +23,7 @@ def shap_values(model: Model, X: Any) -> ShapExplanation:
     outputs). Summed over the features and added to ``base_values``, it gives ``predict_proba``, or a
     regressor's ``predict``. The model's ``device``, ``engine`` and ``n_jobs`` apply.
     """
-    if not isinstance(model, Model):
-        found = f"{type(model).__module__.partition('.')[0]}'s {type(model).__name__}"
-        raise TypeError(f"Expected one of gputree's trees or forests, but got {found}.")
+    check_is_ours(model)
     model._check_fitted()
     is_read = _needs_no_reading(X, model.schema_)
     return _explained(model, X if is_read else read_rows(X, model.schema_, type(model).__name__))

@@ -14,10 +14,12 @@ from gputree.engines import Grown
 from gputree.estimators import parameters, trees
 from gputree.estimators.base import Classifier, Model, Regressor
 from gputree.estimators.cluster import dask_backend, grow_on_cluster
+from gputree.estimators.explanations import explain_row
 from gputree.estimators.job import Job, progress_bar
 from gputree.estimators.out_of_bag import out_of_bag
 from gputree.estimators.trees import TreeModel
 from gputree.estimators.warm_start import recode_table
+from gputree.export.contributions import ForestExplanation
 from gputree.fitted import Fitted, classes_by_output
 from gputree.fitted_tree import FittedTree
 from gputree.growth.bootstrap import Bootstrap
@@ -189,6 +191,10 @@ class ForestModel(Model):
     @property
     def _random_splits(self) -> bool:
         return self._tree_type.splitter == "random"
+
+    def explain(self, row: Any) -> ForestExplanation:
+        """One row's prediction, and the features that move it most."""
+        return explain_row(self, row)
 
     def apply(self, X: Any) -> Array:
         """(rows, trees): the number of the leaf that each row reaches in each tree."""

@@ -7,13 +7,17 @@ from gputree.fitted import Fitted
 from gputree.tree import Tree
 
 
-def all_trees(model: Fitted) -> list[Tree]:
-    """A fitted model's trees, in the order in which ``predict`` adds them up."""
+def check_is_ours(model: object) -> None:
     if not isinstance(model, Fitted):
         library = type(model).__module__.partition(".")[0]  # scikit-learn's classes have the same names
         raise TypeError(
             f"Expected one of gputree's trees or forests, but got {library}'s {type(model).__name__}."
         )
+
+
+def all_trees(model: Fitted) -> list[Tree]:
+    """A fitted model's trees, in the order in which ``predict`` adds them up."""
+    check_is_ours(model)
     check_is_fitted(model, "schema_")
     model._check_members()
     return model._trees

@@ -120,7 +120,7 @@ class ArrayWalker(Walker):
         while pair.shape[0]:
             for _ in range(4):  # dropping finished pairs costs a few steps, and a wait for the GPU
                 value = widen(rows[row, self.feature[node]])
-                node = self.children[2 * node + xp.astype(self._goes_right(node, value), xp.int64)]
+                node = self.children[2 * node + xp.astype(self.route(node, value), xp.int64)]
             at_leaf = self.is_leaf[node]
             finished, walking = where_true(at_leaf), where_true(~at_leaf)
             finished_pairs.append(pair[finished])
@@ -129,7 +129,8 @@ class ArrayWalker(Walker):
         in_order = scatter(xp.concat(finished_pairs), xp.concat(leaves), n_pairs, 0)
         return xp.reshape(in_order, (-1, n_trees)) - self.roots
 
-    def _goes_right(self, node: Array, value: Array) -> Array:
+    def route(self, node: Array, value: Array) -> Array:
+        """Whether each value goes right at its node."""
         xp, is_listed = namespace(value), False
         if n_listed := self.listed.shape[0]:
             is_code = (value >= 0) & (value < 2.0**31) & (value == xp.floor(value))

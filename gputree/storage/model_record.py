@@ -108,6 +108,8 @@ def read_fitted(model: Fitted, record: Record, create: Callable[[Record], Fitted
             fitted["max_features_"] = _count(own["max_features"], "max_features", np.inf)
             if "cross_validation" in own:
                 fitted |= read_search(own["cross_validation"], read)
+            elif target is model:
+                vars(model).setdefault("_pruned_with", vars(model)["ccp_alpha"])
         target.__dict__.update(fitted)
 
     fill(model, record)

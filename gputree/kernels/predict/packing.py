@@ -88,7 +88,7 @@ def _fill_tables(table: Array, spans: Array, counts: Array, codes: Array) -> boo
     return True
 
 
-def _hash_subsets(trees: Sequence[Tree]) -> tuple[np.ndarray, np.ndarray]:
+def hash_subsets(trees: Sequence[Tree]) -> tuple[np.ndarray, np.ndarray]:
     """All the hash tables, end to end, and the (subsets, 2) spans of them, in the order of the nodes."""
     counts = [np.diff(tree.category_offsets) for tree in trees if len(tree.category_codes)]
     if not counts:
@@ -160,7 +160,7 @@ def pack(trees: Sequence[Tree], device: str) -> Forest:
     n_values = trees[0].value[0].size
     free = len(trees) + len(trees) % 2
     n_nodes = free + sum(tree.node_count - 1 for tree in trees)
-    codes, spans = _hash_subsets(trees)
+    codes, spans = hash_subsets(trees)
     if max(n_nodes + n_values, len(codes)) >= 2**32:
         raise ValueError('This model is too large for 32-bit node numbers. Predict with engine="array".')
     spare = np.zeros(n_nodes * NODE.itemsize + 64, dtype=np.uint8)
