@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from gputree.export.conditions import printable
-from gputree.export.explain import plain_labels
-from gputree.export.labels import shown_feature_names
+from gputree.export.labels import plain_classes, shown_feature_names
 from gputree.export.shap_explanation import ShapExplanation, cell_text
 from gputree.fitted import Fitted, classes_by_output
 
@@ -57,7 +56,7 @@ def explain_forest(model: Fitted, outputs: np.ndarray, shap: ShapExplanation) ->
     channels, probabilities, first = list(range(len(outputs))), [], 0
     for output, labels in enumerate(classes_by_output(model)):
         best = int(outputs[output].argmax())
-        predictions[output], channels[output] = plain_labels(labels)[best], first + best
+        predictions[output], channels[output] = plain_classes(labels)[best], first + best
         probabilities.append(float(outputs[output, best]))
         first += len(labels)
     contributions = [_ranked(shap.feature_names, values[:, channel]) for channel in channels]

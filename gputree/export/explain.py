@@ -13,7 +13,7 @@ from gputree.data.frames import is_series
 from gputree.data.records import series_row
 from gputree.data.schema import Schema
 from gputree.export.conditions import Condition, Wording, printable, short_thresholds, sides
-from gputree.export.labels import figure, raw_feature_names, shown_feature_names, single_tree
+from gputree.export.labels import figure, plain_classes, raw_feature_names, shown_feature_names, single_tree
 from gputree.fitted import Fitted, classes_by_output
 from gputree.prediction.predictor import Predictor
 from gputree.runtime.backend import to_host
@@ -62,7 +62,7 @@ def explain(model: Fitted, row: Any) -> Explanation:
     predictions: list[Any] = outputs[:, 0].tolist()
     counts: list[Any] = []
     for output, labels in enumerate(classes_by_output(model)):
-        plain = plain_labels(labels)
+        plain = plain_classes(labels)
         predictions[output] = plain[outputs[output].argmax()]
         weights = outputs[output] * weight  # a share times the total may be an ulp off a whole count
         weights = np.where(np.isclose(weights, weights.round(), rtol=1e-12, atol=0), weights.round(), weights)
@@ -71,11 +71,6 @@ def explain(model: Fitted, row: Any) -> Explanation:
     if tree.n_outputs == 1:
         return Explanation(conditions, leaf, n_samples, counts[0] if counts else None, predictions[0])
     return Explanation(conditions, leaf, n_samples, counts or None, predictions)
-
-
-def plain_labels(labels: np.ndarray) -> list[Any]:
-    """As Python's own values, but for times, which could become integers."""
-    return list(labels) if labels.dtype.kind in "Mm" else labels.tolist()
 
 
 def _conditions_met(tree: Tree, schema: Schema, values: np.ndarray, leaf: int) -> Iterable[Condition]:

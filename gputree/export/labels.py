@@ -68,6 +68,11 @@ def shown_class_names(model: Fitted, given: Iterable[Any] | bool | None) -> list
     return [[printable(label) for label in labels] for labels in classes]
 
 
+def plain_classes(labels: np.ndarray) -> list[Any]:
+    """As Python's own values, but for times, which could become integers."""
+    return list(labels) if labels.dtype.kind in "Mm" else labels.tolist()
+
+
 def figure(number: float, decimals: int, *, padded: bool = False) -> str:
     """A statistic, rounded, but never to zero."""
     if number and not 10.0**-decimals <= abs(number) < 1e16:

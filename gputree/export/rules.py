@@ -8,7 +8,7 @@ import numpy as np
 
 from gputree.export.branches import Branches
 from gputree.export.conditions import Clause, Wording, short_thresholds
-from gputree.export.labels import check_count, shown_feature_names
+from gputree.export.labels import check_count, plain_classes, shown_feature_names
 from gputree.export.members import all_trees
 from gputree.fitted import Fitted, classes_by_output
 from gputree.tree import Tree
@@ -59,8 +59,7 @@ def _outcomes(tree: Tree, leaves: np.ndarray, classes: list[np.ndarray]) -> dict
         return {"prediction": values[:, outputs, 0].tolist()}
     predicted = np.empty(values.shape[:2], object)
     for output, labels in enumerate(classes):
-        plain = list(labels) if labels.dtype.kind in "Mm" else labels.tolist()  # or times become integers
-        predicted[:, output] = np.fromiter(plain, object)[values[:, output].argmax(axis=1)]
+        predicted[:, output] = np.fromiter(plain_classes(labels), object)[values[:, output].argmax(axis=1)]
     columns = {"prediction": predicted[:, outputs].tolist(), "rate": values[:, outputs].max(axis=-1).tolist()}
     if tree.n_outputs == 1:
         columns |= {f"rate_{label}": values[:, 0, code].tolist() for code, label in enumerate(classes[0])}

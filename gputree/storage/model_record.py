@@ -109,7 +109,7 @@ def read_fitted(model: Fitted, record: Record, create: Callable[[Record], Fitted
             if "cross_validation" in own:
                 fitted |= read_search(own["cross_validation"], read)
             elif target is model:
-                vars(model).setdefault("_pruned_with", vars(model)["ccp_alpha"])
+                model.__dict__.setdefault("_pruned_with", vars(model)["ccp_alpha"])
         target.__dict__.update(fitted)
 
     fill(model, record)
