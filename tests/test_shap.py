@@ -15,6 +15,7 @@ from random_trees import make_tree, random_rows, random_tree
 from samples import mixed_table
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor as TheirRegressor
 
 from gputree import (
@@ -312,7 +313,6 @@ def test_the_plots_of_shap_take_a_raw_frame():
     shap, plt = pytest.importorskip("shap"), pytest.importorskip("matplotlib.pyplot")
     plt.switch_backend("agg")
     X, y = mixed_table()
-    X["city"] = X["city"].replace("$x$", "Bonn")
     found = shap_values(RandomForestRegressor(3, random_state=0).fit(X, y == "yes"), X)
     by_class = shap_values(DecisionTreeClassifier(random_state=0).fit(X, y), X)
     row = X.dropna().index[0]
@@ -335,6 +335,41 @@ def test_the_plots_of_shap_take_a_raw_frame():
     assert type(found.to_shap()) is shap.Explanation
     copy = pickle.loads(pickle.dumps(found))
     assert (type(copy), copy.feature_names) == (type(found), list(X.columns))
+
+
+def test_dollar_signs_are_drawn_as_they_are():
+    shap, plt = pytest.importorskip("shap"), pytest.importorskip("matplotlib.pyplot")
+    plt.switch_backend("agg")
+    X = pd.DataFrame({"band": ["$5_$9", "$10"], "fee in $": ["$1", "$2"]})
+    found = shap_values(DecisionTreeRegressor().fit(X, [0, 1]), X)
+    shap.plots.waterfall(found[0], show=False)
+    plt.gcf().canvas.draw()
+    plt.close("all")
+    assert found.to_shap().display_data.tolist() == [[r"\$5_\$9", r"\$1"], ["$10", r"\$2"]]
+    assert found.display_data.tolist() == X.to_numpy().tolist()
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+def test_the_result_keeps_its_rows_when_the_table_changes(container):
+    X = container(np.arange(8.0).reshape(4, 2))
+    found = shap_values(DecisionTreeRegressor().fit(X, [0, 1, 2, 3]), X)
+    X[:] = 7
+    assert found.data.ravel().tolist() == list(range(8))
+
+
+def test_large_numbers_keep_their_whole_digits():
+    X, y = pd.DataFrame({"amount": [2_000_000.25, 2_000_010.25]}), [1_234_567, 1_234_571]
+    assert str(RandomForestRegressor(1, bootstrap=False).fit(X, y).explain(X[:1])) == (
+        "predicts 1234567, against 1234569 on average\n  lowered 2 by amount = 2000000"
+    )
+    assert "then 1234567 " in str(DecisionTreeRegressor().fit(X, y).explain(X[:1]))
+
+
+def test_a_class_or_a_pipeline_is_named_as_the_cause():
+    with pytest.raises(TypeError, match="got the class DecisionTreeRegressor"):
+        shap_values(DecisionTreeRegressor, [[0]])
+    with pytest.raises(TypeError, match=r"Pipeline\. Pass its last step"):
+        shap_values(make_pipeline(DecisionTreeRegressor()), [[0]])
 
 
 def test_a_forest_explains_a_row_in_words():

@@ -45,8 +45,11 @@ def _explained(model: Model, rows: Array) -> ShapExplanation:
     explainer, n_rows = model._prepared().explainer, rows.shape[0]
     values = explainer.shap_values(rows, model._settings(n_rows))
     base, classes = explainer.base[None].repeat(n_rows, axis=0), classes_by_output(model)
-    if not isinstance(values, np.ndarray):
-        base = devices.move(base, devices.location(values))
+    if isinstance(values, np.ndarray):
+        rows = rows.copy()  # the result outlives changes to the caller's table
+    else:
+        with devices.using(home := devices.location(values)):
+            base, rows = devices.move(base, home), rows.copy()
     if explainer.n_channels == 1 and not classes:
         values, base = values[:, :, 0], base[:, 0]
     return ShapExplanation(values, base, rows, model.schema_, classes)

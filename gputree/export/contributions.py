@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gputree.export.conditions import printable
-from gputree.export.labels import plain_classes, shown_feature_names
+from gputree.export.labels import plain_classes, shown_feature_names, significant
 from gputree.export.shap_explanation import ShapExplanation, cell_text
 from gputree.fitted import Fitted, classes_by_output
 
@@ -35,7 +35,10 @@ class ForestExplanation:
 
     def _worded(self, prediction: Any, probability: Any, base: float, contributions: dict[str, float]) -> str:
         if probability is None:
-            digits, lines = 6, [f"predicts {prediction:.6g}, against {base:.6g} on average"]
+            digits, lines = (
+                6,
+                [f"predicts {significant(prediction, 6)}, against {significant(base, 6)} on average"],
+            )
         else:
             chances = f"with probability {probability:.3g}, against {base:.3g} on average"
             digits, lines = 3, [f"predicts {printable(prediction)} {chances}"]
@@ -45,7 +48,9 @@ class ForestExplanation:
         if rest := ranked[n_shown:]:
             causes.append((f"{len(rest):,} other features", sum(amount for _, amount in rest)))
         for cause, amount in causes:
-            lines.append(f"  {'lowered' if amount < 0 else 'raised'} {abs(amount):.{digits}g} by {cause}")
+            lines.append(
+                f"  {'lowered' if amount < 0 else 'raised'} {significant(abs(amount), digits)} by {cause}"
+            )
         return "\n".join(lines)
 
 

@@ -13,7 +13,14 @@ from gputree.data.frames import is_series
 from gputree.data.records import series_row
 from gputree.data.schema import Schema
 from gputree.export.conditions import Condition, Wording, printable, short_thresholds, sides
-from gputree.export.labels import figure, plain_classes, raw_feature_names, shown_feature_names, single_tree
+from gputree.export.labels import (
+    figure,
+    plain_classes,
+    raw_feature_names,
+    shown_feature_names,
+    significant,
+    single_tree,
+)
 from gputree.fitted import Fitted, classes_by_output
 from gputree.prediction.predictor import Predictor
 from gputree.runtime.backend import to_host
@@ -38,7 +45,7 @@ class Explanation:
             f"{'and' if index else 'if':>4} {text}" for index, text in enumerate(self.conditions.values())
         ]
         predictions = self.prediction if isinstance(self.prediction, list) else [self.prediction]
-        outcome = "; ".join(printable(each) if self.counts else f"{each:.6g}" for each in predictions)
+        outcome = "; ".join(printable(each) if self.counts else significant(each, 6) for each in predictions)
         support = f"leaf {self.leaf}, {self.n_samples:,} training row{'s' * (self.n_samples != 1)}"
         for counts in self.counts if isinstance(self.counts, list) else filter(None, [self.counts]):
             present = (f"{printable(label)}: {figure(count, 3)}" for label, count in counts.items() if count)

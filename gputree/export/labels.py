@@ -79,3 +79,9 @@ def figure(number: float, decimals: int, *, padded: bool = False) -> str:
         return f"{number:.{max(decimals, 1)}g}"
     text = f"{number:.{decimals}f}"
     return text if padded or not decimals else text.rstrip("0").rstrip(".")
+
+
+def significant(number: float, digits: int) -> str:
+    """To so many digits, or more to keep all those before the point."""
+    n_whole = len(f"{abs(number):.0f}")
+    return f"{number:.{n_whole if digits < n_whole <= 16 else digits}g}"

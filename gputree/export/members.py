@@ -1,6 +1,7 @@
 """The trees of a model, for the outputs that take a forest as well as a tree."""
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from gputree.fitted import Fitted
@@ -8,11 +9,15 @@ from gputree.tree import Tree
 
 
 def check_is_ours(model: object) -> None:
-    if not isinstance(model, Fitted):
-        library = type(model).__module__.partition(".")[0]  # scikit-learn's classes have the same names
-        raise TypeError(
-            f"Expected one of gputree's trees or forests, but got {library}'s {type(model).__name__}."
-        )
+    if isinstance(model, Fitted):
+        return
+    library = type(model).__module__.partition(".")[0]  # scikit-learn's classes have the same names
+    found = (
+        f"the class {model.__name__}" if isinstance(model, type) else f"{library}'s {type(model).__name__}"
+    )
+    hint = " Pass its last step, model[-1], which reads the rows of model[:-1].transform(X)."
+    hint *= isinstance(model, Pipeline)
+    raise TypeError(f"Expected one of gputree's trees or forests, but got {found}.{hint}")
 
 
 def all_trees(model: Fitted) -> list[Tree]:

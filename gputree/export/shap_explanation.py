@@ -11,7 +11,7 @@ from scipy import sparse
 
 from gputree.data.schema import Column, Schema
 from gputree.export.conditions import Wording
-from gputree.export.labels import raw_feature_names
+from gputree.export.labels import raw_feature_names, significant
 from gputree.fitted import Fitted
 from gputree.problem import Array
 from gputree.runtime.backend import to_host
@@ -47,6 +47,9 @@ class ShapExplanation:
     @cached_property
     def display_data(self) -> np.ndarray | None:
         """``data`` with labels and times as text. None if it has only numbers."""
+        return self._cells(for_plots=False)
+
+    def _cells(self, *, for_plots: bool) -> np.ndarray | None:
         worded = [feature for feature, column in enumerate(self.schema_.columns) if column.kind != "number"]
         if not worded:
             return None
@@ -54,6 +57,8 @@ class ShapExplanation:
         for feature in worded:
             numbers, which = np.unique(cells[:, feature].astype(float), return_inverse=True)
             texts = [cell_text(self.schema_.columns[feature], number) for number in numbers.tolist()]
+            if for_plots:
+                texts = [_not_math(text, self.feature_names[feature]) for text in texts]
             cells[:, feature] = np.array(texts, object)[which]
         return cells
 
@@ -66,7 +71,7 @@ class ShapExplanation:
         import shap
 
         return shap.Explanation(
-            to_host(self.values), to_host(self.base_values), _dense(self.data), self.display_data,
+            to_host(self.values), to_host(self.base_values), _dense(self.data), self._cells(for_plots=True),
             feature_names=self.feature_names, output_names=self.output_names,
         )  # fmt: skip
 
@@ -102,8 +107,13 @@ def cell_text(column: Column, number: float) -> str:
     if column.kind == "boolean":
         return str(bool(number))
     if column.kind == "number":
-        return f"{number:.16g}" if number.is_integer() else f"{number:.6g}"
+        return significant(number, 6)
     return Wording([column], [""]).value(column, number)
+
+
+def _not_math(label: str, name: str) -> str:
+    """Plots join the two, and Matplotlib takes what lies between two dollar signs for a formula."""
+    return label.replace("$", r"\$") if (label + name).count("$") > 1 else label
 
 
 def _dense(data: Array) -> np.ndarray:
