@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from importlib.util import find_spec
 
@@ -8,6 +9,7 @@ from gputree.runtime import child, kernel_cache
 from gputree.runtime.devices import cuda_problem
 
 os.environ[child.SWITCH] = "0"  # here and in subprocesses, or children would outlive the tests
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores Ctrl-C
 
 
 def pytest_runtest_setup(item):

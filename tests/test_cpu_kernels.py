@@ -93,14 +93,12 @@ def test_ctrl_c_is_heard_while_nodes_draw_every_feature():
     grow(twin_rows(10, 10), engine="fused", device="cpu")
     problem, start = twin_rows(1000, 300_000), time.perf_counter()
     timer = threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
             grow(problem, engine="fused", device="cpu")
     finally:
         timer.cancel()
-        signal.signal(signal.SIGINT, handler)
     assert time.perf_counter() - start < 3
 
 

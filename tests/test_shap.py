@@ -298,7 +298,7 @@ assert not {"shap", "numba"} & set(sys.modules)"""
 
 
 @pytest.mark.parametrize("engine", ["array", "fused"])
-def test_ctrl_c_is_heard_between_chunks(monkeypatch, engine):
+def test_ctrl_c_is_heard_between_chunks(engine):
     trees, rows = random_case()
     made, calls = Explainer(trees, 1.0), []
     (block,) = made._prepared(engine, "cpu")

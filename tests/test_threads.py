@@ -1,7 +1,6 @@
 """The thread pool hears Ctrl-C wherever the calling thread waits."""
 
 import _thread
-import signal
 import time
 from threading import Barrier
 
@@ -24,9 +23,7 @@ def interrupting():
             time.sleep(0.01)
         halted.append(bool(halt_flag()[0]))
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield work, halted
-    signal.signal(signal.SIGINT, handler)
+    return work, halted
 
 
 def test_a_watching_caller(interrupting):
