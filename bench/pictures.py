@@ -51,7 +51,7 @@ def page(data: Data, settings: Settings, **params: Any) -> dict[str, float]:
     labels = draw()
     width, height = labels[0].figure.get_size_inches()
     return {
-        "leaves shown, of up to 32": (len(labels) + 1) / 2 / min(model.get_n_leaves(), 32),
+        "share of leaves shown": (len(labels) + 1) / 2 / min(model.get_n_leaves(), 32),
         "smallest text": min(round(text.get_fontsize(), 2) for text in labels[0].axes.texts),
         "width": width,
         "height": height,

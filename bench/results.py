@@ -154,5 +154,5 @@ class Target:
         worst = min(figures, key=lambda name: sign * figures[name])
         value = geometric_mean(figures.values()) if self.mean else figures[worst]
         label = self.label + (", geometric mean" if self.mean else ", worst case" if len(figures) > 1 else "")
-        met = sign * value >= sign * self.bound
+        met = bool(sign * value >= sign * self.bound)
         return Verdict(label, goal, f"{value:.3g}{self.unit}", met, worst, len(figures))

@@ -376,7 +376,7 @@ def shipping(settings: Settings) -> Iterator[Shipping]:
 
 
 @suite(
-    Target("Share of the leaves shown, of up to 32", fact("leaves shown, of up to 32"), "at least", 1, ""),
+    Target("Share of the leaves shown, of up to 32", fact("share of leaves shown"), "at least", 1, ""),
     Target("Smallest text", fact("smallest text"), "at least", 7, " pt"),
     Target("Width", fact("width"), "at most", 8.27, " in"),
     Target("Height", fact("height"), "at most", 11, " in"),
