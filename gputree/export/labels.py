@@ -19,10 +19,15 @@ def single_tree(model: Fitted) -> Tree:
     tree = getattr(model, "tree_", None)
     if not isinstance(tree, Tree):
         hint = " Pass one of its trees, such as model.estimators_[0]." * hasattr(model, "estimators_")
-        library = type(model).__module__.partition(".")[0]  # scikit-learn's classes have the same names
-        found = f"{library}'s {type(model).__name__}"
-        raise TypeError(f"Expected one of gputree's trees, but got {found}.{hint * (library != 'sklearn')}")
+        found = type_name(model)
+        hint *= not found.startswith("sklearn's")
+        raise TypeError(f"Expected one of gputree's trees, but got {found}.{hint}")
     return tree
+
+
+def type_name(model: object) -> str:
+    """With its library, since scikit-learn's classes have the same names."""
+    return f"{type(model).__module__.partition('.')[0]}'s {type(model).__name__}"
 
 
 def check_count(name: str, value: Any, least: int = 0, below: float = np.inf) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from gputree.export.labels import type_name
 from gputree.fitted import Fitted
 from gputree.tree import Tree
 
@@ -11,10 +12,7 @@ from gputree.tree import Tree
 def check_is_ours(model: object) -> None:
     if isinstance(model, Fitted):
         return
-    library = type(model).__module__.partition(".")[0]  # scikit-learn's classes have the same names
-    found = (
-        f"the class {model.__name__}" if isinstance(model, type) else f"{library}'s {type(model).__name__}"
-    )
+    found = f"the class {model.__name__}" if isinstance(model, type) else type_name(model)
     hint = " Pass its last step, model[-1], which reads the rows of model[:-1].transform(X)."
     hint *= isinstance(model, Pipeline)
     raise TypeError(f"Expected one of gputree's trees or forests, but got {found}.{hint}")
