@@ -1,5 +1,6 @@
 """Choosing an engine and a device, and running it. The choice never changes the trees."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from time import monotonic
@@ -41,38 +42,49 @@ def grow(
     progress: Progress = unreported,
 ) -> Grown:  # fmt: skip
     """Grow a tree for each sample."""
-    plan, n_trees = make_plan(table, target, rules), len(samples.seeds)
+    plan = make_plan(table, target, rules)
+
+    def work(engine: Engine[Any], report: Progress) -> Grown:
+        return Grown(
+            engine.grow(engine.encode(table), target, plan, samples, report), engine.name, engine.device
+        )
+
+    return run(table, plan, len(samples.seeds), settings, work, progress)
+
+
+def run[Result](
+    table: Table, plan: Plan, n_trees: int, settings: Settings,
+    work: Callable[[Engine[Any], Progress], Result], progress: Progress,
+) -> Result:  # fmt: skip
+    """Call ``work``, which grows so many trees. It may be stopped, and called again with another engine."""
     engine, options = choose_engine(table, plan, n_trees, settings), kernel_options(table, plan)
     device, warmup = engine.device, warmup_for(engine.device, options)
 
-    def grow_with(kind: type[Engine[Any]], report: Progress = progress) -> Grown:
+    def work_with(kind: type[Engine[Any]], report: Progress = progress) -> Result:
         engine = kind(device, settings.n_threads)
         require_memory(engine.bytes_needed(table, plan, n_trees), device)
-        trees = releasing_memory(
-            lambda: engine.grow(engine.encode(table), target, plan, samples, report), device
-        )
-        return Grown(trees, engine.name, device)
+        return releasing_memory(lambda: work(engine, report), device)
 
-    def with_kernels(may_wait: bool) -> Grown:
-        return warmup.run(lambda: grow_with(_fused(device != "cpu")), may_wait)
+    def with_kernels(may_wait: bool) -> Result:
+        return warmup.run(lambda: work_with(_fused(device != "cpu")), may_wait)
 
-    def as_chosen(may_wait: bool) -> Grown:
-        return with_kernels(may_wait) if engine.name == "fused" else grow_with(ArrayEngine)
+    def as_chosen(may_wait: bool) -> Result:
+        return with_kernels(may_wait) if engine.name == "fused" else work_with(ArrayEngine)
 
     is_auto = _engine_name(settings, device, options) == "auto"
     if device != devices.resolve(settings.device, table.values):  # a GPU was chosen over the CPU
         with suppress(NotStored, MemoryError):
             return as_chosen(may_wait=not is_auto)
-        return grow(table, target, rules, samples, settings._replace(device="cpu"), progress)
+        return run(table, plan, n_trees, settings._replace(device="cpu"), work, progress)
     if not is_auto:
         return as_chosen(may_wait=True)
 
-    def without_kernels(report: Progress) -> Grown:
+    def without_kernels(report: Progress) -> Result:
         start = monotonic()
         with suppress(MemoryError):
-            grown = grow_with(ArrayEngine, report)
+            result = work_with(ArrayEngine, report)
             warmup.lose(monotonic() - start)
-            return grown
+            return result
         return with_kernels(may_wait=True)  # they need less memory, and waiting is better than failing
 
     if engine.name == "array":

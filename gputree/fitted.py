@@ -21,10 +21,17 @@ class Fitted(Estimator):
     engine_: str | None
     tree_: Tree  # these two are a single tree's
     max_features_: int
-    estimators_: list[Fitted]  # and these two a forest's: see ForestModel
+    estimators_: Any  # and these two a forest's: see ForestModel
     _samplings: list[tuple[Any, ...]]
 
+    # A booster's ``estimators_`` is an array of (rounds, trees in a round). It also has:
+    _rates: np.ndarray  # each round's learning rate
+    _baseline: np.ndarray  # (trees in a round,): where the scores start; zeros with an ``init``
+    _link: str  # see formulas/losses.py
+    _init: Any  # the user's ``init``, fitted, or None
+
     _is_forest: ClassVar[bool] = False
+    _is_booster: ClassVar[bool] = False
 
     def _read_problem(
         self, table: Table, schema: Schema, y: Any, sample_weight: Any, resume: bool

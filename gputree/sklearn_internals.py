@@ -9,7 +9,7 @@ from sklearn.utils import _param_validation as validation
 
 from gputree.tree import LEAF, Tree
 
-Interval, RealNotInt = validation.Interval, validation.RealNotInt
+HasMethods, Interval, RealNotInt = validation.HasMethods, validation.Interval, validation.RealNotInt
 
 
 def constraints(**allowed: list[Any]) -> dict[str, list[Any]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
@@ -108,6 +108,12 @@ class Tree:
     def max_n_classes(self) -> int:
         return int(self.n_classes.max())
 
+    def with_values(self, value: np.ndarray) -> Tree:
+        """A copy that shares the other arrays, without making the deferred ones."""
+        tree = object.__new__(Tree)
+        tree.__dict__.update({name: vars(self)[name] for name in _FIELDS}, value=read_only(value))
+        return tree
+
     def categories(self, node: int) -> np.ndarray:
         """The codes that go the opposite way to missing values; empty unless this is a subset split."""
         return self.category_codes[self.category_offsets[node] : self.category_offsets[node + 1]]
@@ -147,6 +153,9 @@ class Tree:
     def merits(self) -> np.ndarray:
         """The gains, less what subset splits are charged."""
         return self.gains() * self.credit
+
+
+_FIELDS = [field.name for field in fields(Tree)]
 
 
 def goes_right(value: Any, threshold: Any, missing_go_to_left: Any, is_listed: Any) -> Any:

@@ -1,5 +1,6 @@
 """scikit-learn's surface: parameters in, fitted attributes and predictions out."""
 
+from gputree.estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gputree.estimators.cross_validated import DecisionTreeClassifierCV, DecisionTreeRegressorCV
 from gputree.estimators.forests import (
     ExtraTreesClassifier,
@@ -23,6 +24,8 @@ __all__ = [
     "ExtraTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]

@@ -14,6 +14,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from gputree.boosting.scores import Summands
 from gputree.data import read_labels, read_target, read_weights
 from gputree.data.names import subject
 from gputree.data.schema import Schema
@@ -28,7 +29,7 @@ from gputree.estimators.weights import with_class_weights
 from gputree.export.pictures.html import tree_html
 from gputree.export.rules import rules
 from gputree.fitted import classes_by_output, is_fitted
-from gputree.formulas.criteria import criterion_named
+from gputree.formulas.criteria import Criterion, criterion_named
 from gputree.prediction.predictor import Predictor
 from gputree.prediction.shap.explainer import Explainer
 from gputree.problem import Array, FoundInfinity, Problem, Table
@@ -43,8 +44,13 @@ from gputree.tree import Tree
 class _Prepared:
     """What predicting with some trees needs, worked out once."""
 
-    def __init__(self, trees: list[Tree]) -> None:
-        self.trees, self.predictor = trees, Predictor(trees)
+    def __init__(self, trees: list[Tree], boosting: tuple[np.ndarray, ...]) -> None:
+        """``boosting`` is a booster's rates and baseline."""
+        self.trees, self.predictor, self._boosting = trees, Predictor(trees), boosting
+
+    @cached_property
+    def summands(self) -> Summands:
+        return Summands(self.trees, *self._boosting)
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -60,7 +66,14 @@ class _Prepared:
 # Kept outside the estimators, so that predicting changes nothing in them and copies carry no cache.
 _predictors: WeakKeyDictionary[Model, _Prepared] = WeakKeyDictionary()
 # A refit may not set these again.
-_OPTIONAL = {"oob_score_", "oob_decision_function_", "oob_prediction_", ASSIGNED}
+_OPTIONAL = {
+    "oob_score_",
+    "oob_decision_function_",
+    "oob_prediction_",
+    "oob_scores_",
+    "oob_improvement_",
+    ASSIGNED,
+}
 
 
 class Model(MultiOutputMixin, Parameters):
@@ -70,11 +83,16 @@ class Model(MultiOutputMixin, Parameters):
     def _trees(self) -> list[Tree]:
         raise NotImplementedError
 
+    @property
+    def _criterion(self) -> Criterion:
+        """It says how to read y."""
+        return criterion_named(self.criterion)
+
     @np.errstate(under="ignore")
     def _read_problem(
         self, table: Table, schema: Schema, y: Any, sample_weight: Any, resume: bool
     ) -> tuple[Problem, list[np.ndarray]]:
-        n_rows, criterion = table.values.shape[0], criterion_named(self.criterion)
+        n_rows, criterion = table.values.shape[0], self._criterion
         target, classes = read_target(y, n_rows, criterion)
         if n_rows > 20 and (most := max(target.n_classes, default=0)) > round(n_rows / 2):
             warnings.warn(
@@ -85,7 +103,7 @@ class Model(MultiOutputMixin, Parameters):
         with devices.using_device_of(target.values):
             if criterion.is_rate and target.values.max() == 0:
                 raise ValueError(
-                    f"Sum of y is not positive, which {self.criterion.title()} regression needs."
+                    f"Sum of y is not positive, which {criterion.names[0].title()} regression needs."
                 )
         if resume:
             known = classes_by_output(self)
@@ -152,18 +170,20 @@ class Model(MultiOutputMixin, Parameters):
         cached = _predictors.get(self)
         if cached is None or cached.trees != trees:  # users trim and merge estimators_
             self._check_members()
-            cached = _predictors[self] = _Prepared(trees)
+            cached = _predictors[self] = _Prepared(
+                trees, (self._rates, self._baseline) if self._is_booster else ()
+            )
         return cached
 
-    def _ask(self, question: str, X: Any) -> Array:
-        """Call the ``Predictor`` method named ``question`` on the rows of ``X``."""
+    def _ask(self, question: str, X: Any, of: str = "predictor") -> Array:
+        """Call the method named ``question``, of that part of ``_Prepared``, on the rows of ``X``."""
         cached = self._prepared()
         rows = open_rows(X, self.schema_, type(self).__name__, self.n_jobs)
         values, labels, scan, unseen = rows
         if unseen:
             _warn_of_unseen(rows, cached.leans_on)
         try:
-            return getattr(cached.predictor, question)(values, self._settings(values.shape[0]), scan)
+            return getattr(getattr(cached, of), question)(values, self._settings(values.shape[0]), scan)
         except FoundInfinity:
             refuse_infinity(values, labels)  # names the column
             raise
@@ -219,7 +239,10 @@ class Classifier(ClassifierMixin, Model):
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row: (rows,), or (rows, outputs)."""
-        codes = self._ask("best_class", X)
+        return self._labelled(self._ask("best_class", X))
+
+    def _labelled(self, codes: Array) -> Array:
+        """The classes with these (rows, outputs) numbers."""
         classes = classes_by_output(self)
         # A GPU holds only numbers.
         device = devices.location(codes) if all(each.dtype.kind in "biuf" for each in classes) else "cpu"

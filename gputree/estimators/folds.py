@@ -120,7 +120,11 @@ class Dataset:
 
     def given_rows(self, rows: np.ndarray) -> list[Any]:
         """These rows of the whole X and y, as frames if they were, and on the host."""
-        return [_safe_indexing(_indexable(each), rows) for each in self.given]
+        return [given_rows(each, rows) for each in self.given]
+
+
+def given_rows(data: Any, rows: np.ndarray) -> Any:
+    return _safe_indexing(_indexable(data), rows)
 
 
 def _indexable(data: Any) -> Any:

@@ -1,7 +1,7 @@
 """What each parameter may be, and what it comes to on a given table."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -101,6 +101,10 @@ def resolve_rules(model: Parameters, schema: Schema, target: Target) -> Rules:
         category_penalty=float(model.category_penalty),
         monotonic=None if model.monotonic_cst is None else _directions(model.monotonic_cst, schema, target),
     )
+
+
+def boosting_rules(model: Parameters, schema: Schema, target: Target) -> Rules:
+    return replace(resolve_rules(model, schema, target), criterion="squared_error", boosting=True)
 
 
 def count_features(max_features: float | str | None, n_features: int) -> int:

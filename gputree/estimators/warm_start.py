@@ -29,11 +29,11 @@ def recode_table(X: Any, table: Table, schema: Schema, fitted: Schema) -> Table:
 
 
 def recode_target(
-    target: Target, classes: list[np.ndarray], fitted: list[np.ndarray], n_outputs: int
+    target: Target, classes: list[np.ndarray], fitted: list[np.ndarray], n_outputs: int, advice: str = _ADVICE
 ) -> Target:
     """``target``, whose codes refer to ``classes``, in the codes of the ``fitted`` classes."""
     if target.values.shape[1] != n_outputs:
-        raise ValueError(f"y has {target.values.shape[1]} outputs, the earlier trees {n_outputs}. {_ADVICE}")
+        raise ValueError(f"y has {target.values.shape[1]} outputs, the earlier trees {n_outputs}. {advice}")
     if all(map(np.array_equal, classes, fitted)):
         return target
     codes = to_host(target.values).copy()
@@ -41,7 +41,7 @@ def recode_target(
         code_of = {label: code for code, label in enumerate(known)}
         if new := [label for label in labels if label not in code_of]:
             raise ValueError(
-                f"y has classes that the earlier trees have not seen, such as {new[0]}. {_ADVICE}"
+                f"y has classes that the earlier trees have not seen, such as {new[0]}. {advice}"
             )
         codes[:, output] = np.array([code_of[label] for label in labels])[codes[:, output]]
     return Target(codes, tuple(map(len, fitted)))

@@ -15,6 +15,9 @@ from gputree.runtime import backend
 from gputree.runtime.backend import namespace
 
 LN2 = math.log(2)
+LN2_HEAD, LN2_TAIL = 0.6931471803691238, 1.9082149292705877e-10  # the head's multiples are exact
+WHOLE = 1.5 * 2.0**52  # adding it to a number below 2**51 rounds that to a whole one
+INVERSE_FACTORIALS = tuple(1 / math.factorial(power) for power in range(12, 0, -1))
 FORMULAS: list[Callable[..., Any]] = []
 
 
@@ -59,6 +62,23 @@ def frexp(values: Array) -> tuple[Array, Array]:
     """Positive normal floats as fraction * 2**exponent: both float64, the fraction in [0.5, 1)."""
     fraction, exponent = backend.frexp(values)
     return fraction, to_float(exponent)
+
+
+def power_of_two(exponents: Array) -> Array:
+    """Of whole float64 exponents from -1022 to 1023."""
+    return backend.from_bits((to_int(exponents) + 1023) << 52)
+
+
+@formula
+def exp(value: Array) -> Array:
+    """To a few ulps, and the same on every device, for values that are clipped to within 700 of zero."""
+    value = where(value < -700.0, -700.0, where(value > 700.0, 700.0, value))
+    doublings = (times(value, 1.0 / LN2) + WHOLE) - WHOLE
+    rest = (value - times(doublings, LN2_HEAD)) - times(doublings, LN2_TAIL)
+    series = times(rest, INVERSE_FACTORIALS[0])
+    for term in range(1, len(INVERSE_FACTORIALS)):
+        series = times(rest, series + INVERSE_FACTORIALS[term])
+    return times(series + 1.0, power_of_two(doublings))
 
 
 @formula

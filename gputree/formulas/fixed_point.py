@@ -4,7 +4,7 @@ A node has one *channel* per class or output. A class's channel holds the weight
 holds weight x (y - origin), in a fixed point that is fitted to the node.
 """
 
-from gputree.formulas.elementwise import formula, in_units, times, to_float, to_int, ulp, where
+from gputree.formulas.elementwise import WHOLE, formula, in_units, times, to_float, to_int, ulp, where
 from gputree.problem import Array
 
 FINER = 512.0  # fixed point has this many steps per ulp, so that its sums reach 2**62
@@ -26,6 +26,27 @@ def weight_unit(heaviest: Array, n_rows: Array) -> Array:
 def value_unit(largest: Array, weight: Array) -> Array:
     """FINER steps of the fixed point for values up to ``largest`` in a node of this total weight."""
     return ulp(times(largest, to_float(weight)))
+
+
+@formula
+def round_to(value: Array, step: float) -> Array:
+    """The nearest multiple of a power of two, if that is less than 2**51 of them from zero."""
+    return (value + times(WHOLE, step)) - times(WHOLE, step)
+
+
+@formula
+def summing_step(largest: float, count: int) -> float:
+    """Multiples of it add up exactly in float64."""
+    return ulp(times(largest, 4.0 * count))
+
+
+@formula
+def round_step(largest: float, weight: float) -> float:
+    """What a round of boosting rounds its gradients to: a whole number of steps in any node's fixed point.
+
+    So a node's sums follow from its parent's and its sibling's.
+    """
+    return ulp(times(largest, 2.0 * (weight + 2048.0))) / FINER
 
 
 @formula

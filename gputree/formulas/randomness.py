@@ -8,7 +8,7 @@ SHUFFLE_ROUNDS = 7
 LOW_32 = 0xFFFFFFFF
 # What a hash is for. Features are numbered below these.
 CHILD, SHUFFLE, THRESHOLD, MISSING_SIDE = 1 << 30, (1 << 30) + 2, 1 << 31, (1 << 31) + 1
-BOOTSTRAP = (1 << 31) + 2
+BOOTSTRAP, SUBSAMPLE = (1 << 31) + 2, (1 << 31) + 5
 
 
 @formula
@@ -44,6 +44,11 @@ def drawn_row(key: Array, other_key: Array, number: Array, n_rows: Array) -> Arr
     """Uniform, from 64 bits. One ``mix`` alone would never repeat a value. ``n_rows`` is int64."""
     low = mix(other_key, number)
     return ((mix(key, number) ^ low) * n_rows + (low * n_rows >> 32)) >> 32
+
+
+def subsample_key(seed: int, rows: Array) -> Array:
+    """Distinct for distinct uint32 rows. A round of boosting takes those with the lowest."""
+    return mix(mix(seed & LOW_32, SUBSAMPLE), rows)
 
 
 def drawn_share(key: Array, number: Array) -> Array:

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from gputree.formulas.plan import Plan
+from gputree.growth.rounds import Rounds
 from gputree.growth.sample import Samples
 from gputree.problem import Table, Target
 from gputree.tree import Tree
@@ -41,6 +43,10 @@ class Engine[Encoded](ABC):
         self, encoded: Encoded, target: Target, plan: Plan, samples: Samples, progress: Progress
     ) -> list[Tree]:
         """A tree for each sample."""
+
+    def rounds(self, encoded: Encoded, plan: Plan, n_trees: int) -> Rounds:
+        """For boosting with so many trees in each round."""
+        return Rounds(partial(self.grow, encoded), plan)
 
 
 def output_bytes(plan: Plan) -> int:

@@ -31,9 +31,6 @@ class Samples(NamedTuple):
     weights: Callable[[int], Array | None]  # a tree's weight for each row of the table
     bootstrap: Bootstrap | None = None  # if those are just its counts
 
-    def make(self, tree: int, targets: Array) -> Sample:
-        return make_sample(self.seeds[tree], self.weights(tree), targets)
-
     def make_batch(self, trees: range, targets: Array) -> list[Sample]:
         """For many trees with no more calls to a device than for one, unless each has weights of its own."""
         seeds = [self.seeds[tree] for tree in trees]

@@ -64,12 +64,19 @@ class Predictor:
         """(rows, outputs, max classes) float64: the mean of those leaves' values."""
         return self._run(Predictor._mean_value, values, settings, scan)
 
+    def total_value(self, values: Array, settings: Settings, scan: bool = False) -> Array:
+        """The same shape: zero plus those values, added in the trees' order."""
+        return self._run(Predictor._total_value, values, settings, scan)
+
     def best_class(self, values: Array, settings: Settings, scan: bool = False) -> Array:
         """(rows, outputs) int64: the first class with the largest mean share."""
         return self._run(Predictor._best_class, values, settings, scan)
 
     def _apply(self, walker: Walker, rows: Array) -> Array:
         return walker.leaves(rows)
+
+    def _total_value(self, walker: Walker, rows: Array) -> Array:
+        return walker.totals(rows)
 
     def _mean_value(self, walker: Walker, rows: Array) -> Array:
         if len(self.trees) == 1:

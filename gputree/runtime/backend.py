@@ -185,6 +185,11 @@ def float_bits(values: Array) -> Array:
     return _view(values, np.int32)
 
 
+def from_bits(bits: Array) -> Array:
+    """The float64 values with these int64 bits."""
+    return _view(bits, np.float64)
+
+
 def frexp(values: Array) -> tuple[Array, Array]:
     return namespace(values).frexp(values)
 

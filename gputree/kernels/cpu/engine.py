@@ -46,7 +46,7 @@ class CpuEngine(Engine[CodedTable]):
                 shares[worker] = share
                 progress((len(finished) + sum(shares)) / n_trees)
 
-            sample = samples.make(index, target.values)
+            (sample,) = samples.make_batch(range(index, index + 1), target.values)
             tree = Growth(inputs, sample, max(1, self.n_threads // n_trees)).grow(report)
             finished.append(None)
             report(0.0)

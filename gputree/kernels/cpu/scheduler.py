@@ -39,7 +39,7 @@ _list_subsets = Kernel(step.list_subsets)
 @cache
 def kernel_for(options: KernelOptions) -> Kernel:
     """Each is compiled when first needed, without the code for the others."""
-    return Kernel(step.advance, "".join(str(int(flag)) for flag in options))
+    return Kernel(step.advance, "".join(str(int(flag)) for flag in options[:4]))
 
 
 class Growth:

@@ -112,7 +112,13 @@ def _in_units(value: float, unit: float) -> float:
 
 def _frexp(value: float) -> tuple[Any, float]:
     bits = np.float64(value).view(np.int64)
-    return np.int64(bits & ((1 << 52) - 1) | (1022 << 52)).view(np.float64), float((bits >> 52) - 1022)
+    return np.int64(bits & ((1 << 52) - 1) | (1022 << 52)).view(np.float64), float(
+        np.int32(bits >> 52) - 1022
+    )
+
+
+def _power_of_two(exponent: float) -> Any:
+    return np.int64(np.float64(exponent + (2.0**52 + 1023)).view(np.int64) << 52).view(np.float64)
 
 
 scalar_form(elementwise.where, lambda condition, chosen, other: chosen if condition else other)
@@ -122,5 +128,6 @@ scalar_form(elementwise.to_int, lambda value: np.int64(np.rint(value)), target="
 scalar_form(elementwise.in_units, _in_units)
 scalar_form(elementwise.ulp, _ulp)
 scalar_form(elementwise.frexp, _frexp)
+scalar_form(elementwise.power_of_two, _power_of_two)
 for _formula in elementwise.FORMULAS:
     inline(_formula)
