@@ -46,7 +46,7 @@ def round_step(largest: float, weight: float) -> float:
 
     So a node's sums follow from its parent's and its sibling's.
     """
-    return ulp(times(largest, 2.0 * (weight + 2048.0))) / FINER
+    return ulp(times(largest, 2.0 * (weight + 2048.0) / FINER))
 
 
 @formula

@@ -100,6 +100,11 @@ def run_items[Result](
     return [results[item] for item in range(n_items)]
 
 
+def start[Result](work: Callable[..., Result], *args: object) -> Future[Result]:
+    """For work that ends by itself, and that nobody waits for."""
+    return _pool().submit(work, *args)
+
+
 def run_growing[Task](
     work: Callable[[Task, int, Callable[[Task], None]], None], tasks: list[Task], n_threads: int
 ) -> None:

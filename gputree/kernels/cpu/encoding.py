@@ -49,12 +49,30 @@ class CodedTable:
             self._tails[n_channels] = dense_tails(self._buckets, n_categories, n_channels, self.n_threads)
         return self._tails.get(n_channels)
 
+    def data(self, buckets: Buckets, tails: Tails, target: Target, plan: Plan) -> Data:
+        none = np.empty((0, 0))
+        return Data(
+            self.matrix,
+            buckets,
+            tails,
+            np.array(self.table.n_categories, np.int64),
+            plan.directions,
+            read_only(target.values.view(np.uint32) if plan.classify else none.astype(np.uint32)),
+            np.cumsum((0, *target.n_classes)),
+            read_only(none if plan.classify else target.values),
+        )
+
+    def plain_data(self, plan: Plan) -> Data:
+        """With buckets whatever they cost, and with neither tails nor a target."""
+        self._buckets = self._buckets or make_buckets(self.table.values, self.matrix, self.n_threads)
+        return self.data(self._buckets, no_tails(plan.n_features), Target(np.empty((0, 0))), plan)
+
 
 class Inputs:
     """What the trees for one target share. Any number of threads may grow trees from it."""
 
     def __init__(self, coded: CodedTable, target: Target, plan: Plan, n_trees: int) -> None:
-        table, none, bounded = coded.table, np.empty((0, 0)), plan.bound != NO_BOUND
+        table, bounded = coded.table, plan.bound != NO_BOUND
         self.plan, self.options, self.columns = plan, kernel_options(table, plan), coded.columns
         self.n_classes, self.n_rows = target.n_classes, table.values.shape[0]
         self.most_categories = int(table.n_categories.max())
@@ -72,13 +90,4 @@ class Inputs:
         tail_cost = (tails.stops - tails.starts).sum() / self.n_rows
         self.row_cost = max(1, int(self.n_plain * cell_cost + tail_cost))
         self.worst_row_cost = max(self.row_cost, len(tails.plain))  # a node without a split draws them all
-        self.data = Data(
-            coded.matrix,
-            buckets or no_buckets(plan.n_features),
-            tails,
-            np.array(table.n_categories, np.int64),
-            plan.directions,
-            read_only(target.values.view(np.uint32) if plan.classify else none.astype(np.uint32)),
-            np.cumsum((0, *target.n_classes)),
-            read_only(none if plan.classify else target.values),
-        )
+        self.data = coded.data(buckets or no_buckets(plan.n_features), tails, target, plan)

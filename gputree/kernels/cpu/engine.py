@@ -1,6 +1,7 @@
 """The fused engine on a CPU. A forest's threads take whole trees."""
 
 from dataclasses import replace
+from functools import partial
 
 from scipy.sparse import issparse
 
@@ -8,6 +9,7 @@ from gputree.formulas.plan import Plan
 from gputree.growth.engine import Engine, Progress, output_bytes
 from gputree.growth.sample import Samples
 from gputree.kernels.cpu.encoding import CodedTable, Inputs
+from gputree.kernels.cpu.rounds import CpuRounds
 from gputree.kernels.cpu.scheduler import Growth
 from gputree.problem import Table, Target
 from gputree.runtime.devices import move
@@ -33,6 +35,9 @@ class CpuEngine(Engine[CodedTable]):
 
     def encode(self, table: Table) -> CodedTable:
         return CodedTable(replace(table, values=move(table.values, "cpu")), self.n_threads)
+
+    def rounds(self, encoded: CodedTable, plan: Plan, n_trees: int) -> CpuRounds:
+        return CpuRounds(partial(self.grow, encoded), plan, encoded, n_trees, self.n_threads)
 
     def grow(
         self, encoded: CodedTable, target: Target, plan: Plan, samples: Samples, progress: Progress

@@ -5,7 +5,7 @@ import numpy as np
 from gputree.formulas.criteria import NO_BOUND
 from gputree.formulas.plan import Plan
 from gputree.kernels.cpu.binned.histogram import PAIRED
-from gputree.kernels.cpu.binned.search import search_histograms
+from gputree.kernels.cpu.binned.search import capacity_for, search_histograms
 from gputree.kernels.cpu.binned.tails import bound_tails, list_rivals
 from gputree.kernels.cpu.by_value import search_feature
 from gputree.kernels.cpu.draws import draw, keep_winner
@@ -68,14 +68,14 @@ def _search_listed(
             n_listed[BY_VALUE] += data.n_categories[feature] > 0
         try_in_lanes(data, rows, scratch, node, totals, best, features[FINE, :n_ordered])
     if by_histogram is not None:
-        capacity = min(len(scratch.estimates), len(scratch.sums) // node.width) - 2 * WIDTH
+        capacity = capacity_for(scratch, node)
         coarse_shift = _assign_methods(data, features, n_listed, node, capacity)
         for method in range(BY_VALUE):
             shift = PAIRED if method == BY_PAIRS else coarse_shift * (method == COARSE)
             listed, done = features[method, : n_listed[method]], 0
             while done < len(listed) and not scratch.halt[0]:
                 done += search_histograms(
-                    data, rows, scratch, node, totals, best, listed[done:], shift, capacity
+                    data, rows, scratch, node, totals, best, listed[done:], shift, capacity, None
                 )
     for feature in features[BY_VALUE, : n_listed[BY_VALUE]]:
         if scratch.halt[0]:

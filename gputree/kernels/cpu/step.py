@@ -70,15 +70,21 @@ def advance(
         if steps == SEARCH or best[FEATURE] < 0:
             continue
 
-        weight = float(node.weight)
-        gain = switches.gain(plan.code, best[SCORE], weight, node.gain_unit)
-        record.decrease = stopping.decrease(plan, gain, weight, node.weight_unit, rows.total_weight)
-        if stopping.is_enough(plan, record.decrease):
+        if is_worth_making(plan, record, node, best, rows.total_weight):
             partition(plan, data, rows, scratch, record, node, totals, best, *extras[:4])
             make_children(record, data.directions[record.feature], best[MIDDLE], pool.waiting, children)
             if steps == SUBTREES:
                 pool.counts[WAITING] += 2
     return 0
+
+
+@section
+def is_worth_making(plan: Plan, record: Record, node: Node, best: np.ndarray, root_weight: float) -> bool:
+    """Also records the split's decrease."""
+    weight = float(node.weight)
+    gain = switches.gain(plan.code, best[SCORE], weight, node.gain_unit)
+    record.decrease = stopping.decrease(plan, gain, weight, node.weight_unit, root_weight)
+    return stopping.is_enough(plan, record.decrease)
 
 
 @section

@@ -32,11 +32,25 @@ def summarise(
         pure = _sum_classes(plan, data, rows, scratch, order, values, node, totals)
     else:
         pure = _sum_values(plan, data, medians, rows, scratch, order, record, values, node, totals)
+    conclude(plan, record, node, totals, pure, rows.total_weight, len(rows.weights) > 0)
+
+
+@section
+def conclude(
+    plan: Plan,
+    record: Record,
+    node: Node,
+    totals: np.ndarray,
+    pure: bool,
+    root_weight: float,
+    is_weighted: bool,
+) -> None:
+    """Make a summed node a leaf for now, and say whether to search it."""
     make_leaf(record, node.precise_weight * node.weight_unit)
-    node.least_weight = stopping.least_side_weight(plan, rows.total_weight, node.weight_unit)
+    node.least_weight = stopping.least_side_weight(plan, root_weight, node.weight_unit)
     may_split = stopping.may_split(plan, record.depth, node.size, node.weight, node.least_weight)
     node.is_open = may_split and not pure
-    if not len(rows.weights):
+    if not is_weighted:
         node.least_weight = max(node.least_weight, plan.min_leaf)
     node.slack, node.cutoff = node_slack(node, totals, node.largest), -np.inf
 

@@ -32,6 +32,7 @@ class _Model(models.PrimitiveModel):
 
 
 REALS, INTEGERS, FLAGS = Lanes(numba.float64), Lanes(numba.int64), Lanes(numba.boolean)
+_PAIR, _PAIR_LANES = ir.VectorType(ir.IntType(64), 2), Lanes(numba.int16)  # the same 128 bits
 
 
 def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
@@ -106,11 +107,11 @@ _operator(larger, lambda builder, kind, *args: builder.select(_comparison(">")(b
 _operator(smaller, lambda builder, kind, *args: builder.select(_comparison("<")(builder, kind, *args), *args))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, width: int = WIDTH) -> Any:
     array = context.make_array(signature.args[0])(context, builder, args[0])
     at = context.cast(builder, args[1], signature.args[1], numba.int64)
     if context.enable_boundscheck:
-        for end in (at, builder.add(at, at.type(WIDTH - 1))):
+        for end in (at, builder.add(at, at.type(width - 1))):
             check_index(context, builder, end, array.nitems)
     vector = context.get_value_type(Lanes(signature.args[0].dtype))
     return builder.bitcast(builder.gep(array.data, [at]), vector.as_pointer())
@@ -132,6 +133,34 @@ def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=1)
 
     return numba.none(array, at, Lanes(array.dtype)), emit
+
+
+def _pair_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.bitcast(_address(context, builder, signature, args, 2), _PAIR.as_pointer())
+
+
+@intrinsic
+def load_pair(_: Any, words: Any, at: Any) -> Any:
+    """Two neighbouring int64 words, as lanes that only ``add_pair`` takes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pair = builder.load(_pair_address(context, builder, signature, args), align=8)
+        return builder.bitcast(pair, context.get_value_type(_PAIR_LANES))
+
+    return _PAIR_LANES(words, at), emit
+
+
+@intrinsic
+def add_pair(_: Any, words: Any, at: Any, pair: Any) -> Any:
+    """Add to two neighbouring words with one load and one store."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _pair_address(context, builder, signature, args)
+        builder.store(
+            builder.add(builder.load(address, align=8), builder.bitcast(args[2], _PAIR)), address, align=8
+        )
+
+    return numba.none(words, at, _PAIR_LANES), emit
 
 
 @intrinsic

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from gputree.kernels.bounds import corner_bound
+from gputree.kernels.cpu.binned.bank import Banked
 from gputree.kernels.cpu.binned.bounds import read_candidate, value_range
 from gputree.kernels.cpu.binned.histogram import bin_of
+from gputree.kernels.cpu.binned.presorted import list_members, presorting_pays, scan_members
 from gputree.kernels.cpu.cells import fetch_value, scan_range
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch, Segment
@@ -35,13 +37,20 @@ def _open_bins(
 @section
 def refine(
     data: Data, rows: Rows, scratch: Scratch, stride: int, segment: Segment,
-    node: Node, totals: np.ndarray, best: np.ndarray,
+    node: Node, totals: np.ndarray, best: np.ndarray, banked: Banked | None,
 ) -> None:  # fmt: skip
     """Sort and scan the segment's bins whose bounds reach the cutoff."""
     opened = scratch.opened[: _open_bins(data, scratch, stride, segment, node, totals, best[CUTOFF])]
     if not len(opened):
         return
     keys, places, is_open, feature = scratch.keys, scratch.places, scratch.is_open, segment.feature
+    if banked is not None and presorting_pays(banked, segment, opened, node):
+        for candidate in opened:
+            if scratch.bounds[candidate] >= best[CUTOFF]:
+                members = places[: list_members(banked, feature, candidate - segment.start, places)]
+                read_candidate(scratch.left, scratch.sums, stride, node.width, candidate - 1)
+                scan_members(data, banked, scratch, members, segment, node, totals, best)
+        return
     for candidate in opened:
         is_open[candidate - segment.start] = True
     count = _collect(places, scratch.codes, is_open, data.buckets.codes, rows.order, node, segment)
@@ -60,7 +69,14 @@ def refine(
         sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, count)
         if keys[0] < keys[count - 1]:
             read_candidate(scratch.left, scratch.sums, stride, node.width, candidate - 1)
-            scan_range(best, node, totals, rows, scratch, 0, count - 1, count, feature, direction, variant)
+            if banked is None:
+                scan_range(
+                    best, node, totals, rows, scratch, 0, count - 1, count, feature, direction, variant
+                )
+            else:
+                for cell in range(count):
+                    places[cell] = rows.order[places[cell]]
+                scan_members(data, banked, scratch, places[:count], segment, node, totals, best)
         elif count == node.size:
             scratch.constant_until[feature] = node.start + node.size
 

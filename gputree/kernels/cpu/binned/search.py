@@ -4,6 +4,7 @@ import numpy as np
 
 from gputree.formulas.splitting import MISSING_LEFT, MISSING_RIGHT
 from gputree.kernels.cpu.binned import histogram
+from gputree.kernels.cpu.binned.bank import Banked, withdraw
 from gputree.kernels.cpu.binned.bounds import NEVER, emphasise, estimate, try_candidates
 from gputree.kernels.cpu.binned.histogram import PAIRED, list_by_slot, padded, sum_bins, sum_pairs
 from gputree.kernels.cpu.binned.refine import refine
@@ -15,9 +16,15 @@ from gputree.kernels.ties import CUTOFF
 
 
 @section
+def capacity_for(scratch: Scratch, node: Node) -> int:
+    """The candidates that there is room for."""
+    return min(len(scratch.estimates), len(scratch.sums) // node.width) - 2 * WIDTH
+
+
+@section
 def search_histograms(
     data: Data, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray, best: np.ndarray,
-    features: np.ndarray, shift: int, capacity: int,
+    features: np.ndarray, shift: int, capacity: int, banked: Banked | None,
 ) -> int:  # fmt: skip
     """Search as many of the features as have room. Returns how many."""
     segments, sums, buckets = scratch.segments, scratch.sums, data.buckets
@@ -37,7 +44,10 @@ def search_histograms(
         count, stop = count + 1, stop + length
     stride = min(needed, capacity) + WIDTH
 
-    if shift != PAIRED:
+    if banked is not None:
+        for segment in segments[:count]:
+            withdraw(banked, scratch, stride, segment, node, buckets.last_code[segment.feature] + 1)
+    elif shift != PAIRED:
         for slot in range(node.width):
             for at in range(slot * stride, slot * stride + stop, WIDTH):
                 store(sums, at, splat(0))
@@ -55,7 +65,7 @@ def search_histograms(
     first_slot, top, index, n_segments = emphasise(scratch.emphases, node, totals), splat(NEVER), 0, count
     while index < n_segments:  # a feature with missing values in the node adds a segment
         segment, copy = segments[index], segments[n_segments]
-        if shift == PAIRED:
+        if banked is None and shift == PAIRED:
             missing = _read_pairs(data, rows, scratch.cuts, node, segment, stop)
             sum_pairs(sums, stride, node, scratch.cuts, segment, rows.amounts, scratch.members, scratch.tally)
         else:
@@ -79,7 +89,7 @@ def search_histograms(
         if best[CUTOFF] != node.cutoff:  # which threads on other features share; any one's will do
             best[CUTOFF] = node.cutoff = max(best[CUTOFF], node.cutoff)
         if segment.bounded:
-            refine(data, rows, scratch, stride, segment, node, totals, best)
+            refine(data, rows, scratch, stride, segment, node, totals, best, banked)
     return count
 
 

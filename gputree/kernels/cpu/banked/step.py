@@ -1,0 +1,241 @@
+"""The kernel that takes a round's tree through its steps, a split at a time, with threads sharing each step.
+
+Its leader stays inside for a whole tree, since a round may take less time than Python would to share it out.
+"""
+
+import numpy as np
+
+from gputree.formulas.plan import Plan
+from gputree.kernels.cpu.banked import partition, summary
+from gputree.kernels.cpu.banked.workspace import CHUNK, Buffers, Work
+from gputree.kernels.cpu.binned import bank
+from gputree.kernels.cpu.binned.search import capacity_for, search_histograms
+from gputree.kernels.cpu.step import is_worth_making
+from gputree.kernels.cpu.workspace import Data, Rows, Scratch
+from gputree.kernels.jit import crew
+from gputree.kernels.jit.numba_internals import large_section, section
+from gputree.kernels.records import make_children
+from gputree.kernels.ties import FEATURE, LEFT_WEIGHT, MIDDLE, forget, offer
+
+START, LOAD, FILL, SEARCH, PARTITION, NUMBER, DONE = range(7)  # the phases of a ``Job``
+CALL_ITEMS = 1 << 13  # between returns to Python, which hears Ctrl-C
+
+
+def advance(
+    plan: Plan,
+    data: Data,
+    work: Work,
+    rows: tuple[Rows, Rows],
+    scratch: Scratch,
+    buffers: Buffers,
+    worker: int,
+) -> bool:
+    """Worker 0 leads, and returns whether the tree is done. The others return once there is nothing to do."""
+    job, n_items = work.job[0], 0
+    while True:
+        item = crew.take(work.board, worker == 0)
+        if item >= 0:
+            _do_item(plan, data, work, rows, scratch, buffers, item, worker)
+            crew.finish(work.board)
+        elif worker or job.phase == DONE or n_items > CALL_ITEMS:
+            return job.phase == DONE
+        else:
+            count = _next_step(plan, data, work, buffers)
+            n_items += count
+            crew.post(work.board, count)
+
+
+@section
+def _do_item(
+    plan: Plan, data: Data, work: Work, rows: tuple[Rows, Rows], scratch: Scratch, buffers: Buffers, item: int,
+    worker: int,
+) -> None:  # fmt: skip
+    job = work.job[0]
+    n_searches = _n_parts(work, 0) + _n_parts(work, 1) if job.phase == SEARCH else 0
+    if job.phase == LOAD:
+        summary.load_rows(work, item, worker)
+    elif job.phase == FILL:
+        _fill_group(work, buffers, item)
+    elif job.phase == PARTITION:
+        partition.send_chunk(data, work, buffers, item, worker)
+    elif job.phase == NUMBER:
+        marks, leaves = work.marks[item * CHUNK :][:CHUNK], work.leaves[item * CHUNK :]
+        for row in range(len(marks)):
+            leaves[row] = work.leaf_of[np.uint32(max(marks[row], 0))]
+    elif item < n_searches:
+        side = int(item >= _n_parts(work, 0))
+        own = rows[work.nodes[job.first].depth & 1]
+        _search_part(plan, data, work, own, scratch, buffers, side, item - side * _n_parts(work, 0))
+    else:
+        chunk, n_first = item - n_searches, _n_chunks(work.nodes[job.first].size)
+        side = int(chunk >= n_first)
+        summary.sum_errors(work, job.first + side, chunk - side * n_first, work.findings[worker], side)
+
+
+@section
+def _next_step(plan: Plan, data: Data, work: Work, buffers: Buffers) -> int:
+    """Conclude the last step, and prepare another. Returns its number of items."""
+    job = work.job[0]
+    if job.phase == START:
+        job.phase, job.first, job.smaller, job.n_nodes, job.n_waiting, job.n_spare = (
+            LOAD,
+            0,
+            0,
+            1,
+            0,
+            len(work.spare),
+        )
+        for histogram in range(len(work.spare)):
+            work.spare[histogram] = histogram
+        summary.forget_findings(work)
+        return _n_chunks(job.size)
+    if job.phase in (LOAD, PARTITION):
+        job.phase = FILL
+        return -(-len(work.bundles.n_codes) // work.group_size) if _make_nodes(plan, data, work) else 0
+    if job.phase == FILL:
+        job.phase, count = SEARCH, 0
+        for number in range(job.first, job.n_nodes):
+            count += _n_parts(work, number - job.first) + _n_chunks(work.nodes[number].size)
+        return count
+    if job.phase == NUMBER:
+        job.phase = DONE
+        return 0
+    _settle_nodes(plan, work)
+    if job.n_waiting and job.n_nodes != 2 * plan.max_leaves - 1:
+        job.phase, job.parent, job.first = PARTITION, _next_split(plan, work), job.n_nodes
+        is_right_smaller = 2 * work.best[job.parent, LEFT_WEIGHT] > work.states[job.parent].weight
+        job.smaller = job.first + is_right_smaller
+        summary.forget_findings(work)
+        partition.choose_sides(data, work, buffers)
+        return _n_chunks(work.nodes[job.parent].size)
+    job.phase = NUMBER
+    _number_nodes(work)
+    return _n_chunks(len(work.marks))
+
+
+@section
+def _n_chunks(n_rows: int) -> int:
+    return (n_rows + CHUNK - 1) // CHUNK
+
+
+@section
+def _n_parts(work: Work, side: int) -> int:
+    """Of the search of one of the latest nodes."""
+    job = work.job[0]
+    if job.first + side == job.n_nodes or not work.states[job.first + side].is_open:
+        return 0
+    return work.found.shape[1] if job.first == 0 else (work.found.shape[1] + 1) // 2
+
+
+@section
+def _make_nodes(plan: Plan, data: Data, work: Work) -> bool:
+    """Summarise the root, or the children of a split. Returns whether any is to be searched."""
+    job, branches = work.job[0], work.branches
+    weight, left_weight = job.weight, job.weight
+    if job.first:
+        record, best, parent = work.nodes[job.parent], work.best[job.parent], branches[job.parent]
+        partition.describe(plan, work)
+        make_children(
+            record,
+            data.directions[record.feature],
+            best[MIDDLE],
+            work.nodes[job.first : job.first + 2][::-1],
+            0,
+        )
+        larger = branches[2 * job.first + 1 - job.smaller]
+        larger.mark, larger.histogram, parent.left_child = parent.mark, parent.histogram, job.first
+        job.n_nodes, weight, left_weight = (
+            job.first + 2,
+            work.states[job.parent].weight,
+            int(best[LEFT_WEIGHT]),
+        )
+    job.n_spare -= 1
+    branches[job.smaller].mark, branches[job.smaller].histogram = job.smaller, work.spare[job.n_spare]
+    any_open = False
+    for number in range(job.first, job.n_nodes):
+        side, node = number - job.first, work.states[number]
+        summary.summarise(plan, work, number, side, weight - left_weight if side else left_weight)
+        node.is_open &= job.n_nodes != 2 * plan.max_leaves - 1
+        any_open |= node.is_open != 0
+    return any_open
+
+
+@section
+def _fill_group(work: Work, buffers: Buffers, item: int) -> None:
+    job, bundles, first = work.job[0], work.bundles, item * work.group_size
+    record, count = work.nodes[job.smaller], min(work.group_size, len(bundles.n_codes) - first)
+    own, start, stop = (
+        work.bank[work.branches[job.smaller].histogram],
+        record.start,
+        record.start + record.size,
+    )
+    order, steps = work.order[record.depth & 1, start:stop], work.steps[record.depth & 1, start:stop]
+    bank.fill(own, bundles.by_row, first, count, order, steps, work.weights, job.weight_bits, buffers.pairs)
+    if job.first:
+        bank.subtract(work.bank[work.branches[job.parent].histogram], own, bundles.n_codes, first, count)
+
+
+@large_section
+def _search_part(
+    plan: Plan, data: Data, work: Work, rows: Rows, scratch: Scratch, buffers: Buffers, side: int, part: int
+) -> None:
+    job, n_parts, best = work.job[0], _n_parts(work, side), work.found[side, part]
+    branch, node, totals = (
+        work.branches[job.first + side],
+        work.states[job.first + side],
+        work.totals[job.first + side],
+    )
+    banked = bank.Banked(
+        work.bundles, work.bank[branch.histogram], buffers.pairs, work.gradients, work.weights, work.marks,
+        branch.mark, job.step, job.weight_bits, branch.total, branch.lowest,
+    )  # fmt: skip
+    done, last = plan.n_features * part // n_parts, plan.n_features * (part + 1) // n_parts
+    forget(best)
+    while done < last:
+        features = data.tails.plain[done:last]
+        done += search_histograms(
+            data, rows, scratch, node, totals, best, features, 0, capacity_for(scratch, node), banked
+        )
+
+
+@section
+def _settle_nodes(plan: Plan, work: Work) -> None:
+    """Each of the latest nodes waits to be split, or is a leaf and gives up its histogram."""
+    job = work.job[0]
+    for number in range(job.first, job.n_nodes):
+        side, node, best = number - job.first, work.states[number], work.best[number]
+        summary.set_impurity(work, number, side)
+        forget(best)
+        for part in range(_n_parts(work, side)):
+            offer(best, node, work.found[side, part], 1.0)
+        if best[FEATURE] >= 0 and is_worth_making(plan, work.nodes[number], node, best, float(job.weight)):
+            work.waiting[job.n_waiting], job.n_waiting = number, job.n_waiting + 1
+        else:
+            work.spare[job.n_spare], job.n_spare = work.branches[number].histogram, job.n_spare + 1
+
+
+@section
+def _next_split(plan: Plan, work: Work) -> int:
+    """The latest node, or under a leaf budget the one with the largest decrease, and then the leftmost."""
+    job, waiting = work.job[0], work.waiting
+    job.n_waiting = chosen = job.n_waiting - 1
+    for at in range(job.n_waiting if plan.max_leaves else 0):
+        rival, leader = work.nodes[waiting[at]], work.nodes[waiting[chosen]]
+        if (rival.decrease, leader.start) > (leader.decrease, rival.start):
+            chosen = at
+    number, waiting[chosen] = waiting[chosen], waiting[job.n_waiting]
+    return number
+
+
+@section
+def _number_nodes(work: Work) -> None:
+    stack, height = work.waiting, 1
+    stack[0] = 0
+    for position in range(work.job[0].n_nodes):
+        height -= 1
+        work.depth_first[position] = stack[height]
+        branch = work.branches[stack[height]]
+        if branch.left_child:
+            stack[height], stack[height + 1], height = branch.left_child + 1, branch.left_child, height + 2
+        else:
+            work.leaf_of[branch.mark] = position

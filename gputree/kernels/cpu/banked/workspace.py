@@ -1,0 +1,145 @@
+"""The arrays in which one tree after another grows from banked histograms."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputree.formulas.plan import Plan
+from gputree.growth.records import NODE, record_dtype
+from gputree.kernels.cpu.binned.bank import BUNDLE_WORDS
+from gputree.kernels.cpu.binned.bundles import N_CODES, Bundles
+from gputree.kernels.cpu.workspace import STATE
+from gputree.kernels.jit.crew import BOARD_WORDS, LINE
+from gputree.kernels.ties import BEST_FIELDS
+
+CHUNK, MOST_GROUPED = 2048, 8  # the rows, or the bundles, in an item
+# A worker's findings in a step. Those of the two sides are in steps, and come at 3 x side + these.
+LOWEST, HIGHEST, TOTAL = range(3)
+ERRORS = 6  # + side
+LEFT_END, RIGHT_START = range(2)  # in ``Work.cursors``
+
+
+class Branch:
+    """What a node needs beyond its record and its state."""
+
+    lowest: int  # these three are in steps
+    highest: int
+    total: int
+    mark: int  # the larger child inherits its parent's mark and histogram
+    histogram: int  # -1 for none
+    left_child: int  # the right follows it; 0 at a leaf
+    anchor: float  # these three are for its impurity
+    centre: float
+    error_unit: float
+
+
+class Job:
+    """The tree under way. The caller fills in the first four fields and ``phase``."""
+
+    size: int
+    weight: int
+    weight_bits: int
+    step: float
+    phase: int
+    parent: int  # the node being split
+    first: int  # the nodes first .. n_nodes are being summarised and searched
+    smaller: int  # of those
+    n_nodes: int
+    n_waiting: int
+    n_spare: int
+    n_listed: int
+
+
+BRANCH, JOB = record_dtype(Branch), record_dtype(Job)
+
+
+class Work(NamedTuple):
+    """What a tree's threads share. Nodes are numbered as they are made."""
+
+    bundles: Bundles
+    gradients: np.ndarray  # per row of the table, as are the next three
+    weights: np.ndarray  # empty if all are 1
+    marks: np.ndarray  # int32; negative for a row without weight
+    leaves: np.ndarray
+    sample: np.ndarray  # the tree's rows, ascending
+    order: np.ndarray  # (2, places) uint32: a node's rows, at its depth % 2, in any order
+    steps: np.ndarray  # (2, places): their gradients
+    bank: np.ndarray  # (histograms, bundles x BUNDLE_WORDS)
+    spare: np.ndarray  # a stack of the histograms that no node has
+    nodes: np.ndarray  # NODE
+    states: np.ndarray  # STATE
+    branches: np.ndarray  # BRANCH
+    values: np.ndarray  # (nodes, 1)
+    totals: np.ndarray  # (nodes, 2)
+    best: np.ndarray  # (nodes, BEST_FIELDS)
+    waiting: np.ndarray  # the nodes that have a split, but are not split yet
+    depth_first: np.ndarray  # the nodes in the order of a ``Tree``
+    leaf_of: np.ndarray  # per mark: its leaf, as a position in that order
+    sides: np.ndarray  # uint8 per code of the bundle being split
+    found: np.ndarray  # (2, parts, LINE): the best split of each part of two nodes' searches
+    findings: np.ndarray  # (workers, LINE)
+    gaps: np.ndarray  # (workers, LINE): the values nearest the cut
+    cursors: np.ndarray
+    board: np.ndarray
+    job: np.ndarray  # one JOB
+    group_size: int  # the bundles in an item
+
+
+class Buffers(NamedTuple):
+    """One thread's."""
+
+    order: np.ndarray  # 2 x CHUNK: a chunk's left rows, and then its right ones
+    steps: np.ndarray
+    pairs: np.ndarray
+
+
+def most_leaves(plan: Plan, n_rows: int) -> int:
+    return min(1 << min(plan.max_depth, 31), plan.max_leaves or n_rows, n_rows)
+
+
+def n_histograms(plan: Plan, n_rows: int) -> int:
+    """Best-first growth keeps one for each leaf, and depth-first growth one for each level."""
+    return most_leaves(plan, n_rows) if plan.max_leaves else plan.max_depth + 1
+
+
+def bank_bytes(plan: Plan, n_rows: int) -> int:
+    return 8 * BUNDLE_WORDS * plan.n_features * n_histograms(plan, n_rows)
+
+
+def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, n_workers: int) -> Work:
+    n_bundles, n_rows = bundles.by_bundle.shape
+    n_nodes, n_kept = 2 * most_leaves(plan, n_rows), n_histograms(plan, n_rows)
+    n_groups = min(n_bundles, -(-n_bundles // (MOST_GROUPED * n_workers)) * n_workers)
+    return Work(
+        bundles,
+        gradients=np.empty(n_rows),
+        weights=np.empty(n_rows * is_weighted),
+        marks=np.empty(n_rows, np.int32),
+        leaves=np.empty(n_rows, np.int32),
+        sample=np.empty(n_rows, np.uint32),
+        order=np.empty((2, n_rows), np.uint32),
+        steps=np.empty((2, n_rows), np.int64),
+        bank=np.empty((n_kept, n_bundles * BUNDLE_WORDS), np.int64),
+        spare=np.empty(n_kept, np.int64),
+        nodes=np.zeros(n_nodes, NODE),
+        states=np.empty(n_nodes, STATE),
+        branches=np.empty(n_nodes, BRANCH),
+        values=np.empty((n_nodes, 1)),
+        totals=np.empty((n_nodes, 2), np.int64),
+        best=np.empty((n_nodes, BEST_FIELDS)),
+        waiting=np.empty(n_nodes, np.int64),
+        depth_first=np.empty(n_nodes, np.int64),
+        leaf_of=np.empty(n_nodes, np.int32),
+        sides=np.empty(N_CODES, np.uint8),
+        found=np.empty((2, min(n_workers, plan.n_features), LINE)),
+        findings=np.empty((n_workers, LINE), np.int64),
+        gaps=np.empty((n_workers, LINE)),
+        cursors=np.empty(LINE, np.int64),
+        board=np.zeros(BOARD_WORDS, np.int64),
+        job=np.zeros(1, JOB),
+        group_size=-(-n_bundles // n_groups),
+    )
+
+
+def make_buffers() -> Buffers:
+    return Buffers(np.empty(2 * CHUNK, np.uint32), np.empty(2 * CHUNK, np.int64), np.empty(CHUNK, np.int64))

@@ -1,0 +1,138 @@
+"""Histograms that outlive their node, so that the larger child's is its parent's less its sibling's.
+
+That needs one fixed point for the whole tree, which a round of boosting has: its gradients are whole numbers
+of *steps*. A bin is two words, which a row adds to at once. The first sums the steps. The second sums the
+weights in its low bits, and in the rest the steps' magnitudes, shifted down by as many bits and rounded up.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputree.formulas.elementwise import WHOLE, in_units, to_int
+from gputree.formulas.fixed_point import FINER
+from gputree.kernels.cpu.binned.bundles import N_CODES, Bundles
+from gputree.kernels.cpu.workspace import Node, Scratch, Segment
+from gputree.kernels.jit.compile import slicer
+from gputree.kernels.jit.numba_internals import large_section, section
+from gputree.kernels.jit.simd import WIDTH, add_pair, as_word, load, load_pair, prefetch
+
+BUNDLE_WORDS = (
+    2 * N_CODES + 8
+)  # not a whole page, or the bundles' bins would compete for the same cache lines
+CHUNK, AHEAD = 512, 16  # rows
+
+
+class Banked(NamedTuple):
+    """What searching a node from its banked histogram needs."""
+
+    bundles: Bundles
+    histogram: np.ndarray  # bundles x BUNDLE_WORDS
+    pairs: np.ndarray  # working space for CHUNK bins
+    gradients: np.ndarray  # per row of the table, as are the next two
+    weights: np.ndarray  # empty if all are 1
+    marks: np.ndarray
+    mark: int  # which the node's rows have, and no others
+    step: float
+    weight_bits: int
+    total: int  # of the node's steps
+    lowest: int
+
+
+@section
+def to_steps(value: float, step: float) -> Any:
+    """Rounds, as ``fixed_point.round_to`` does. Unlike a cast, this runs in vector registers on any CPU."""
+    offset = np.float64(WHOLE * step)
+    return np.float64(value + offset).view(np.int64) - offset.view(np.int64)
+
+
+@section
+def fine_steps(value: float, unit: float, weight: int) -> Any:
+    """``fixed_point.weighted_steps`` for one row of a node with this weight, by ``to_steps`` where it fits."""
+    steps = in_units(value, unit) * FINER
+    return to_steps(steps, 1.0) if weight >= 4096 else to_int(steps)
+
+
+@section
+def to_value(steps: Any, step: float) -> float:
+    offset = np.float64(WHOLE * step)
+    return np.int64(steps + offset.view(np.int64)).view(np.float64) - offset
+
+
+@section
+def magnification(step: float, node: Node) -> int:
+    """From the round's steps to those of the node's own fixed point: a power of two."""
+    return int(in_units(step, node.unit) * FINER)
+
+
+@large_section
+def fill(
+    histogram: np.ndarray, codes: np.ndarray, first: int, count: int, order: np.ndarray, steps: np.ndarray,
+    weights: np.ndarray, weight_bits: int, pairs: np.ndarray,
+) -> None:  # fmt: skip
+    """Fill the bins of up to WIDTH bundles from a node's rows."""
+    own = histogram[first * BUNDLE_WORDS : (first + count) * BUNDLE_WORDS]
+    own[:] = 0
+    last, row_bytes, column = np.uint64(len(order) - 1), np.uint64(codes.shape[1]), np.uint64(first)
+    for start in range(0, len(order), CHUNK):
+        some = steps[start : start + CHUNK]
+        for cell in range(len(some)):
+            pairs[2 * cell], pairs[2 * cell + 1] = some[cell], (abs(some[cell]) | (1 << weight_bits) - 1) + 2
+        for cell in range(len(some) if len(weights) else 0):
+            weight = np.int64(weights[order[start + cell]])
+            pairs[2 * cell], pairs[2 * cell + 1] = weight * pairs[2 * cell], weight * pairs[2 * cell + 1]
+        following = as_word(load(codes, order[start] * row_bytes + column))  # a row ahead: see scatter.py
+        for cell in range(np.uint64(len(some))):
+            place, word, pair = np.uint64(start) + cell, following, load_pair(pairs, cell + cell)
+            prefetch(codes, order[min(place + np.uint64(AHEAD), last)] * row_bytes + column)
+            following = as_word(load(codes, order[min(place + np.uint64(1), last)] * row_bytes + column))
+            for lane in range(WIDTH):
+                code = word >> np.uint64(8 * lane) & np.uint64(255)
+                add_pair(own, np.uint64(lane * BUNDLE_WORDS) + code + code, pair)
+                if lane + 1 == count:
+                    break
+
+
+@section
+def subtract(parent: np.ndarray, child: np.ndarray, n_codes: np.ndarray, first: int, count: int) -> None:
+    for bundle in range(first, first + count):
+        start = np.uint64(bundle * BUNDLE_WORDS)
+        for word in range(start, start + np.uint64(2 * n_codes[bundle])):
+            parent[word] -= child[word]
+
+
+@slicer
+def bins_of(bundles: Bundles, histogram: np.ndarray, feature: int, n_codes: int, pairs: np.ndarray) -> Any:
+    """One feature's bins, which may be put in ``pairs``."""
+    bundle = bundles.bundle_of[feature]
+    own = histogram[bundle * BUNDLE_WORDS :]
+    if bundles.is_alone[feature]:
+        return own[: 2 * n_codes]
+    pairs[: 2 * n_codes] = 0
+    code_of = bundles.code_of[feature]
+    for code in range(np.uint64(bundles.n_codes[bundle])):
+        if own[code + code + np.uint64(1)]:
+            add_pair(pairs, np.uint64(2) * code_of[code], load_pair(own, code + code))
+    return pairs[: 2 * n_codes]
+
+
+@section
+def withdraw(
+    banked: Banked, scratch: Scratch, stride: int, segment: Segment, node: Node, n_codes: int
+) -> None:
+    """Fill a segment's bins in the node's own fixed point, as adding its rows would, and bound their drifts."""
+    bins = bins_of(banked.bundles, banked.histogram, segment.feature, n_codes, banked.pairs)
+    weights, amounts = scratch.sums[segment.start : segment.stop], scratch.sums[stride + segment.start :]
+    factor, bits, lowest = magnification(banked.step, node), banked.weight_bits, banked.lowest
+    for code in range(n_codes):
+        weight = weights[code] = bins[2 * code + 1] & (1 << bits) - 1
+        amounts[code] = (bins[2 * code] - weight * lowest) * factor
+    for code in range(n_codes, len(weights)):
+        weights[code] = amounts[code] = 0
+    if segment.bounded:  # no row is further from the mean than the two are from zero
+        drifts = scratch.drifts[segment.start : segment.stop]
+        per_magnitude = float(factor) * float(node.weight) * float(1 << bits)
+        per_weight = float(factor) * abs(float(banked.total))
+        for code in range(n_codes):
+            magnitude = to_value(bins[2 * code + 1] >> bits, 1.0)
+            drifts[code] = magnitude * per_magnitude + to_value(weights[code], 1.0) * per_weight

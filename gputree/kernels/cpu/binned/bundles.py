@@ -1,0 +1,95 @@
+"""A table coded for hundreds of trees, which repay more preparation than one does. It affects only speed.
+
+A *bundle* is some features whose rows have at most 256 combinations of codes, so that one byte and one
+addition serve them all. And the rows of each bucket that holds several values are sorted, once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputree.kernels.cpu.workspace import Buckets
+from gputree.kernels.jit.simd import WIDTH
+from gputree.runtime.threads import run_items
+
+N_CODES = 256
+TRIED_BUNDLES, TRIED_ROWS = 6, 2048  # for each feature: the latest bundles, first on a sample of the rows
+
+
+class Bundles(NamedTuple):
+    by_row: np.ndarray  # (rows + WIDTH, bundles) uint8, with rows to spare like ``Buckets.codes``
+    by_bundle: np.ndarray  # (bundles, rows): the same codes
+    n_codes: np.ndarray  # per bundle
+    bundle_of: np.ndarray  # per feature
+    is_alone: np.ndarray  # per feature: its bundle's codes are its own
+    code_of: np.ndarray  # (features, N_CODES) uint8: its code for each of its bundle's
+    sorted_rows: np.ndarray  # uint32, feature by feature and bucket by bucket
+    sorted_starts: np.ndarray  # (features, N_CODES + 1): each bucket's range of those; empty for one value
+
+
+class _Bundle(NamedTuple):
+    codes: np.ndarray
+    n_codes: int
+    code_of: dict[int, np.ndarray]  # by feature
+
+
+def make_bundles(values: np.ndarray, buckets: Buckets, most_codes: int, n_threads: int) -> Bundles:
+    """Features share a bundle only up to ``most_codes``, since each must read all those in every node."""
+    n_rows, n_features = values.shape
+    columns = np.ascontiguousarray(buckets.codes[:n_rows].T)
+    sizes = buckets.last_code + 1
+    bundles: list[_Bundle] = []
+    for feature in np.argsort(-sizes, kind="stable").tolist():
+        own = _Bundle(columns[feature], int(sizes[feature]), {feature: np.arange(N_CODES)})
+        tried = range(len(bundles))[-TRIED_BUNDLES:] if buckets.exact[feature] else ()
+        for at in tried:
+            if buckets.exact[min(bundles[at].code_of)] and (both := _joined(bundles[at], own, most_codes)):
+                bundles[at] = both
+                break
+        else:
+            bundles.append(own)
+
+    bundle_of, code_of = np.empty(n_features, np.int64), np.zeros((n_features, N_CODES), np.uint8)
+    for number, bundle in enumerate(bundles):
+        for feature, codes in bundle.code_of.items():
+            bundle_of[feature], code_of[feature, : len(codes)] = number, codes
+    by_bundle, by_row = (
+        np.stack([each.codes for each in bundles]),
+        np.zeros((n_rows + WIDTH, len(bundles)), np.uint8),
+    )
+    by_row[:n_rows] = by_bundle.T
+    is_alone, n_codes = np.bincount(bundle_of)[bundle_of] == 1, np.array([each.n_codes for each in bundles])
+    presorted = _presorted(values, buckets, columns, n_threads)
+    return Bundles(by_row, by_bundle, n_codes, bundle_of, is_alone, code_of, *presorted)
+
+
+def _joined(first: _Bundle, second: _Bundle, most_codes: int) -> _Bundle | None:
+    for rows in slice(None, None, len(first.codes) // TRIED_ROWS | 1), slice(None):
+        pairs = first.codes[rows].astype(np.intp) * second.n_codes + second.codes[rows]
+        is_seen = np.bincount(pairs) > 0
+        if len(seen := np.flatnonzero(is_seen)) > most_codes:
+            return None
+    sides = zip((first, second), divmod(seen, second.n_codes), strict=True)
+    code_of = {feature: codes[own] for side, own in sides for feature, codes in side.code_of.items()}
+    return _Bundle((is_seen.cumsum() - 1).astype(np.uint8).take(pairs), len(seen), code_of)
+
+
+def _presorted(
+    values: np.ndarray, buckets: Buckets, columns: np.ndarray, n_threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    is_mixed, mixed = buckets.low < buckets.high, np.flatnonzero(~buckets.exact).tolist()
+    counts = np.zeros((len(columns), N_CODES + 1), np.int64)
+    for feature in mixed:
+        counts[feature, 1 : 1 + is_mixed.shape[1]] = (
+            np.bincount(columns[feature], minlength=is_mixed.shape[1]) * is_mixed[feature]
+        )
+    starts = counts.cumsum().reshape(counts.shape)
+    sorted_rows = np.empty(starts[-1, -1], np.uint32)
+
+    def sort(item: int, _: int) -> None:
+        feature = mixed[item]
+        rows = np.flatnonzero(is_mixed[feature].take(columns[feature]))
+        sorted_rows[starts[feature, 0] : starts[feature, -1]] = rows[values[:, feature][rows].argsort()]
+
+    run_items(sort, len(mixed), n_threads)
+    return sorted_rows, starts
