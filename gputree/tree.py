@@ -86,11 +86,14 @@ class Tree:
         self.__setstate__(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        own = self.__dict__
+        own |= {
+            name: read_only(value) if isinstance(value, np.ndarray) else value
+            for name, value in state.items()
+        }
         for name, dtype in ("credit", float), ("saw_missing", bool):
-            if state.get(name) is None:
-                state = state | {name: partial(np.ones, len(state["threshold"]), dtype)}
-        for name, value in state.items():
-            vars(self)[name] = read_only(value) if isinstance(value, np.ndarray) else value
+            if own.get(name) is None:
+                own[name] = partial(np.ones, len(own["threshold"]), dtype)
 
     @property
     def node_count(self) -> int:
@@ -110,8 +113,8 @@ class Tree:
 
     def with_values(self, value: np.ndarray) -> Tree:
         """A copy that shares the other arrays, without making the deferred ones."""
-        tree = object.__new__(Tree)
-        tree.__dict__.update({name: vars(self)[name] for name in _FIELDS}, value=read_only(value))
+        tree, own = object.__new__(Tree), self.__dict__
+        tree.__dict__.update({name: own[name] for name in _FIELDS}, value=read_only(value))
         return tree
 
     def categories(self, node: int) -> np.ndarray:

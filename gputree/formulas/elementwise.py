@@ -17,7 +17,8 @@ from gputree.runtime.backend import namespace
 LN2 = math.log(2)
 LN2_HEAD, LN2_TAIL = 0.6931471803691238, 1.9082149292705877e-10  # the head's multiples are exact
 WHOLE = 1.5 * 2.0**52  # adding it to a number below 2**51 rounds that to a whole one
-INVERSE_FACTORIALS = tuple(1 / math.factorial(power) for power in range(12, 0, -1))
+EXP_SERIES = tuple(1 / math.factorial(power) for power in range(1, 13))
+ATANH_SERIES = tuple(2 / power for power in range(1, 24, 2))
 FORMULAS: list[Callable[..., Any]] = []
 
 
@@ -70,15 +71,30 @@ def power_of_two(exponents: Array) -> Array:
 
 
 @formula
+def _polynomial(value: Array, terms: tuple[float, ...]) -> Array:
+    """Of twelve terms, the constant first. Groups of four do not wait for each other, as Horner's would."""
+    square = value * value
+    total = 0.0 * square
+    for at in range(8, -1, -4):
+        low, high = terms[at] + times(value, terms[at + 1]), terms[at + 2] + times(value, terms[at + 3])
+        total = times(total, square * square) + (low + times(square, high))
+    return total
+
+
+@formula
 def exp(value: Array) -> Array:
     """To a few ulps, and the same on every device, for values that are clipped to within 700 of zero."""
     value = where(value < -700.0, -700.0, where(value > 700.0, 700.0, value))
     doublings = (times(value, 1.0 / LN2) + WHOLE) - WHOLE
     rest = (value - times(doublings, LN2_HEAD)) - times(doublings, LN2_TAIL)
-    series = times(rest, INVERSE_FACTORIALS[0])
-    for term in range(1, len(INVERSE_FACTORIALS)):
-        series = times(rest, series + INVERSE_FACTORIALS[term])
-    return times(series + 1.0, power_of_two(doublings))
+    return times(times(rest, _polynomial(rest, EXP_SERIES)) + 1.0, power_of_two(doublings))
+
+
+@formula
+def log_of_one_plus(value: Array) -> Array:
+    """For values from 0 to 1, to twelve digits."""
+    ratio = value / (2.0 + value)
+    return times(ratio, _polynomial(ratio * ratio, ATANH_SERIES))
 
 
 @formula

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
-from gputree.formulas.elementwise import exp, formula, log, times, to_float, where
+from gputree.formulas.elementwise import exp, formula, log, log_of_one_plus, times, to_float, where
 from gputree.problem import Array
 from gputree.runtime.backend import arange, namespace
 
@@ -66,7 +66,7 @@ def _binomial_terms(truth: Array, score: Array, _: float) -> tuple[Array, Array]
     sign = truth + truth - 1.0
     margin, odds = times(sign, score), exp(-abs(score))
     chance_of_error = where(margin < 0.0, 1.0, odds) / (1.0 + odds)
-    return sign * chance_of_error, 2.0 * (log(1.0 + odds) - where(margin < 0.0, margin, 0.0))
+    return sign * chance_of_error, 2.0 * (log_of_one_plus(odds) - where(margin < 0.0, margin, 0.0))
 
 
 @formula

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from gputree.formulas.criteria import NO_BOUND
 from gputree.formulas.plan import Plan, kernel_options
-from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets, no_buckets, read_only
+from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets, no_buckets, read_only, tapered_samples
 from gputree.kernels.cpu.binned.listing import dense_tails, no_tails, sparse_tails
 from gputree.kernels.cpu.workspace import Buckets, Data, Tails
 from gputree.problem import Table, Target
@@ -64,7 +64,7 @@ class CodedTable:
 
     def plain_data(self, plan: Plan) -> Data:
         """With buckets whatever they cost, and with neither tails nor a target."""
-        self._buckets = self._buckets or make_buckets(self.table.values, self.matrix, self.n_threads)
+        self._buckets = make_buckets(self.table.values, self.matrix, self.n_threads, tapered_samples)
         return self.data(self._buckets, no_tails(plan.n_features), Target(np.empty((0, 0))), plan)
 
 

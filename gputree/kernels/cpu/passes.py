@@ -133,9 +133,13 @@ def curvatures(
 
 
 @Kernel
-def round_and_copy(gradients: np.ndarray, step: float, copy: np.ndarray) -> None:
+def round_to_steps(gradients: np.ndarray, step: float, steps: np.ndarray) -> None:
+    """Rounds the gradients in place too."""
     for row in range(len(gradients)):
-        copy[row] = gradients[row] = fixed_point.round_to(gradients[row], step)
+        steps[row], gradients[row] = (
+            to_steps(gradients[row], step),
+            fixed_point.round_to(gradients[row], step),
+        )
 
 
 @Kernel

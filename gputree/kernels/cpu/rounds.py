@@ -11,7 +11,7 @@ from gputree.growth.rounds import Rounds
 from gputree.growth.sample import Sample
 from gputree.kernels.cpu import passes
 from gputree.kernels.cpu.banked.grower import Grower
-from gputree.kernels.cpu.banked.workspace import bank_bytes, most_leaves
+from gputree.kernels.cpu.banked.workspace import NO_MARK, bank_bytes, most_leaves
 from gputree.kernels.cpu.binned.buckets import read_only
 from gputree.kernels.cpu.binned.bundles import N_CODES, Bundles, make_bundles
 from gputree.kernels.cpu.encoding import CodedTable
@@ -27,7 +27,7 @@ CREW_CELLS, THREAD_SCORES = 1 << 13, 1 << 16  # for each thread of a tree, and o
 def can_bank(table: Table, plan: Plan) -> bool:
     """Whether to grow from banked histograms, where the weights allow it."""
     (n_rows, n_features), is_dense = table.values.shape, isinstance(table.values, np.ndarray)
-    has_few_leaves = most_leaves(plan, n_rows) <= max(FEW_LEAVES, n_rows // LEAF_ROWS)
+    has_few_leaves = most_leaves(plan, n_rows) <= min(max(FEW_LEAVES, n_rows // LEAF_ROWS), NO_MARK // 2)
     fits = plan.max_leaves <= MOST_RANKED and bank_bytes(plan, n_rows) <= MOST_BANK_BYTES
     return (
         is_dense and plan.n_drawn == n_features and not table.n_categories.any() and has_few_leaves and fits

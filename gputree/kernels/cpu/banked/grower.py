@@ -12,7 +12,7 @@ from gputree.growth.sample import Sample
 from gputree.kernels.cpu import passes
 from gputree.kernels.cpu.allocation import make_rows, make_scratch
 from gputree.kernels.cpu.banked import step
-from gputree.kernels.cpu.banked.workspace import make_buffers, make_work
+from gputree.kernels.cpu.banked.workspace import NO_MARK, make_buffers, make_work
 from gputree.kernels.cpu.binned.bundles import Bundles
 from gputree.kernels.cpu.workspace import Data
 from gputree.kernels.jit.compile import Kernel
@@ -43,10 +43,10 @@ class Grower:
         """Also returns the sample's leaves, in an array that the next call overwrites."""
         work, size, weight = self.work, len(sample.rows), int(sample.total)
         if sample.rows is not self.sampled:
-            self.sampled, work.sample[:size], work.marks[:] = sample.rows, sample.rows, -1
+            self.sampled, work.sample[:size], work.marks[:] = sample.rows, sample.rows, NO_MARK
             if sample.weights is not None:
                 work.weights[sample.rows] = sample.weights
-        passes.round_and_copy.run(gradients, step_size, work.gradients)
+        passes.round_to_steps.run(gradients, step_size, work.row_steps)
         work.nodes[:1] = self.root
         work.nodes[0]["size"], work.nodes[0]["key"] = size, root_key(sample.seed)
         work.job[0] = size, weight, max(13, weight.bit_length()), step_size, step.START, 0, 0, 0, 0, 0, 0, 0

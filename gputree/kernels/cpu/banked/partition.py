@@ -6,19 +6,23 @@ from gputree.formulas.plan import Plan
 from gputree.formulas.splitting import MISSING_LEFT
 from gputree.kernels.cpu.banked.summary import note_range
 from gputree.kernels.cpu.banked.workspace import CHUNK, LEFT_END, RIGHT_START, Buffers, Work
-from gputree.kernels.cpu.binned.bank import bins_of
+from gputree.kernels.cpu.cells import fetch_value
 from gputree.kernels.cpu.workspace import Data
 from gputree.kernels.jit.crew import fetch_add
 from gputree.kernels.jit.numba_internals import large_section, section
-from gputree.kernels.matrix import Matrix, value_at
+from gputree.kernels.jit.simd import WIDTH, bits, load, store
+from gputree.kernels.matrix import value_at
 from gputree.kernels.records import describe_split
 from gputree.kernels.ties import CUT, FEATURE, VARIANT
 
 LEFT, RIGHT, BY_VALUE = range(3)  # in ``Work.sides``
+# For each byte, the numbers of its set bits and then padding, and how many there are.
+_FLAGS = np.arange(256)[:, None] >> np.arange(WIDTH) & 1
+_SET_BITS, _N_SET = np.argsort(-_FLAGS, kind="stable").astype(np.uint16).ravel(), _FLAGS.sum(axis=1)
 
 
 @section
-def choose_sides(data: Data, work: Work, buffers: Buffers) -> None:
+def choose_sides(data: Data, work: Work) -> None:
     """The rows of the codes nearest the cut go by their values, unless each code has only one."""
     number, bundles = work.job[0].parent, work.bundles
     record, best = work.nodes[number], work.best[number]
@@ -28,7 +32,7 @@ def choose_sides(data: Data, work: Work, buffers: Buffers) -> None:
         data.buckets.high[feature],
         data.buckets.last_code[feature] + 1,
     )
-    bins = bins_of(bundles, work.bank[work.branches[number].histogram], feature, n_codes, buffers.pairs)
+    bins = work.bank[work.branches[number].histogram, 2 * bundles.first_bin[feature] :]
     below, above = 1, n_codes  # the nearest codes that the node has wholly on each side
     for code in range(1, n_codes):
         if bins[2 * code + 1] and highs[code] <= cut:
@@ -57,50 +61,71 @@ def send_chunk(data: Data, work: Work, buffers: Buffers, item: int, worker: int)
     record, best = work.nodes[job.parent], work.best[job.parent]
     start, stop = record.start + item * CHUNK, record.start + min(item * CHUNK + CHUNK, record.size)
     feature, here, there = int(best[FEATURE]), record.depth & 1, ~record.depth & 1
-    n_left = _sort_out(
-        work.order[here, start:stop], work.steps[here, start:stop],
-        work.bundles.by_bundle[work.bundles.bundle_of[feature]], work.sides, data.matrix, feature, best[CUT],
-        work.gaps[worker], buffers.order, buffers.steps,
-    )  # fmt: skip
+    order, steps, sides = work.order[here, start:stop], work.steps[here, start:stop], buffers.sides
+    _look_up(sides, work.sides, work.bundles.by_bundle[work.bundles.bundle_of[feature]], order)
+    if not data.buckets.exact[feature]:
+        _compare_values(data, sides, order, feature, best[CUT], work.gaps[worker], buffers.cells[0])
     for side in range(2):
-        count = stop - start - n_left if side else n_left
-        at = (
-            fetch_add(work.cursors, RIGHT_START, -count) - count
-            if side
-            else fetch_add(work.cursors, LEFT_END, count)
+        cells = buffers.cells[side, : _list_cells(buffers.cells[side], sides, len(order), side)]
+        if side == LEFT:
+            at = fetch_add(work.cursors, LEFT_END, len(cells))
+        else:
+            at = fetch_add(work.cursors, RIGHT_START, -len(cells)) - len(cells)
+        new_order, new_steps = (
+            work.order[there, at : at + len(cells)],
+            work.steps[there, at : at + len(cells)],
         )
-        order, steps = buffers.order[side * CHUNK :][:count], buffers.steps[side * CHUNK :][:count]
-        new_order, new_steps = work.order[there, at:], work.steps[there, at:]
-        for cell in range(count):
-            new_order[cell] = order[cell]
-        for cell in range(count):
-            new_steps[cell] = steps[cell]
-        note_range(work.findings[worker, 3 * side :], order, steps, work.weights)
+        _copy(new_order, new_steps, order, steps, cells)
+        note_range(work.findings[worker, 3 * side :], new_order, new_steps, work.weights)
         if job.first + side == job.smaller:
             marks, mark = work.marks, job.smaller
-            for cell in range(count):
-                marks[order[cell]] = mark
+            for cell in range(len(cells)):
+                marks[new_order[cell]] = mark
 
 
 @large_section
-def _sort_out(
-    order: np.ndarray, steps: np.ndarray, codes: np.ndarray, sides: np.ndarray, matrix: Matrix, feature: int,
-    cut: float, gap: np.ndarray, new_order: np.ndarray, new_steps: np.ndarray,
-) -> int:  # fmt: skip
-    """Returns the number of left rows."""
-    n_right = np.uint64(0)
-    for cell in range(np.uint64(len(order))):
-        row = order[cell]
-        side = np.uint64(sides[codes[row]])
-        if side == BY_VALUE:
-            value = value_at(matrix, row, feature)
-            side = np.uint64(value > cut)
-            gap[side] = min(gap[side], value) if side else max(gap[side], value)
-        left = cell - n_right
-        at = left + (np.uint64(CHUNK) + n_right - left & np.uint64(0) - side)  # without a branch
-        new_order[at], new_steps[at] = row, steps[cell]
-        n_right += side
-    return len(order) - int(np.int64(n_right))
+def _look_up(sides: np.ndarray, side_of: np.ndarray, codes: np.ndarray, order: np.ndarray) -> None:
+    for cell in range(len(order)):
+        sides[cell] = side_of[codes[order[cell]]]
+
+
+@section
+def _compare_values(
+    data: Data,
+    sides: np.ndarray,
+    order: np.ndarray,
+    feature: int,
+    cut: float,
+    gap: np.ndarray,
+    cells: np.ndarray,
+) -> None:
+    near = cells[: _list_cells(cells, sides, len(order), BY_VALUE)]
+    for cell in near:
+        fetch_value(data.matrix, order[cell], feature)
+    for cell in near:
+        value = value_at(data.matrix, order[cell], feature)
+        sides[cell] = value > cut
+        gap[LEFT] = max(gap[LEFT], value if value <= cut else -np.inf)
+        gap[RIGHT] = min(gap[RIGHT], value if value > cut else np.inf)
+
+
+@large_section
+def _list_cells(cells: np.ndarray, sides: np.ndarray, n_cells: int, side: int) -> int:
+    """Those on one side, in order. Returns how many."""
+    count, sides[n_cells : n_cells + WIDTH] = 0, 255
+    for at in range(0, n_cells, WIDTH):
+        flags = np.uint64(bits(load(sides, at) == np.uint8(side)))
+        store(cells, count, load(_SET_BITS, flags * np.uint64(WIDTH)) + np.uint16(at))
+        count += _N_SET[flags]
+    return count
+
+
+@large_section
+def _copy(
+    new_order: np.ndarray, new_steps: np.ndarray, order: np.ndarray, steps: np.ndarray, cells: np.ndarray
+) -> None:
+    for at in range(len(cells)):
+        new_order[at], new_steps[at] = order[cells[at]], steps[cells[at]]
 
 
 @section

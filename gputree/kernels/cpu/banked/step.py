@@ -3,8 +3,6 @@
 Its leader stays inside for a whole tree, since a round may take less time than Python would to share it out.
 """
 
-import numpy as np
-
 from gputree.formulas.plan import Plan
 from gputree.kernels.cpu.banked import partition, summary
 from gputree.kernels.cpu.banked.workspace import CHUNK, Buffers, Work
@@ -40,15 +38,15 @@ def advance(
         elif worker or job.phase == DONE or n_items > CALL_ITEMS:
             return job.phase == DONE
         else:
-            count = _next_step(plan, data, work, buffers)
+            count = _next_step(plan, data, work)
             n_items += count
             crew.post(work.board, count)
 
 
 @section
 def _do_item(
-    plan: Plan, data: Data, work: Work, rows: tuple[Rows, Rows], scratch: Scratch, buffers: Buffers, item: int,
-    worker: int,
+    plan: Plan, data: Data, work: Work, rows: tuple[Rows, Rows], scratch: Scratch, buffers: Buffers,
+    item: int, worker: int,
 ) -> None:  # fmt: skip
     job = work.job[0]
     n_searches = _n_parts(work, 0) + _n_parts(work, 1) if job.phase == SEARCH else 0
@@ -61,11 +59,11 @@ def _do_item(
     elif job.phase == NUMBER:
         marks, leaves = work.marks[item * CHUNK :][:CHUNK], work.leaves[item * CHUNK :]
         for row in range(len(marks)):
-            leaves[row] = work.leaf_of[np.uint32(max(marks[row], 0))]
+            leaves[row] = work.leaf_of[marks[row]]
     elif item < n_searches:
         side = int(item >= _n_parts(work, 0))
         own = rows[work.nodes[job.first].depth & 1]
-        _search_part(plan, data, work, own, scratch, buffers, side, item - side * _n_parts(work, 0))
+        _search_part(plan, data, work, own, scratch, side, item - side * _n_parts(work, 0))
     else:
         chunk, n_first = item - n_searches, _n_chunks(work.nodes[job.first].size)
         side = int(chunk >= n_first)
@@ -73,7 +71,7 @@ def _do_item(
 
 
 @section
-def _next_step(plan: Plan, data: Data, work: Work, buffers: Buffers) -> int:
+def _next_step(plan: Plan, data: Data, work: Work) -> int:
     """Conclude the last step, and prepare another. Returns its number of items."""
     job = work.job[0]
     if job.phase == START:
@@ -106,7 +104,7 @@ def _next_step(plan: Plan, data: Data, work: Work, buffers: Buffers) -> int:
         is_right_smaller = 2 * work.best[job.parent, LEFT_WEIGHT] > work.states[job.parent].weight
         job.smaller = job.first + is_right_smaller
         summary.forget_findings(work)
-        partition.choose_sides(data, work, buffers)
+        partition.choose_sides(data, work)
         return _n_chunks(work.nodes[job.parent].size)
     job.phase = NUMBER
     _number_nodes(work)
@@ -170,14 +168,17 @@ def _fill_group(work: Work, buffers: Buffers, item: int) -> None:
         record.start + record.size,
     )
     order, steps = work.order[record.depth & 1, start:stop], work.steps[record.depth & 1, start:stop]
-    bank.fill(own, bundles.by_row, first, count, order, steps, work.weights, job.weight_bits, buffers.pairs)
-    if job.first:
-        bank.subtract(work.bank[work.branches[job.parent].histogram], own, bundles.n_codes, first, count)
+    bank.fill(
+        buffers.bins, bundles.by_row, first, count, order, steps, work.weights, job.weight_bits, buffers.pairs
+    )
+    parent = work.bank[work.branches[job.parent].histogram] if job.first else own[:0]
+    for lane in range(count):
+        bank.deposit(bundles, first + lane, buffers.bins[lane * bank.BUNDLE_WORDS :], own, parent)
 
 
 @large_section
 def _search_part(
-    plan: Plan, data: Data, work: Work, rows: Rows, scratch: Scratch, buffers: Buffers, side: int, part: int
+    plan: Plan, data: Data, work: Work, rows: Rows, scratch: Scratch, side: int, part: int
 ) -> None:
     job, n_parts, best = work.job[0], _n_parts(work, side), work.found[side, part]
     branch, node, totals = (
@@ -186,7 +187,7 @@ def _search_part(
         work.totals[job.first + side],
     )
     banked = bank.Banked(
-        work.bundles, work.bank[branch.histogram], buffers.pairs, work.gradients, work.weights, work.marks,
+        work.bundles, work.bank[branch.histogram], work.row_steps, work.weights, work.marks,
         branch.mark, job.step, job.weight_bits, branch.total, branch.lowest,
     )  # fmt: skip
     done, last = plan.n_features * part // n_parts, plan.n_features * (part + 1) // n_parts

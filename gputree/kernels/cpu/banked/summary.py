@@ -38,21 +38,16 @@ def note_range(findings: np.ndarray, order: np.ndarray, steps: np.ndarray, weigh
 
 @section
 def load_rows(work: Work, item: int, worker: int) -> None:
-    """Start the root with a chunk of the sample, and round its gradients."""
-    job = work.job[0]
-    start, stop, step, gradients = item * CHUNK, min(item * CHUNK + CHUNK, job.size), job.step, work.gradients
+    """Start the root with a chunk of the sample."""
+    start, stop = item * CHUNK, min(item * CHUNK + CHUNK, work.job[0].size)
     order, steps, sample = work.order[0, start:stop], work.steps[0, start:stop], work.sample[start:stop]
-    if job.size == len(gradients):  # without an index, this runs in vector registers
-        own, marks = gradients[start:stop], work.marks[start:stop]
+    if work.job[0].size == len(work.marks):  # without an index, this runs in vector registers
+        own, marks = work.row_steps[start:stop], work.marks[start:stop]
         for cell in range(len(order)):
-            order[cell], steps[cell], marks[cell] = start + cell, to_steps(own[cell], step), 0
+            order[cell], steps[cell], marks[cell] = start + cell, own[cell], 0
     else:
         for cell in range(len(order)):
-            order[cell], steps[cell], work.marks[sample[cell]] = (
-                sample[cell],
-                to_steps(gradients[sample[cell]], step),
-                0,
-            )
+            order[cell], steps[cell], work.marks[sample[cell]] = sample[cell], work.row_steps[sample[cell]], 0
     note_range(work.findings[worker], order, steps, work.weights)
 
 

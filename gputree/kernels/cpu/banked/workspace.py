@@ -10,12 +10,14 @@ from gputree.kernels.cpu.binned.bank import BUNDLE_WORDS
 from gputree.kernels.cpu.binned.bundles import N_CODES, Bundles
 from gputree.kernels.cpu.workspace import STATE
 from gputree.kernels.jit.crew import BOARD_WORDS, LINE
+from gputree.kernels.jit.simd import WIDTH
 from gputree.kernels.ties import BEST_FIELDS
 
 CHUNK, MOST_GROUPED = 2048, 8  # the rows, or the bundles, in an item
 # A worker's findings in a step. Those of the two sides are in steps, and come at 3 x side + these.
 LOWEST, HIGHEST, TOTAL = range(3)
 ERRORS = 6  # + side
+NO_MARK = 2**16 - 1
 LEFT_END, RIGHT_START = range(2)  # in ``Work.cursors``
 
 
@@ -57,14 +59,14 @@ class Work(NamedTuple):
     """What a tree's threads share. Nodes are numbered as they are made."""
 
     bundles: Bundles
-    gradients: np.ndarray  # per row of the table, as are the next three
+    row_steps: np.ndarray  # the gradients, per row of the table as are the next three
     weights: np.ndarray  # empty if all are 1
-    marks: np.ndarray  # int32; negative for a row without weight
+    marks: np.ndarray  # uint16; NO_MARK for a row without weight
     leaves: np.ndarray
     sample: np.ndarray  # the tree's rows, ascending
     order: np.ndarray  # (2, places) uint32: a node's rows, at its depth % 2, in any order
     steps: np.ndarray  # (2, places): their gradients
-    bank: np.ndarray  # (histograms, bundles x BUNDLE_WORDS)
+    bank: np.ndarray  # (histograms, 2 x bins)
     spare: np.ndarray  # a stack of the histograms that no node has
     nodes: np.ndarray  # NODE
     states: np.ndarray  # STATE
@@ -88,8 +90,9 @@ class Work(NamedTuple):
 class Buffers(NamedTuple):
     """One thread's."""
 
-    order: np.ndarray  # 2 x CHUNK: a chunk's left rows, and then its right ones
-    steps: np.ndarray
+    sides: np.ndarray  # uint8 per row of a chunk
+    cells: np.ndarray  # (2, CHUNK + WIDTH): the chunk's rows on each side
+    bins: np.ndarray  # a group's; zeros between uses
     pairs: np.ndarray
 
 
@@ -112,14 +115,14 @@ def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, n_workers: int) -
     n_groups = min(n_bundles, -(-n_bundles // (MOST_GROUPED * n_workers)) * n_workers)
     return Work(
         bundles,
-        gradients=np.empty(n_rows),
+        row_steps=np.empty(n_rows, np.int64),
         weights=np.empty(n_rows * is_weighted),
-        marks=np.empty(n_rows, np.int32),
+        marks=np.empty(n_rows, np.uint16),
         leaves=np.empty(n_rows, np.int32),
         sample=np.empty(n_rows, np.uint32),
         order=np.empty((2, n_rows), np.uint32),
         steps=np.empty((2, n_rows), np.int64),
-        bank=np.empty((n_kept, n_bundles * BUNDLE_WORDS), np.int64),
+        bank=np.empty((n_kept, 2 * bundles.first_bin[-1]), np.int64),
         spare=np.empty(n_kept, np.int64),
         nodes=np.zeros(n_nodes, NODE),
         states=np.empty(n_nodes, STATE),
@@ -129,7 +132,7 @@ def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, n_workers: int) -
         best=np.empty((n_nodes, BEST_FIELDS)),
         waiting=np.empty(n_nodes, np.int64),
         depth_first=np.empty(n_nodes, np.int64),
-        leaf_of=np.empty(n_nodes, np.int32),
+        leaf_of=np.zeros(NO_MARK + 1, np.int32),
         sides=np.empty(N_CODES, np.uint8),
         found=np.empty((2, min(n_workers, plan.n_features), LINE)),
         findings=np.empty((n_workers, LINE), np.int64),
@@ -142,4 +145,9 @@ def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, n_workers: int) -
 
 
 def make_buffers() -> Buffers:
-    return Buffers(np.empty(2 * CHUNK, np.uint32), np.empty(2 * CHUNK, np.int64), np.empty(CHUNK, np.int64))
+    return Buffers(
+        sides=np.zeros(CHUNK + WIDTH, np.uint8),
+        cells=np.empty((2, CHUNK + WIDTH), np.uint16),
+        bins=np.zeros(MOST_GROUPED * BUNDLE_WORDS, np.int64),
+        pairs=np.empty(CHUNK, np.int64),
+    )

@@ -13,23 +13,21 @@ from gputree.formulas.elementwise import WHOLE, in_units, to_int
 from gputree.formulas.fixed_point import FINER
 from gputree.kernels.cpu.binned.bundles import N_CODES, Bundles
 from gputree.kernels.cpu.workspace import Node, Scratch, Segment
-from gputree.kernels.jit.compile import slicer
 from gputree.kernels.jit.numba_internals import large_section, section
-from gputree.kernels.jit.simd import WIDTH, add_pair, as_word, load, load_pair, prefetch
+from gputree.kernels.jit.simd import WIDTH, add_pair, as_word, load, load_pair
 
 BUNDLE_WORDS = (
     2 * N_CODES + 8
 )  # not a whole page, or the bundles' bins would compete for the same cache lines
-CHUNK, AHEAD = 512, 16  # rows
+CHUNK = 256  # rows
 
 
 class Banked(NamedTuple):
     """What searching a node from its banked histogram needs."""
 
     bundles: Bundles
-    histogram: np.ndarray  # bundles x BUNDLE_WORDS
-    pairs: np.ndarray  # working space for CHUNK bins
-    gradients: np.ndarray  # per row of the table, as are the next two
+    histogram: np.ndarray
+    steps: np.ndarray  # per row of the table, as are the next two
     weights: np.ndarray  # empty if all are 1
     marks: np.ndarray
     mark: int  # which the node's rows have, and no others
@@ -67,53 +65,50 @@ def magnification(step: float, node: Node) -> int:
 
 @large_section
 def fill(
-    histogram: np.ndarray, codes: np.ndarray, first: int, count: int, order: np.ndarray, steps: np.ndarray,
+    bins: np.ndarray, codes: np.ndarray, first: int, count: int, order: np.ndarray, steps: np.ndarray,
     weights: np.ndarray, weight_bits: int, pairs: np.ndarray,
 ) -> None:  # fmt: skip
-    """Fill the bins of up to WIDTH bundles from a node's rows."""
-    own = histogram[first * BUNDLE_WORDS : (first + count) * BUNDLE_WORDS]
-    own[:] = 0
-    last, row_bytes, column = np.uint64(len(order) - 1), np.uint64(codes.shape[1]), np.uint64(first)
+    """Add a node's rows into the bins of up to WIDTH bundles, which must be empty."""
+    row_bytes, column = np.uint64(codes.shape[1]), np.uint64(first)
     for start in range(0, len(order), CHUNK):
-        some = steps[start : start + CHUNK]
+        some, rows = steps[start : start + CHUNK], order[start:]
         for cell in range(len(some)):
             pairs[2 * cell], pairs[2 * cell + 1] = some[cell], (abs(some[cell]) | (1 << weight_bits) - 1) + 2
         for cell in range(len(some) if len(weights) else 0):
-            weight = np.int64(weights[order[start + cell]])
+            weight = np.int64(weights[rows[cell]])
             pairs[2 * cell], pairs[2 * cell + 1] = weight * pairs[2 * cell], weight * pairs[2 * cell + 1]
-        following = as_word(load(codes, order[start] * row_bytes + column))  # a row ahead: see scatter.py
-        for cell in range(np.uint64(len(some))):
-            place, word, pair = np.uint64(start) + cell, following, load_pair(pairs, cell + cell)
-            prefetch(codes, order[min(place + np.uint64(AHEAD), last)] * row_bytes + column)
-            following = as_word(load(codes, order[min(place + np.uint64(1), last)] * row_bytes + column))
+        words = pairs[2 * CHUNK :].view(np.uint64)  # all the addresses come first: see scatter.py
+        for cell in range(len(some)):
+            words[cell] = as_word(load(codes, rows[cell] * row_bytes + column))
+        for cell in range(np.uint64(0), np.uint64(len(some)), np.uint64(1)):
+            word, pair = words[cell], load_pair(pairs, cell + cell)
             for lane in range(WIDTH):
                 code = word >> np.uint64(8 * lane) & np.uint64(255)
-                add_pair(own, np.uint64(lane * BUNDLE_WORDS) + code + code, pair)
+                add_pair(bins, np.uint64(lane * BUNDLE_WORDS) + code + code, pair)
                 if lane + 1 == count:
                     break
 
 
-@section
-def subtract(parent: np.ndarray, child: np.ndarray, n_codes: np.ndarray, first: int, count: int) -> None:
-    for bundle in range(first, first + count):
-        start = np.uint64(bundle * BUNDLE_WORDS)
-        for word in range(start, start + np.uint64(2 * n_codes[bundle])):
-            parent[word] -= child[word]
-
-
-@slicer
-def bins_of(bundles: Bundles, histogram: np.ndarray, feature: int, n_codes: int, pairs: np.ndarray) -> Any:
-    """One feature's bins, which may be put in ``pairs``."""
-    bundle = bundles.bundle_of[feature]
-    own = histogram[bundle * BUNDLE_WORDS :]
-    if bundles.is_alone[feature]:
-        return own[: 2 * n_codes]
-    pairs[: 2 * n_codes] = 0
-    code_of = bundles.code_of[feature]
-    for code in range(np.uint64(bundles.n_codes[bundle])):
-        if own[code + code + np.uint64(1)]:
-            add_pair(pairs, np.uint64(2) * code_of[code], load_pair(own, code + code))
-    return pairs[: 2 * n_codes]
+@large_section
+def deposit(bundles: Bundles, bundle: int, bins: np.ndarray, own: np.ndarray, parent: np.ndarray) -> None:
+    """Empty a bundle's bins into its features' in a node's histogram, and take those from the parent's."""
+    members = bundles.members[bundles.first_member[bundle] : bundles.first_member[bundle + 1]]
+    first_bin, n_words = bundles.first_bin, 2 * bundles.n_codes[bundle]
+    for feature in members:
+        alone = own[2 * first_bin[feature] : 2 * first_bin[feature + 1]]
+        for word in range(len(alone)):
+            alone[word] = bins[word] if len(members) == 1 else 0
+    for code in range(bundles.n_codes[bundle] if len(members) > 1 else 0):
+        if bins[2 * code + 1]:
+            pair = load_pair(bins, 2 * code)
+            for feature in members.view(np.uint64):
+                add_pair(own, 2 * (first_bin[feature] + bundles.code_of[feature, code]), pair)
+    bins[:n_words] = 0
+    for feature in members[: len(members) if len(parent) else 0]:
+        start, stop = 2 * first_bin[feature], 2 * first_bin[feature + 1]
+        whole, part = parent[start:stop], own[start:stop]
+        for word in range(len(whole)):
+            whole[word] -= part[word]
 
 
 @section
@@ -121,7 +116,7 @@ def withdraw(
     banked: Banked, scratch: Scratch, stride: int, segment: Segment, node: Node, n_codes: int
 ) -> None:
     """Fill a segment's bins in the node's own fixed point, as adding its rows would, and bound their drifts."""
-    bins = bins_of(banked.bundles, banked.histogram, segment.feature, n_codes, banked.pairs)
+    bins = banked.histogram[2 * banked.bundles.first_bin[segment.feature] :]
     weights, amounts = scratch.sums[segment.start : segment.stop], scratch.sums[stride + segment.start :]
     factor, bits, lowest = magnification(banked.step, node), banked.weight_bits, banked.lowest
     for code in range(n_codes):

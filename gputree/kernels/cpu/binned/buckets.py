@@ -4,6 +4,8 @@ The buckets come from a sample, and their quality affects only speed: the search
 that could hold the best threshold.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gputree.kernels.cpu.cells import fetch_value
@@ -18,6 +20,7 @@ MAX_EDGES = 254  # one more bucket takes values above the sample's, and code 0 i
 GRID = 2048  # a value's place on a grid gives its bucket, or a few to choose from
 STRIP = 32  # features coded together
 CHUNK = 128  # rows coded together
+TAPERED_ROWS = 4096
 PART_CELLS = 1 << 26  # per call, so that Ctrl-C is heard
 
 
@@ -44,26 +47,55 @@ def no_buckets(n_features: int) -> Buckets:
     return Buckets(none.astype(np.uint8), none, none, np.zeros(n_features, np.int64), *flags)
 
 
-def make_buckets(values: np.ndarray, matrix: Matrix, n_threads: int) -> Buckets:
+def thin_samples(columns: np.ndarray) -> np.ndarray:
+    """(features, rows), each sorted."""
+    stride = max(1, len(columns) // min(4096, max(1024, len(columns) // 16))) | 1
+    samples = np.array(columns[::stride].T, order="C")
+    samples.sort(axis=1)
+    return samples
+
+
+def tapered_samples(columns: np.ndarray) -> np.ndarray:
+    """The same from all the rows, so that no rare value shares a frequent one's bucket, padded with NaN.
+
+    They are denser at the ends, where a bin's bound would otherwise be loose.
+    """
+    even = np.linspace(0, 1, min(TAPERED_ROWS, len(columns)))
+    places = 0.25 * even + 0.75 * np.sin(even * np.pi / 2) ** 2
+    samples = np.full((columns.shape[1], 2 * len(even)), np.nan)
+    for column, sample in zip(columns.T, samples, strict=True):
+        ordered = np.sort(column)
+        if count := int(ordered.searchsorted(ordered.dtype.type(np.nan))):
+            drawn = ordered[(places * (count - 1)).round().astype(np.intp)]
+            others = ordered[: count - 1][ordered[1:count] != ordered[: count - 1]]
+            if len(others) > len(even) // 4:  # then only those just below a drawn value
+                others = np.unique(others[(others.searchsorted(drawn) - 1).clip(0)])
+            sample[: len(drawn) + len(others)] = np.sort(np.concatenate([drawn, others]))
+    return samples
+
+
+def make_buckets(
+    values: np.ndarray,
+    matrix: Matrix,
+    n_threads: int,
+    sample: Callable[[np.ndarray], np.ndarray] = thin_samples,
+) -> Buckets:
     n_rows, n_features = values.shape
     n_codes = min(n_rows, MAX_EDGES) + 2
     n_strips = -(-n_features // STRIP)
     n_parts = max(n_threads if n_strips < 4 * n_threads else 1, n_rows * STRIP // PART_CELLS)
     codes = np.empty((n_rows + WIDTH, n_features), np.uint8)
     low, high = (np.full((n_parts, n_features, n_codes), end) for end in (np.inf, -np.inf))
-    stride = max(1, n_rows // min(4096, max(1024, n_rows // 16))) | 1
 
     def sample_strip(strip: int, _: int) -> np.ndarray:
-        sample = np.array(values[::stride, strip * STRIP : (strip + 1) * STRIP].T, order="C")
-        sample.sort(axis=1)
-        return sample
+        return sample(values[:, strip * STRIP : (strip + 1) * STRIP])
 
     def code_strip(item: int, _: int) -> None:
         strip, part = divmod(item, n_parts)
-        sample = (samples[strip] if samples else sample_strip(strip, 0)).astype(np.float64, copy=False)
-        count = len(sample)
+        own = (samples[strip] if samples else sample_strip(strip, 0)).astype(np.float64, copy=False)
+        count = len(own)
         _code_strip.run(
-            matrix, sample, strip * STRIP, n_rows * part // n_parts, n_rows * (part + 1) // n_parts,
+            matrix, own, strip * STRIP, n_rows * part // n_parts, n_rows * (part + 1) // n_parts,
             codes, low[part], high[part],
             np.empty((count, 2 * 256)), np.empty((count, GRID), np.uint8), np.empty((count, 5)),
         )  # fmt: skip

@@ -21,7 +21,9 @@ class Bundles(NamedTuple):
     by_bundle: np.ndarray  # (bundles, rows): the same codes
     n_codes: np.ndarray  # per bundle
     bundle_of: np.ndarray  # per feature
-    is_alone: np.ndarray  # per feature: its bundle's codes are its own
+    members: np.ndarray  # the features, bundle by bundle. One that is alone has its bundle's codes
+    first_member: np.ndarray  # (bundles + 1,)
+    first_bin: np.ndarray  # (features + 1,): of each feature in a histogram
     code_of: np.ndarray  # (features, N_CODES) uint8: its code for each of its bundle's
     sorted_rows: np.ndarray  # uint32, feature by feature and bucket by bucket
     sorted_starts: np.ndarray  # (features, N_CODES + 1): each bucket's range of those; empty for one value
@@ -58,9 +60,11 @@ def make_bundles(values: np.ndarray, buckets: Buckets, most_codes: int, n_thread
         np.zeros((n_rows + WIDTH, len(bundles)), np.uint8),
     )
     by_row[:n_rows] = by_bundle.T
-    is_alone, n_codes = np.bincount(bundle_of)[bundle_of] == 1, np.array([each.n_codes for each in bundles])
-    presorted = _presorted(values, buckets, columns, n_threads)
-    return Bundles(by_row, by_bundle, n_codes, bundle_of, is_alone, code_of, *presorted)
+    return Bundles(
+        by_row, by_bundle, np.array([each.n_codes for each in bundles]), bundle_of, bundle_of.argsort(),
+        np.append(0, np.bincount(bundle_of).cumsum()), np.append(0, sizes.cumsum()), code_of,
+        *_presorted(values, buckets, columns, n_threads),
+    )  # fmt: skip
 
 
 def _joined(first: _Bundle, second: _Bundle, most_codes: int) -> _Bundle | None:

@@ -2,10 +2,20 @@
 
 import numpy as np
 
-from gputree.formulas.criteria import imbalance
-from gputree.kernels.cpu.binned.bank import Banked, magnification, to_steps
+from gputree.kernels.cpu.binned.bank import Banked, magnification
 from gputree.kernels.cpu.workspace import Data, Node, Scratch, Segment
 from gputree.kernels.jit.numba_internals import large_section, section
+from gputree.kernels.jit.simd import (
+    WIDTH,
+    bits,
+    lane_of,
+    load,
+    lowest_bit,
+    reals,
+    running_sum,
+    small_reals,
+    splat,
+)
 from gputree.kernels.matrix import value_at
 from gputree.kernels.scan import consider
 from gputree.kernels.ties import CUTOFF
@@ -43,19 +53,34 @@ def scan_members(
     data: Data, banked: Banked, scratch: Scratch, members: np.ndarray, segment: Segment, node: Node,
     totals: np.ndarray, best: np.ndarray,
 ) -> None:  # fmt: skip
-    """Try the splits between sorted rows, from the sums in ``scratch.left``. Only a likely one reads values."""
-    left, feature, factor = scratch.left, segment.feature, magnification(banked.step, node)
-    left_weight, left_sum, weight, total, cutoff = left[0], left[1], node.weight, totals[1], best[CUTOFF]
-    for cell in range(len(members) - 1):
-        row = members[cell]
-        own_weight = np.int64(banked.weights[row]) if len(banked.weights) else 1
-        left_weight += own_weight
-        left_sum += (to_steps(banked.gradients[row], banked.step) - banked.lowest) * factor * own_weight
-        on_left, on_right = float(left_weight), float(weight - left_weight)
-        difference = imbalance(float(left_sum), float(total - left_sum), on_left, on_right)
-        if difference * difference >= cutoff * on_left * on_right:
-            cut = value_at(data.matrix, row, feature)
-            if cut < value_at(data.matrix, members[cell + 1], feature):
-                left[0], left[1] = left_weight, left_sum
+    """Try the splits between sorted rows, from the sums in ``scratch.left``. Few need their values."""
+    left, feature, factor, count = (
+        scratch.left,
+        segment.feature,
+        magnification(banked.step, node),
+        len(members) - 1,
+    )
+    weights, amounts = scratch.keys.view(np.int64), scratch.other_keys.view(np.int64)
+    for cell in range(count):  # a loop of its own, whose loads do not wait for each other
+        amounts[cell] = (banked.steps[members[cell]] - banked.lowest) * factor
+    for cell in range(count if len(banked.weights) else 0):
+        weights[cell] = np.int64(banked.weights[members[cell]])
+        amounts[cell] *= weights[cell]
+    left_weights, left_sums, weight, total = (
+        splat(left[0]),
+        splat(left[1]),
+        float(node.weight),
+        float(totals[1]),
+    )
+    for at in range(0, count, WIDTH):
+        left_weights = running_sum(left_weights, load(weights, at) if len(banked.weights) else splat(1))
+        left_sums, on_left = running_sum(left_sums, load(amounts, at)), small_reals(left_weights)
+        difference = reals(left_sums) * weight - on_left * total
+        hits = bits(difference * difference >= on_left * (weight - on_left) * best[CUTOFF])
+        hits &= (1 << min(WIDTH, count - at)) - 1
+        while hits:
+            lane, hits = lowest_bit(hits), hits & (hits - 1)
+            cut = value_at(data.matrix, members[at + lane], feature)
+            if cut < value_at(data.matrix, members[at + lane + 1], feature):
+                left[0], left[1] = lane_of(left_weights, lane), lane_of(left_sums, lane)
                 consider(best, node, totals, left, feature, data.directions[feature], segment.variant, cut)
-                cutoff = best[CUTOFF]
