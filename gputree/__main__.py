@@ -3,6 +3,7 @@
 import argparse
 import sys
 from dataclasses import fields
+from itertools import product
 from time import perf_counter
 
 import numpy as np
@@ -51,7 +52,7 @@ def main(arguments: list[str] | None = None) -> int:
         if unequal := [name for name in results[0] if results[0][name] != results[-1][name]]:
             faults.append(f"The {engine} engine on {device} differs from the first in {', '.join(unequal)}.")
     for device in [device for engine, device in backends if engine == "fused" and not faults]:
-        jobs = "trees, forests, categories, prediction and SHAP values"
+        jobs = "trees, forests, boosting, categories, prediction and SHAP values"
         print(f"\nStoring the kernels for {jobs} on {device}.", flush=True)
         _store_usual_kernels(device)
     if kernel_cache.WRITE_FAILED.is_set():
@@ -61,7 +62,8 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _store_usual_kernels(device: str) -> None:
-    usual = [KernelOptions(False, categorical, False, False) for categorical in (False, True)]
+    flags = product((False, True), repeat=2)
+    usual = [KernelOptions(False, categorical, False, False, boosting) for boosting, categorical in flags]
     warmups = [engines.warmup_for(device, options) for options in usual]
     warmups += [predictor.warmup_for(device, dtype, False) for dtype in "fd"]
     for warmup in [*warmups, explainer.warmup_for(device)]:

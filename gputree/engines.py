@@ -13,7 +13,7 @@ from gputree.formulas.plan import KernelOptions, Plan, kernel_options, make_plan
 from gputree.growth.array.engine import ArrayEngine
 from gputree.growth.costs import SECONDS_PER_BYTE, Cost
 from gputree.growth.engine import Engine, Progress, unreported
-from gputree.growth.rehearsal import made_up_fits
+from gputree.growth.rehearsal import made_up_fits, made_up_rounds
 from gputree.growth.sample import Samples
 from gputree.problem import Rules, Table, Target
 from gputree.runtime import devices
@@ -156,7 +156,12 @@ def warmup_for(device: str, options: KernelOptions) -> Warmup:
 
 
 def rehearse_fits(device: str, options: KernelOptions) -> None:
-    list(made_up_fits(_fused(device != "cpu")(device, 1), options))
+    engine = _fused(device != "cpu")(device, 1)
+    if options.boosting:
+        with devices.using(device):
+            made_up_rounds(engine, options)
+    if device != "cpu" or not options.boosting:  # most of a CPU's rounds have a kernel of their own
+        list(made_up_fits(engine, options))
 
 
 @cache

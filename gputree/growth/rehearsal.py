@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gputree.formulas.fixed_point import round_step
+from gputree.formulas.losses import BINOMIAL, MULTINOMIAL
 from gputree.formulas.plan import KernelOptions, make_plan
 from gputree.growth.engine import Engine, unreported
-from gputree.growth.sample import Samples
+from gputree.growth.sample import Samples, make_sample
 from gputree.problem import Rules, Table, Target
+from gputree.runtime import devices
+from gputree.runtime.backend import namespace
 from gputree.tree import Tree
 
 N_ROWS, N_FEATURES = 1200, 16  # with mostly constant columns, enough for a CPU to use buckets and tails
@@ -47,3 +51,27 @@ def made_up_fits(engine: Engine[Any], options: KernelOptions) -> Iterator[list[T
         table = Table(np.hstack([0 * noise, noise]), n_categories[:2])
         plan = make_plan(table, Target(target), Rules("squared_error", max_depth=1))
         yield engine.grow(engine.encode(table), Target(target), plan, all_samples[0], unreported)
+
+
+def made_up_rounds(engine: Engine[Any], options: KernelOptions) -> None:
+    """Each of boosting's passes, and trees with and without weights."""
+    values, n_categories = made_up_values(), np.zeros(N_FEATURES, np.int64)
+    n_categories[0] = 4 * options.categorical
+    truth = devices.move((values[:, 0] % 2).astype(float), engine.device)
+    rules, xp = Rules("squared_error", 3, category_penalty=1, boosting=True), namespace(truth)
+    for dtype, loss, weights in product("fd", (BINOMIAL, MULTINOMIAL), (None, 1 + truth)):
+        table = Table(
+            (sparse.csc_array if options.sparse else np.asarray)(values.astype(dtype)), n_categories
+        )
+        scores = xp.zeros((3 if loss is MULTINOMIAL else 1, N_ROWS))
+        rounds = engine.rounds(
+            engine.encode(table), make_plan(table, Target(truth[:, None]), rules), len(scores)
+        )
+        gradients, losses = rounds.terms(loss, truth, scores, 0.5)
+        rounds.total(losses, weights)
+        step = round_step(rounds.largest(gradients[0]), 2 * N_ROWS)
+        tree, leaves = rounds.grow(gradients[0], step, make_sample(0, weights, truth), 0)
+        for each in [xp.zeros(N_ROWS, dtype=xp.int64), *[leaves] * (leaves is not None)]:
+            rounds.add(
+                scores[0], rounds.curvatures(loss, truth, gradients[0], weights, each, tree.node_count), each
+            )

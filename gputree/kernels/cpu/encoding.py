@@ -63,9 +63,10 @@ class CodedTable:
         )
 
     def plain_data(self, plan: Plan) -> Data:
-        """With buckets whatever they cost, and with neither tails nor a target."""
+        """With buckets whatever they cost, and no target. The features that split by order are plain."""
         self._buckets = make_buckets(self.table.values, self.matrix, self.n_threads, tapered_samples)
-        return self.data(self._buckets, no_tails(plan.n_features), Target(np.empty((0, 0))), plan)
+        tails = no_tails(0)._replace(plain=np.flatnonzero(self.table.n_categories == 0))
+        return self.data(self._buckets, tails, Target(np.empty((0, 0))), plan)
 
 
 class Inputs:

@@ -1,7 +1,6 @@
 """Boosting on the CPU's kernels. With several trees in a round, the threads take whole trees."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from gputree.kernels.cpu import passes
 from gputree.kernels.cpu.banked.grower import Grower
 from gputree.kernels.cpu.banked.workspace import NO_MARK, bank_bytes, most_leaves
 from gputree.kernels.cpu.binned.buckets import read_only
-from gputree.kernels.cpu.binned.bundles import N_CODES, Bundles, make_bundles
+from gputree.kernels.cpu.binned.bundles import N_CODES, make_bundles
 from gputree.kernels.cpu.encoding import CodedTable
 from gputree.problem import Table
 from gputree.runtime.threads import run_items, thread_count
@@ -29,9 +28,7 @@ def can_bank(table: Table, plan: Plan) -> bool:
     (n_rows, n_features), is_dense = table.values.shape, isinstance(table.values, np.ndarray)
     has_few_leaves = most_leaves(plan, n_rows) <= min(max(FEW_LEAVES, n_rows // LEAF_ROWS), NO_MARK // 2)
     fits = plan.max_leaves <= MOST_RANKED and bank_bytes(plan, n_rows) <= MOST_BANK_BYTES
-    return (
-        is_dense and plan.n_drawn == n_features and not table.n_categories.any() and has_few_leaves and fits
-    )
+    return is_dense and plan.n_drawn == n_features and has_few_leaves and fits
 
 
 class CpuRounds(Rounds):
@@ -43,14 +40,9 @@ class CpuRounds(Rounds):
         self.n_at_once = min(n_trees, n_threads) if self.can_bank else 1
         self.growers: dict[tuple[int, bool], Grower] = {}  # by worker, and whether there are weights
         if self.can_bank:
-            self.data = coded.plain_data(plan)
-            self.bundles  # noqa: B018
-
-    @cached_property
-    def bundles(self) -> Bundles:
-        n_rows = self.coded.table.values.shape[0]
-        most_codes = min(N_CODES, n_rows // (2 * most_leaves(self.plan, n_rows)))
-        return make_bundles(self.coded.table.values, self.data.buckets, most_codes, self.coded.n_threads)
+            self.data, (n_rows, _) = coded.plain_data(plan), coded.table.values.shape
+            most_codes = min(N_CODES, n_rows // (2 * most_leaves(plan, n_rows)))
+            self.bundles = make_bundles(coded.table, self.data.buckets, most_codes, coded.n_threads)
 
     def grow(
         self, gradients: np.ndarray, step: float, sample: Sample, worker: int
@@ -60,13 +52,14 @@ class CpuRounds(Rounds):
         if not self.can_bank or not sample.integer_weights or counts_rows or sample.total >= 2**31:
             return super().grow(gradients, step, sample, worker)
         if (grower := self.growers.get((worker, is_weighted))) is None:
-            # Hands spin while they wait, so there are never more than cores.
-            n_threads = min(self.n_threads, thread_count(-1)) // self.n_at_once
-            n_threads = max(1, min(n_threads, self.coded.table.values.size // CREW_CELLS))
-            grower = self.growers[worker, is_weighted] = Grower(
-                self.plan, self.data, self.bundles, sample, n_threads
-            )
+            grower = self.growers[worker, is_weighted] = self._new_grower(sample)
         return grower.grow(gradients, step, sample)
+
+    def _new_grower(self, sample: Sample) -> Grower:
+        values = self.coded.table.values
+        n_spinning = min(self.n_threads, thread_count(-1)) // self.n_at_once  # never more than the cores
+        n_threads = max(1, min(n_spinning, values.size // CREW_CELLS))
+        return Grower(self.plan, self.data, self.bundles, sample, n_threads, len(values) < THREAD_SCORES)
 
     def terms(
         self, loss: Loss, truth: np.ndarray, scores: np.ndarray, parameter: float
@@ -90,8 +83,8 @@ class CpuRounds(Rounds):
         return passes.total.run(values if weights is None else values * weights)
 
     def curvatures(
-        self, loss: Loss, truth: np.ndarray, gradients: np.ndarray, weights: np.ndarray | None, leaves: np.ndarray,
-        n_nodes: int,
+        self, loss: Loss, truth: np.ndarray, gradients: np.ndarray, weights: np.ndarray | None,
+        leaves: np.ndarray, n_nodes: int,
     ) -> np.ndarray:  # fmt: skip
         sums, steps = np.empty(n_nodes), np.zeros((passes.COPIES, n_nodes), np.int64)
         passes.curvatures.run(

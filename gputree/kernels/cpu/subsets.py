@@ -25,7 +25,7 @@ def search_subsets(
     node: Node, totals: np.ndarray, best: np.ndarray, feature: int, n_labels: int,
 ) -> bool:  # fmt: skip
     """Offer ``best`` each variant's best split, charged. Returns False if the feature is constant."""
-    count, own, credit = sum_categories(categories, rows, scratch, node), categories.best, 1.0
+    count, credit = sum_categories(categories, rows, scratch, node), 1.0
     if count == 1:
         return False
     chance = 0.0
@@ -34,7 +34,20 @@ def search_subsets(
         credit = charge.credit(plan, explained, chance, n_labels) if medians is None else 1.0
         if credit == 0.0:
             return True
-    exhaustive, is_stuck = splitting.tries_all_subsets(plan, count), False
+    try_variants(
+        plan, categories, medians, rows, scratch, node, totals, best, feature, n_labels, count, chance, credit
+    )
+    return True
+
+
+@section
+def try_variants(
+    plan: Plan, categories: Categories, medians: Medians | None, rows: Rows, scratch: Scratch, node: Node,
+    totals: np.ndarray, best: np.ndarray, feature: int, n_labels: int, count: int, chance: float,
+    credit: float,
+) -> None:  # fmt: skip
+    """For ``count`` summed categories. With medians, each split's credit follows from ``chance``."""
+    own, exhaustive, is_stuck = categories.best, splitting.tries_all_subsets(plan, count), False
     for variant in range(ALL_SUBSETS if exhaustive else 0, N_VARIANTS if exhaustive else ALL_SUBSETS):
         forget(own)
         own[CUTOFF] = best[CUTOFF] / credit
@@ -52,7 +65,6 @@ def search_subsets(
             gain = switches.gain(plan.code, own[SCORE], float(node.weight), node.unit)
             credit = charge.credit(plan, gain * plan.gain_factor / node.impurity, chance, n_labels)
         offer(best, node, own, credit)
-    return True
 
 
 @section
@@ -114,6 +126,20 @@ def _try_all_subsets(
 
 
 @section
+def place_categories(
+    plan: Plan, categories: Categories, scratch: Scratch, node: Node, totals: np.ndarray, count: int,
+    variant: int, cut: float,
+) -> float:  # fmt: skip
+    """Fill in ``categories.position`` for a split. Returns the last position on its left."""
+    if variant == ALL_SUBSETS:
+        for index in range(count):
+            categories.position[categories.by_code[index]] = 1 - (int(cut) >> index & 1)
+        return 0.0
+    order_categories(plan, categories, scratch, node, totals, count, variant)
+    return cut
+
+
+@section
 def subset_sides(
     plan: Plan, categories: Categories, rows: Rows, scratch: Scratch, node: Node, totals: np.ndarray,
     variant: int, cut: float,
@@ -121,12 +147,7 @@ def subset_sides(
     """Turn the codes in ``scratch.keys`` into 0 for left and 1 for right, but leave missing ones as they
     are. Returns whether those go left."""
     count = sum_categories(categories, rows, scratch, node)
-    if variant == ALL_SUBSETS:
-        for index in range(count):
-            categories.position[categories.by_code[index]] = 1 - (int(cut) >> index & 1)
-        cut = 0.0
-    else:
-        order_categories(plan, categories, scratch, node, totals, count, variant)
+    cut = place_categories(plan, categories, scratch, node, totals, count, variant, cut)
     for cell in range(node.size):
         number = categories.cell_number[cell]
         goes_right = np.float64(categories.position[number] > cut)

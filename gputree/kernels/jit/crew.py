@@ -13,8 +13,9 @@ from numba.extending import intrinsic
 from gputree.kernels.jit.numba_internals import section
 
 LINE = 16  # words that threads should not share
-TICKET, UNFINISHED, BOARD_WORDS = 0, LINE, 2 * LINE  # a ticket is the step's items << 32 | the next one
-PATIENCE = 1 << 21  # looks at an empty board, about a millisecond, before a hand leaves
+# A ticket is the step's items << 32 | the next one. A hand leaves after ``PATIENCE`` looks at an empty board.
+TICKET, PATIENCE, UNFINISHED, BOARD_WORDS = 0, 1, LINE, 2 * LINE
+MILLISECOND = 1 << 21  # in looks, roughly
 
 
 def _word(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -58,7 +59,7 @@ def post(board: np.ndarray, n_items: int) -> None:
 def take(board: np.ndarray, is_leader: bool) -> int:
     """The next item. -1 tells a leader that the step is finished, and a hand that none has come for long."""
     n_looks = 0
-    while is_leader or n_looks < PATIENCE:
+    while is_leader or n_looks < _look(board, PATIENCE):
         ticket = _look(board, TICKET)
         if ticket & 0xFFFFFFFF < ticket >> 32:
             ticket = fetch_add(board, TICKET, 1)

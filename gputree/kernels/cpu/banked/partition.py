@@ -5,7 +5,16 @@ import numpy as np
 from gputree.formulas.plan import Plan
 from gputree.formulas.splitting import MISSING_LEFT
 from gputree.kernels.cpu.banked.summary import note_range
-from gputree.kernels.cpu.banked.workspace import CHUNK, LEFT_END, RIGHT_START, Buffers, Work
+from gputree.kernels.cpu.banked.workspace import (
+    BY_VALUE,
+    CHUNK,
+    LEFT,
+    LEFT_END,
+    RIGHT,
+    RIGHT_START,
+    Buffers,
+    Work,
+)
 from gputree.kernels.cpu.cells import fetch_value
 from gputree.kernels.cpu.workspace import Data
 from gputree.kernels.jit.crew import fetch_add
@@ -15,7 +24,6 @@ from gputree.kernels.matrix import value_at
 from gputree.kernels.records import describe_split
 from gputree.kernels.ties import CUT, FEATURE, VARIANT
 
-LEFT, RIGHT, BY_VALUE = range(3)  # in ``Work.sides``
 # For each byte, the numbers of its set bits and then padding, and how many there are.
 _FLAGS = np.arange(256)[:, None] >> np.arange(WIDTH) & 1
 _SET_BITS, _N_SET = np.argsort(-_FLAGS, kind="stable").astype(np.uint16).ravel(), _FLAGS.sum(axis=1)
@@ -51,7 +59,7 @@ def choose_sides(data: Data, work: Work) -> None:
             work.sides[bundled] = BY_VALUE
         else:
             work.sides[bundled] = LEFT if code <= below else RIGHT
-    work.cursors[LEFT_END], work.cursors[RIGHT_START] = record.start, record.start + record.size
+    record.missing_left = best[VARIANT] == MISSING_LEFT
 
 
 @section
@@ -63,7 +71,11 @@ def send_chunk(data: Data, work: Work, buffers: Buffers, item: int, worker: int)
     feature, here, there = int(best[FEATURE]), record.depth & 1, ~record.depth & 1
     order, steps, sides = work.order[here, start:stop], work.steps[here, start:stop], buffers.sides
     _look_up(sides, work.sides, work.bundles.by_bundle[work.bundles.bundle_of[feature]], order)
-    if not data.buckets.exact[feature]:
+    if not data.buckets.exact[feature] and data.n_categories[feature]:
+        for cell in range(len(order)):
+            if sides[cell] == BY_VALUE:
+                sides[cell] = work.label_sides[int(value_at(data.matrix, order[cell], feature)) + 1]
+    elif not data.buckets.exact[feature]:
         _compare_values(data, sides, order, feature, best[CUT], work.gaps[worker], buffers.cells[0])
     for side in range(2):
         cells = buffers.cells[side, : _list_cells(buffers.cells[side], sides, len(order), side)]
@@ -129,13 +141,13 @@ def _copy(
 
 
 @section
-def describe(plan: Plan, work: Work) -> None:
+def describe(plan: Plan, data: Data, work: Work) -> None:
     number, low, high = work.job[0].parent, -np.inf, np.inf
     record, best = work.nodes[number], work.best[number]
     for worker in range(len(work.gaps)):
         low, high = max(low, work.gaps[worker, 0]), min(high, work.gaps[worker, 1])
-    n_left, missing_left = work.cursors[LEFT_END] - record.start, best[VARIANT] == MISSING_LEFT
+    n_left, is_subset = work.cursors[LEFT_END] - record.start, data.n_categories[int(best[FEATURE])] > 0
     describe_split(
-        plan, record, work.states[number], best, False, n_left, best[CUT], low, high, record.saw_missing != 0,
-        missing_left,
+        plan, record, work.states[number], best, is_subset, n_left, best[CUT], low, high,
+        record.saw_missing != 0, record.missing_left != 0,
     )  # fmt: skip

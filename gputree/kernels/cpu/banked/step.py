@@ -4,49 +4,44 @@ Its leader stays inside for a whole tree, since a round may take less time than 
 """
 
 from gputree.formulas.plan import Plan
-from gputree.kernels.cpu.banked import partition, summary
-from gputree.kernels.cpu.banked.workspace import CHUNK, Buffers, Work
+from gputree.kernels.cpu.banked import partition, subsets, summary
+from gputree.kernels.cpu.banked.workspace import CHUNK, LEFT_END, RIGHT_START, Buffers, Work
 from gputree.kernels.cpu.binned import bank
 from gputree.kernels.cpu.binned.search import capacity_for, search_histograms
 from gputree.kernels.cpu.step import is_worth_making
-from gputree.kernels.cpu.workspace import Data, Rows, Scratch
+from gputree.kernels.cpu.workspace import Categories, Data, Rows, Scratch
 from gputree.kernels.jit import crew
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.records import make_children
-from gputree.kernels.ties import FEATURE, LEFT_WEIGHT, MIDDLE, forget, offer
+from gputree.kernels.ties import CUTOFF, FEATURE, LEFT_WEIGHT, MIDDLE, forget, offer
 
 START, LOAD, FILL, SEARCH, PARTITION, NUMBER, DONE = range(7)  # the phases of a ``Job``
 CALL_ITEMS = 1 << 13  # between returns to Python, which hears Ctrl-C
 
 
 def advance(
-    plan: Plan,
-    data: Data,
-    work: Work,
-    rows: tuple[Rows, Rows],
-    scratch: Scratch,
-    buffers: Buffers,
-    worker: int,
-) -> bool:
+    plan: Plan, data: Data, work: Work, rows: tuple[Rows, Rows], scratch: Scratch,
+    categories: Categories | None, buffers: Buffers, worker: int,
+) -> bool:  # fmt: skip
     """Worker 0 leads, and returns whether the tree is done. The others return once there is nothing to do."""
     job, n_items = work.job[0], 0
     while True:
         item = crew.take(work.board, worker == 0)
         if item >= 0:
-            _do_item(plan, data, work, rows, scratch, buffers, item, worker)
+            _do_item(plan, data, work, rows, scratch, categories, buffers, item, worker)
             crew.finish(work.board)
         elif worker or job.phase == DONE or n_items > CALL_ITEMS:
             return job.phase == DONE
         else:
-            count = _next_step(plan, data, work)
+            count = _next_step(plan, data, work, rows, scratch, categories)
             n_items += count
             crew.post(work.board, count)
 
 
 @section
 def _do_item(
-    plan: Plan, data: Data, work: Work, rows: tuple[Rows, Rows], scratch: Scratch, buffers: Buffers,
-    item: int, worker: int,
+    plan: Plan, data: Data, work: Work, rows: tuple[Rows, Rows], scratch: Scratch,
+    categories: Categories | None, buffers: Buffers, item: int, worker: int,
 ) -> None:  # fmt: skip
     job = work.job[0]
     n_searches = _n_parts(work, 0) + _n_parts(work, 1) if job.phase == SEARCH else 0
@@ -63,7 +58,7 @@ def _do_item(
     elif item < n_searches:
         side = int(item >= _n_parts(work, 0))
         own = rows[work.nodes[job.first].depth & 1]
-        _search_part(plan, data, work, own, scratch, side, item - side * _n_parts(work, 0))
+        _search_part(plan, data, work, own, scratch, categories, side, item - side * _n_parts(work, 0))
     else:
         chunk, n_first = item - n_searches, _n_chunks(work.nodes[job.first].size)
         side = int(chunk >= n_first)
@@ -71,25 +66,22 @@ def _do_item(
 
 
 @section
-def _next_step(plan: Plan, data: Data, work: Work) -> int:
+def _next_step(
+    plan: Plan, data: Data, work: Work, rows: tuple[Rows, Rows], scratch: Scratch,
+    categories: Categories | None,
+) -> int:  # fmt: skip
     """Conclude the last step, and prepare another. Returns its number of items."""
     job = work.job[0]
     if job.phase == START:
-        job.phase, job.first, job.smaller, job.n_nodes, job.n_waiting, job.n_spare = (
-            LOAD,
-            0,
-            0,
-            1,
-            0,
-            len(work.spare),
-        )
+        job.phase, job.n_nodes, job.n_spare = LOAD, 1, len(work.spare)
         for histogram in range(len(work.spare)):
             work.spare[histogram] = histogram
         summary.forget_findings(work)
         return _n_chunks(job.size)
     if job.phase in (LOAD, PARTITION):
         job.phase = FILL
-        return -(-len(work.bundles.n_codes) // work.group_size) if _make_nodes(plan, data, work) else 0
+        any_open = _make_nodes(plan, data, work, categories)
+        return -(-len(work.bundles.n_codes) // work.group_size) if any_open else 0
     if job.phase == FILL:
         job.phase, count = SEARCH, 0
         for number in range(job.first, job.n_nodes):
@@ -101,11 +93,15 @@ def _next_step(plan: Plan, data: Data, work: Work) -> int:
     _settle_nodes(plan, work)
     if job.n_waiting and job.n_nodes != 2 * plan.max_leaves - 1:
         job.phase, job.parent, job.first = PARTITION, _next_split(plan, work), job.n_nodes
-        is_right_smaller = 2 * work.best[job.parent, LEFT_WEIGHT] > work.states[job.parent].weight
-        job.smaller = job.first + is_right_smaller
+        record, best = work.nodes[job.parent], work.best[job.parent]
+        job.smaller = job.first + (2 * best[LEFT_WEIGHT] > work.states[job.parent].weight)
+        work.cursors[LEFT_END], work.cursors[RIGHT_START] = record.start, record.start + record.size
         summary.forget_findings(work)
-        partition.choose_sides(data, work)
-        return _n_chunks(work.nodes[job.parent].size)
+        if categories is not None and data.n_categories[int(best[FEATURE])]:
+            subsets.choose_sides(plan, data, work, rows[record.depth & 1], scratch, categories)
+        else:
+            partition.choose_sides(data, work)
+        return _n_chunks(record.size)
     job.phase = NUMBER
     _number_nodes(work)
     return _n_chunks(len(work.marks))
@@ -126,27 +122,21 @@ def _n_parts(work: Work, side: int) -> int:
 
 
 @section
-def _make_nodes(plan: Plan, data: Data, work: Work) -> bool:
+def _make_nodes(plan: Plan, data: Data, work: Work, categories: Categories | None) -> bool:
     """Summarise the root, or the children of a split. Returns whether any is to be searched."""
     job, branches = work.job[0], work.branches
     weight, left_weight = job.weight, job.weight
     if job.first:
         record, best, parent = work.nodes[job.parent], work.best[job.parent], branches[job.parent]
-        partition.describe(plan, work)
-        make_children(
-            record,
-            data.directions[record.feature],
-            best[MIDDLE],
-            work.nodes[job.first : job.first + 2][::-1],
-            0,
-        )
+        partition.describe(plan, data, work)
+        if categories is not None and data.n_categories[record.feature]:
+            subsets.list_subset(work, categories)
+        children = work.nodes[job.first : job.first + 2][::-1]
+        make_children(record, data.directions[record.feature], best[MIDDLE], children, 0)
         larger = branches[2 * job.first + 1 - job.smaller]
         larger.mark, larger.histogram, parent.left_child = parent.mark, parent.histogram, job.first
-        job.n_nodes, weight, left_weight = (
-            job.first + 2,
-            work.states[job.parent].weight,
-            int(best[LEFT_WEIGHT]),
-        )
+        weight, left_weight = work.states[job.parent].weight, int(best[LEFT_WEIGHT])
+        job.n_nodes += 2
     job.n_spare -= 1
     branches[job.smaller].mark, branches[job.smaller].histogram = job.smaller, work.spare[job.n_spare]
     any_open = False
@@ -162,11 +152,8 @@ def _make_nodes(plan: Plan, data: Data, work: Work) -> bool:
 def _fill_group(work: Work, buffers: Buffers, item: int) -> None:
     job, bundles, first = work.job[0], work.bundles, item * work.group_size
     record, count = work.nodes[job.smaller], min(work.group_size, len(bundles.n_codes) - first)
-    own, start, stop = (
-        work.bank[work.branches[job.smaller].histogram],
-        record.start,
-        record.start + record.size,
-    )
+    own = work.bank[work.branches[job.smaller].histogram]
+    start, stop = record.start, record.start + record.size
     order, steps = work.order[record.depth & 1, start:stop], work.steps[record.depth & 1, start:stop]
     bank.fill(
         buffers.bins, bundles.by_row, first, count, order, steps, work.weights, job.weight_bits, buffers.pairs
@@ -178,25 +165,27 @@ def _fill_group(work: Work, buffers: Buffers, item: int) -> None:
 
 @large_section
 def _search_part(
-    plan: Plan, data: Data, work: Work, rows: Rows, scratch: Scratch, side: int, part: int
-) -> None:
+    plan: Plan, data: Data, work: Work, rows: Rows, scratch: Scratch, categories: Categories | None,
+    side: int, part: int,
+) -> None:  # fmt: skip
+    """The first part also covers the categories."""
     job, n_parts, best = work.job[0], _n_parts(work, side), work.found[side, part]
-    branch, node, totals = (
-        work.branches[job.first + side],
-        work.states[job.first + side],
-        work.totals[job.first + side],
-    )
+    number, ordered = job.first + side, data.tails.plain
+    branch, node, totals = work.branches[number], work.states[number], work.totals[number]
     banked = bank.Banked(
         work.bundles, work.bank[branch.histogram], work.row_steps, work.weights, work.marks,
         branch.mark, job.step, job.weight_bits, branch.total, branch.lowest,
     )  # fmt: skip
-    done, last = plan.n_features * part // n_parts, plan.n_features * (part + 1) // n_parts
+    done, last = len(ordered) * part // n_parts, len(ordered) * (part + 1) // n_parts
+    capacity = capacity_for(scratch, node)
     forget(best)
     while done < last:
-        features = data.tails.plain[done:last]
         done += search_histograms(
-            data, rows, scratch, node, totals, best, features, 0, capacity_for(scratch, node), banked
+            data, rows, scratch, node, totals, best, ordered[done:last], 0, capacity, banked
         )
+    if categories is not None and part == 0:
+        best[CUTOFF] = max(best[CUTOFF], node.cutoff)
+        subsets.search_categories(plan, data, work, rows, scratch, categories, number, best)
 
 
 @section

@@ -17,6 +17,7 @@ CHUNK, MOST_GROUPED = 2048, 8  # the rows, or the bundles, in an item
 # A worker's findings in a step. Those of the two sides are in steps, and come at 3 x side + these.
 LOWEST, HIGHEST, TOTAL = range(3)
 ERRORS = 6  # + side
+LEFT, RIGHT, BY_VALUE = range(3)  # in ``Work.sides``
 NO_MARK = 2**16 - 1
 LEFT_END, RIGHT_START = range(2)  # in ``Work.cursors``
 
@@ -36,7 +37,7 @@ class Branch:
 
 
 class Job:
-    """The tree under way. The caller fills in the first four fields and ``phase``."""
+    """The tree under way. The caller fills in the first four fields, and zeroes the rest."""
 
     size: int
     weight: int
@@ -50,6 +51,7 @@ class Job:
     n_waiting: int
     n_spare: int
     n_listed: int
+    n_categories: int  # of the split under way
 
 
 BRANCH, JOB = record_dtype(Branch), record_dtype(Job)
@@ -78,6 +80,8 @@ class Work(NamedTuple):
     depth_first: np.ndarray  # the nodes in the order of a ``Tree``
     leaf_of: np.ndarray  # per mark: its leaf, as a position in that order
     sides: np.ndarray  # uint8 per code of the bundle being split
+    label_sides: np.ndarray  # the same per category + 1, with 0 for missing
+    listed: np.ndarray  # the subsets, as ``build_tree`` takes them
     found: np.ndarray  # (2, parts, LINE): the best split of each part of two nodes' searches
     findings: np.ndarray  # (workers, LINE)
     gaps: np.ndarray  # (workers, LINE): the values nearest the cut
@@ -109,7 +113,7 @@ def bank_bytes(plan: Plan, n_rows: int) -> int:
     return 8 * BUNDLE_WORDS * plan.n_features * n_histograms(plan, n_rows)
 
 
-def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, n_workers: int) -> Work:
+def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, most_categories: int, n_workers: int) -> Work:
     n_bundles, n_rows = bundles.by_bundle.shape
     n_nodes, n_kept = 2 * most_leaves(plan, n_rows), n_histograms(plan, n_rows)
     n_groups = min(n_bundles, -(-n_bundles // (MOST_GROUPED * n_workers)) * n_workers)
@@ -134,6 +138,8 @@ def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, n_workers: int) -
         depth_first=np.empty(n_nodes, np.int64),
         leaf_of=np.zeros(NO_MARK + 1, np.int32),
         sides=np.empty(N_CODES, np.uint8),
+        label_sides=np.empty(most_categories + 1, np.uint8),
+        listed=np.empty(min(n_nodes * most_categories, n_rows * plan.max_depth), np.int64),
         found=np.empty((2, min(n_workers, plan.n_features), LINE)),
         findings=np.empty((n_workers, LINE), np.int64),
         gaps=np.empty((n_workers, LINE)),

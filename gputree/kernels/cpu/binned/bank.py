@@ -39,14 +39,14 @@ class Banked(NamedTuple):
 
 @section
 def to_steps(value: float, step: float) -> Any:
-    """Rounds, as ``fixed_point.round_to`` does. Unlike a cast, this runs in vector registers on any CPU."""
+    """Rounds as ``fixed_point.round_to`` does. Unlike a cast, this runs in any CPU's vector registers."""
     offset = np.float64(WHOLE * step)
     return np.float64(value + offset).view(np.int64) - offset.view(np.int64)
 
 
 @section
 def fine_steps(value: float, unit: float, weight: int) -> Any:
-    """``fixed_point.weighted_steps`` for one row of a node with this weight, by ``to_steps`` where it fits."""
+    """``fixed_point.weighted_steps`` for a row of a node with this weight, by ``to_steps`` if it fits."""
     steps = in_units(value, unit) * FINER
     return to_steps(steps, 1.0) if weight >= 4096 else to_int(steps)
 
@@ -115,7 +115,7 @@ def deposit(bundles: Bundles, bundle: int, bins: np.ndarray, own: np.ndarray, pa
 def withdraw(
     banked: Banked, scratch: Scratch, stride: int, segment: Segment, node: Node, n_codes: int
 ) -> None:
-    """Fill a segment's bins in the node's own fixed point, as adding its rows would, and bound their drifts."""
+    """Fill a segment's bins in the node's fixed point, as adding its rows would, and bound their drifts."""
     bins = banked.histogram[2 * banked.bundles.first_bin[segment.feature] :]
     weights, amounts = scratch.sums[segment.start : segment.stop], scratch.sums[stride + segment.start :]
     factor, bits, lowest = magnification(banked.step, node), banked.weight_bits, banked.lowest

@@ -10,6 +10,7 @@ import numpy as np
 
 from gputree.kernels.cpu.workspace import Buckets
 from gputree.kernels.jit.simd import WIDTH
+from gputree.problem import Table
 from gputree.runtime.threads import run_items
 
 N_CODES = 256
@@ -35,9 +36,9 @@ class _Bundle(NamedTuple):
     code_of: dict[int, np.ndarray]  # by feature
 
 
-def make_bundles(values: np.ndarray, buckets: Buckets, most_codes: int, n_threads: int) -> Bundles:
+def make_bundles(table: Table, buckets: Buckets, most_codes: int, n_threads: int) -> Bundles:
     """Features share a bundle only up to ``most_codes``, since each must read all those in every node."""
-    n_rows, n_features = values.shape
+    n_rows, n_features = table.values.shape
     columns = np.ascontiguousarray(buckets.codes[:n_rows].T)
     sizes = buckets.last_code + 1
     bundles: list[_Bundle] = []
@@ -63,7 +64,7 @@ def make_bundles(values: np.ndarray, buckets: Buckets, most_codes: int, n_thread
     return Bundles(
         by_row, by_bundle, np.array([each.n_codes for each in bundles]), bundle_of, bundle_of.argsort(),
         np.append(0, np.bincount(bundle_of).cumsum()), np.append(0, sizes.cumsum()), code_of,
-        *_presorted(values, buckets, columns, n_threads),
+        *_presorted(table, buckets, columns, n_threads),
     )  # fmt: skip
 
 
@@ -79,9 +80,12 @@ def _joined(first: _Bundle, second: _Bundle, most_codes: int) -> _Bundle | None:
 
 
 def _presorted(
-    values: np.ndarray, buckets: Buckets, columns: np.ndarray, n_threads: int
+    table: Table, buckets: Buckets, columns: np.ndarray, n_threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    is_mixed, mixed = buckets.low < buckets.high, np.flatnonzero(~buckets.exact).tolist()
+    is_mixed, mixed = (
+        buckets.low < buckets.high,
+        np.flatnonzero(~buckets.exact & (table.n_categories == 0)).tolist(),
+    )
     counts = np.zeros((len(columns), N_CODES + 1), np.int64)
     for feature in mixed:
         counts[feature, 1 : 1 + is_mixed.shape[1]] = (
@@ -93,7 +97,7 @@ def _presorted(
     def sort(item: int, _: int) -> None:
         feature = mixed[item]
         rows = np.flatnonzero(is_mixed[feature].take(columns[feature]))
-        sorted_rows[starts[feature, 0] : starts[feature, -1]] = rows[values[:, feature][rows].argsort()]
+        sorted_rows[starts[feature, 0] : starts[feature, -1]] = rows[table.values[:, feature][rows].argsort()]
 
     run_items(sort, len(mixed), n_threads)
     return sorted_rows, starts
