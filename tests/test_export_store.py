@@ -57,14 +57,20 @@ def small_forest():
     return X, forest.fit(X, y, sample_weight=np.arange(40.0))
 
 
+def members_of(model):
+    return model.estimators_.flat if model._is_booster else getattr(model, "estimators_", [model])
+
+
 def assert_same_models(first, second):
-    for a, b in zip(*(getattr(model, "estimators_", [model]) for model in (first, second)), strict=True):
+    for a, b in zip(members_of(first), members_of(second), strict=True):
         assert (a.schema_, a.max_features_) == (b.schema_, b.max_features_)
         assert_same_tree(a.tree_, b.tree_)
 
 
-@pytest.mark.parametrize("name", gputree.estimators.__all__)
-@pytest.mark.parametrize("n_outputs", [1, 2])
+@pytest.mark.parametrize(
+    ("name", "n_outputs"),
+    [(name, n) for name in gputree.estimators.__all__ for n in (1, 2) if n == 1 or "Boosting" not in name],
+)
 def test_every_estimator_survives(name, n_outputs, round_trip):
     X, _ = mixed_table(60)
     y = np.column_stack([np.arange(60) % 3, np.arange(60) % 2])[:, :n_outputs].squeeze()

@@ -21,7 +21,7 @@ RUN_SETTINGS = ("device", "engine", "n_jobs", "verbose")  # they belong to a mac
 
 
 def save(model: Fitted, path: str | os.PathLike[str] | BinaryIO) -> None:
-    """Write a fitted tree or forest to a file that ``load`` opens without running code from it.
+    """Write a fitted tree, forest or booster to a file that ``load`` opens without running code from it.
 
     A file at a path appears whole or not at all. An open binary file is written from its position, and stays
     open. Equal models give equal bytes, which leave out ``device``, ``engine``, ``n_jobs`` and ``verbose``.
@@ -112,6 +112,8 @@ def _identify(model: Fitted) -> Record:
         raise TypeError(
             "A model file cannot hold a function. Call set_params(oob_score=True), or use pickle."
         )
+    if getattr(model, "_init", None) is not None or not isinstance(parameters.get("init"), str | None):
+        raise TypeError("A model file cannot hold the estimator that was given as init. Use pickle instead.")
     return {"estimator": name, "parameters": search_parameters(parameters)}
 
 

@@ -16,7 +16,7 @@ from uuid import UUID
 
 import numpy as np
 
-VERSION = 3
+VERSION = 4
 MAGIC = b"\x89gputree"
 PREFIX = struct.Struct("<8sIIQQ")  # magic, version, CRC-32 of what follows, JSON length, arrays' length
 DTYPE = re.compile(r"\|(b1|[iu]1|S[1-9]\d*)|<([iu][248]|f[248]|U[1-9]\d*|[mM]8\[\w+\])")

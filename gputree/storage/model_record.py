@@ -14,10 +14,11 @@ from sklearn.base import ClassifierMixin
 from gputree.data.schema import Schema
 from gputree.fitted import Fitted, classes_by_output
 from gputree.fitted_tree import FittedTree
-from gputree.problem import MAX_CLASSES, MAX_ROWS
+from gputree.problem import MAX_CLASSES
+from gputree.storage.booster_record import booster_record, read_booster
 from gputree.storage.schema_record import read_schema, schema_record
 from gputree.storage.search_record import read_search, search_record
-from gputree.storage.tree_record import field, read_tree, require, tree_record
+from gputree.storage.tree_record import count, field, read_tree, require, tree_record
 
 type Record = dict[str, Any]
 
@@ -57,6 +58,8 @@ def write_fitted(model: Fitted, identify: Callable[[Fitted], Record], forest: Fi
     if "tree_" in vars(model):
         record |= {"tree": tree_record(model.tree_), "max_features": model.max_features_}
         return record | ({"cross_validation": search_record(model)} if "_unpruned" in vars(model) else {})
+    if model._is_booster:
+        return record | booster_record(model, identify)
     members = model.estimators_
     record["members"] = [identify(each) | {"fitted": write_fitted(each, identify, model)} for each in members]
     record["samplings"] = [
@@ -96,8 +99,8 @@ def read_fitted(model: Fitted, record: Record, create: Callable[[Record], Fitted
         fitted: Record = {"schema_": own_schema}
         if classes:
             fitted["classes_"] = classes[0] if len(classes) == 1 else list(classes)
-        if target is not model or not model._is_forest:
-            require(not target._is_forest, "a forest's member is a forest")
+        if target is not model or not (model._is_forest or model._is_booster):
+            require(not (target._is_forest or target._is_booster), "a forest's member is not a tree")
             n_classes = [len(labels) for labels in classes] or [1] * own["tree"]["value"].shape[1]
             labels = _count_labels(own_schema) if is_own else n_labels
 
@@ -105,7 +108,7 @@ def read_fitted(model: Fitted, record: Record, create: Callable[[Record], Fitted
                 return FittedTree.of(read_tree(tree, np.array(n_classes, np.int64), *labels))
 
             fitted["tree_"] = read(own["tree"])
-            fitted["max_features_"] = _count(own["max_features"], "max_features", np.inf)
+            fitted["max_features_"] = count(own["max_features"], "max_features", np.inf)
             if "cross_validation" in own:
                 fitted |= read_search(own["cross_validation"], read)
             elif target is model:
@@ -118,6 +121,8 @@ def read_fitted(model: Fitted, record: Record, create: Callable[[Record], Fitted
         for member, part in zip(members, record["members"], strict=True):
             fill(member, part["fitted"])
         _read_forest(model, members, record)
+    elif model._is_booster:
+        read_booster(model, record, create, n_labels)
 
 
 def _read_forest(forest: Fitted, members: list[Fitted], record: Record) -> None:
@@ -128,19 +133,14 @@ def _read_forest(forest: Fitted, members: list[Fitted], record: Record) -> None:
         require(agrees, "the forest's trees differ in their features, classes or outputs")
     forest.estimators_, forest._samplings = members, []
     for part in record["samplings"]:
-        n_trees, n_rows = _count(part["trees"], "trees", len(members)), _count(part["rows"], "rows")
-        n_draws = None if part["draws"] is None else _count(part["draws"], "draws")
+        n_trees, n_rows = count(part["trees"], "trees", len(members)), count(part["rows"], "rows")
+        n_draws = None if part["draws"] is None else count(part["draws"], "draws")
         weights = None if part["weights"] is None else field(part, "weights", "f", n_rows)
         require(weights is None or (weights.min() >= 0 and 0 < weights.sum() < np.inf), "a weight is invalid")
         hashed = part.get("hashed", False)  # formats 1 and 2 lack it
         require(isinstance(hashed, bool), "a sampling is of an unknown kind")
         forest._samplings.append((n_trees, n_rows, n_draws, weights, hashed))
     forest.__dict__.update({name: record[key] for key, name in OUT_OF_BAG.items() if key in record})
-
-
-def _count(value: Any, name: str, most: float = MAX_ROWS) -> int:
-    require(isinstance(value, int | np.integer) and 0 < value <= most, f"the count of {name} is out of range")
-    return int(value)
 
 
 def _count_labels(schema: Schema) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gputree.fitted import Fitted, is_fitted
+from gputree.storage.booster_record import BOOSTED
 from gputree.storage.container import VERSION, check_version
 from gputree.storage.migrations import migrate
 from gputree.storage.model_record import RECORDED, Record, read_fitted, refusing, write_fitted
@@ -25,7 +26,7 @@ def set_state(model: Fitted, state: Record) -> None:
 
 def _attributes(model: Fitted) -> Record:
     """The parameters, how the model was grown, and whatever other code has put on it."""
-    recorded = RECORDED if is_fitted(model) else ()
+    recorded = (RECORDED | BOOSTED if model._is_booster else RECORDED) if is_fitted(model) else ()
     return {name: value for name, value in vars(model).items() if name not in recorded}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gputree.problem import MAX_ROWS
 from gputree.tree import LEAF, UNDEFINED, Tree
 
 
@@ -13,24 +14,40 @@ def require(holds: Any, fault: str) -> None:
         raise ValueError(fault)
 
 
-def tree_record(tree: Tree) -> dict[str, np.ndarray]:
-    """Equal trees give equal arrays: a leaf's unused fields are left out, and each number has one form."""
-    splits = _check_links(tree.children_left, tree.children_right)  # now, rather than when it is too late
-    credit = tree.credit[splits]
+def count(value: Any, name: str, most: float = MAX_ROWS) -> int:
+    require(isinstance(value, int | np.integer) and 0 < value <= most, f"the count of {name} is out of range")
+    return int(value)
+
+
+def tree_record(*trees: Tree) -> dict[str, np.ndarray]:
+    """Equal trees give equal arrays: a leaf's unused fields are left out, and each number has one form.
+
+    Several trees lie end to end, and each numbers its nodes from zero.
+    """
+
+    def joined(name: str, part: Any = slice(None)) -> np.ndarray:
+        arrays = [getattr(tree, name)[part] for tree in trees]
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+    left, right = joined("children_left"), joined("children_right")
+    sizes = np.array([tree.node_count for tree in trees])
+    splits = _check_links(left, right, sizes)  # now, rather than when it is too late
+    credit = joined("credit")[splits]
+    n_listed = joined("category_offsets", slice(1, None)) - joined("category_offsets", slice(-1))
     return ({"credit": _canonical(credit)} if (credit != 1.0).any() else {}) | {
-        "children_left": narrowed(tree.children_left),
-        "children_right": narrowed(tree.children_right),
-        "impurity": _canonical(tree.impurity),
-        "n_node_samples": narrowed(tree.n_node_samples),
-        "weighted_n_node_samples": _canonical(tree.weighted_n_node_samples),
-        "value": _canonical(tree.value),
-        "feature": narrowed(tree.feature[splits]),
-        "threshold": _canonical(tree.threshold[splits]),
-        "gap": _canonical(tree.gap.take(splits, axis=0)),
-        "missing_go_to_left": narrowed(tree.missing_go_to_left[splits]),
-        "saw_missing": narrowed(tree.saw_missing[splits]),
-        "category_counts": narrowed(np.diff(tree.category_offsets)[splits]),
-        "category_codes": narrowed(tree.category_codes),
+        "children_left": narrowed(left),
+        "children_right": narrowed(right),
+        "impurity": _canonical(joined("impurity")),
+        "n_node_samples": narrowed(joined("n_node_samples")),
+        "weighted_n_node_samples": _canonical(joined("weighted_n_node_samples")),
+        "value": _canonical(joined("value")),
+        "feature": narrowed(joined("feature")[splits]),
+        "threshold": _canonical(joined("threshold")[splits]),
+        "gap": _canonical(joined("gap").take(splits, axis=0)),
+        "missing_go_to_left": narrowed(joined("missing_go_to_left")[splits]),
+        "saw_missing": narrowed(joined("saw_missing")[splits]),
+        "category_counts": narrowed(n_listed[splits]),
+        "category_codes": narrowed(joined("category_codes")),
     }
 
 
@@ -58,9 +75,20 @@ def read_tree(
     record: dict[str, Any], n_classes: np.ndarray, n_labels: np.ndarray, by_subset: np.ndarray
 ) -> Tree:
     """Check and rebuild a tree, given each feature's number of categories and whether it splits by subset."""
+    return read_trees(record, np.array([len(record["children_left"])]), n_classes, n_labels, by_subset)[0]
+
+
+def read_trees(
+    record: dict[str, Any],
+    sizes: np.ndarray,
+    n_classes: np.ndarray,
+    n_labels: np.ndarray,
+    by_subset: np.ndarray,
+) -> list[Tree]:
+    """The same for trees that lie end to end, with these numbers of nodes."""
     n_nodes = len(record["children_left"])
     left, right = (field(record, name, "i", n_nodes) for name in ("children_left", "children_right"))
-    splits = _check_links(left, right)
+    splits = _check_links(left, right, sizes)
     feature, missing, counts = (
         field(record, name, "i", len(splits)) for name in ("feature", "missing_go_to_left", "category_counts")
     )
@@ -98,39 +126,70 @@ def read_tree(
         filled[splits] = values
         return filled
 
-    tree = Tree(
+    by_node = {
+        "children_left": left,
+        "children_right": right,
+        "feature": per_node(feature, UNDEFINED, np.int64),
+        "threshold": per_node(threshold, UNDEFINED, np.float64),
+        "gap": np.column_stack([per_node(side, np.nan, np.float64) for side in gap.T]),
+        "missing_go_to_left": per_node(missing, 0, np.uint8),
+        "saw_missing": per_node(saw_missing, False, bool),
+        "impurity": impurity,
+        "n_node_samples": n_rows,
+        "weighted_n_node_samples": weight,
+        "value": value,
+        "credit": per_node(credit, 1.0, np.float64),
+    }
+    whole = Tree(
         n_features=len(n_labels),
         n_classes=n_classes,
         max_depth=0,
-        children_left=left,
-        children_right=right,
-        feature=per_node(feature, UNDEFINED, np.int64),
-        threshold=per_node(threshold, UNDEFINED, np.float64),
-        gap=np.column_stack([per_node(side, np.nan, np.float64) for side in gap.T]),
-        missing_go_to_left=per_node(missing, 0, np.uint8),
-        saw_missing=per_node(saw_missing, False, bool),
-        impurity=impurity,
-        n_node_samples=n_rows,
-        weighted_n_node_samples=weight,
-        value=value,
-        credit=per_node(credit, 1.0, np.float64),
         category_offsets=np.concatenate([[0], np.cumsum(per_node(counts, 0, np.int64))]),
         category_codes=codes.astype(np.int32),
+        **by_node,
     )
-    return replace(tree, max_depth=int(tree.depths().max()))
+    return _parted(whole, sizes, list(by_node))
 
 
-def _check_links(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Return the splits, provided that the nodes form one tree, numbered depth first."""
+def _parted(whole: Tree, sizes: np.ndarray, by_node: list[str]) -> list[Tree]:
+    """The trees that lie end to end in these arrays, as views of them."""
+    if len(sizes) == 1:
+        return [replace(whole, max_depth=int(whole.depths().max()))]
+    roots, offsets = sizes.cumsum() - sizes, whole.category_offsets
+    shift = np.repeat(roots, sizes) * (whole.children_left != LEAF)
+    linked = {name: getattr(whole, name) + shift for name in ("children_left", "children_right")}
+    depths = replace(whole, **linked).depths()  # which takes the later roots for children of the first
+    max_depths = np.maximum.reduceat(depths, roots) - depths[roots]
+    arrays = {name: getattr(whole, name) for name in by_node}
+    return [
+        Tree(
+            n_features=whole.n_features,
+            n_classes=whole.n_classes,
+            max_depth=depth,
+            category_offsets=offsets[start : stop + 1] - offsets[start],
+            category_codes=whole.category_codes[offsets[start] : offsets[stop]],
+            **{name: array[start:stop] for name, array in arrays.items()},
+        )
+        for start, stop, depth in np.column_stack([roots, roots + sizes, max_depths]).tolist()
+    ]
+
+
+def _check_links(left: np.ndarray, right: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return the splits, provided that the nodes form trees of these sizes, each numbered depth first."""
     fault = "the nodes do not form a tree in depth-first order: there is a cycle or a stray link"
-    is_split = left != LEAF
-    splits = np.flatnonzero(is_split)
-    rights = right[splits]
-    require(len(left) == 2 * len(splits) + 1 and np.array_equal(is_split, right != LEAF), fault)
-    require(((left[splits] == splits + 1) & (rights > splits + 1) & (rights < len(left))).all(), fault)
-    # The nodes that follow a leaf are the right children, once each. One belongs to a split if the same
-    # number of right children are still awaited on reaching both.
-    require(np.array_equal(np.bincount(rights, minlength=len(left))[1:], ~is_split[:-1]), fault)
+    require(((sizes > 0) & (sizes <= len(left))).all() and sizes.sum() == len(left), fault)
+    is_split, roots = left != LEAF, sizes.cumsum() - sizes
+    splits, n_splits = np.flatnonzero(is_split), np.add.reduceat(is_split, roots, dtype=np.int64)
+    require(np.array_equal(sizes, 2 * n_splits + 1) and np.array_equal(is_split, right != LEAF), fault)
+    root, size = np.repeat(roots, n_splits), np.repeat(sizes, n_splits)
+    following, rights = splits + 1 - root, right[splits]
+    require(((left[splits] == following) & (rights > following) & (rights < size)).all(), fault)
+    # The nodes that follow a leaf are the right children and later roots, once each. A right child belongs
+    # to a split if the same number of them are still awaited on reaching both.
+    rights = rights + root
+    require(
+        np.array_equal(np.bincount(np.append(rights, roots), minlength=len(left))[1:], ~is_split[:-1]), fault
+    )
     awaited = np.concatenate([[0], np.cumsum(2 * is_split.astype(np.int64) - 1)])
     require(np.array_equal(awaited[splits], awaited[rights]), fault)
     return splits
