@@ -1,4 +1,4 @@
-"""What moves one row's prediction, in words: for a forest, whose paths are too many to list."""
+"""What moves one row's prediction, in words: for a forest or a booster, whose paths are too many to list."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +9,15 @@ from gputree.export.conditions import printable
 from gputree.export.labels import plain_classes, shown_feature_names, significant
 from gputree.export.shap_explanation import ShapExplanation, cell_text
 from gputree.fitted import Fitted, classes_by_output
+from gputree.formulas import losses
 
 LARGEST = 5  # the contributions that are put into words
+UNITS = {
+    losses.LOG: "natural logarithms",
+    losses.LOGIT: "log-odds",
+    losses.HALF_LOGIT: "half log-odds",
+    losses.SOFTMAX: "softmax scores",
+}
 
 
 @dataclass(frozen=True)
@@ -42,16 +49,39 @@ class ForestExplanation:
         else:
             chances = f"with probability {probability:.3g}, against {base:.3g} on average"
             digits, lines = 3, [f"predicts {printable(prediction)} {chances}"]
+        return "\n".join(lines + self._causes(contributions, digits))
+
+    def _causes(self, contributions: dict[str, float], digits: int) -> list[str]:
         ranked = list(contributions.items())
         n_shown = len(ranked) if len(ranked) == LARGEST + 1 else LARGEST
         causes = [(self.conditions[name], amount) for name, amount in ranked[:n_shown]]
         if rest := ranked[n_shown:]:
             causes.append((f"{len(rest):,} other features", sum(amount for _, amount in rest)))
-        for cause, amount in causes:
-            lines.append(
-                f"  {'lowered' if amount < 0 else 'raised'} {significant(abs(amount), digits)} by {cause}"
-            )
-        return "\n".join(lines)
+        return [
+            f"  {'lowered' if amount < 0 else 'raised'} {significant(abs(amount), digits)} by {cause}"
+            for cause, amount in causes
+        ]
+
+
+@dataclass(frozen=True, repr=False)
+class BoosterExplanation(ForestExplanation):
+    """``base_value`` and ``contributions`` add up to ``score``, which is that of the predicted class."""
+
+    score: float
+    unit: str | None  # of those three; None if it is the target's own
+
+    def __str__(self) -> str:
+        if self.unit is None:
+            return super().__str__()
+        if self.probability is None:
+            outcome = significant(self.prediction, 6)
+        else:
+            outcome = f"{printable(self.prediction)} with probability {self.probability:.3g}"
+        score, base = significant(self.score, 3), significant(self.base_value, 3)
+        lines = [f"predicts {outcome}", f"in {self.unit}, that is {score}, against {base} on average"]
+        return "\n".join(lines + self._causes(self.contributions, 3))
+
+    __repr__ = __str__
 
 
 def explain_forest(model: Fitted, outputs: np.ndarray, shap: ShapExplanation) -> ForestExplanation:
@@ -65,16 +95,37 @@ def explain_forest(model: Fitted, outputs: np.ndarray, shap: ShapExplanation) ->
         probabilities.append(float(outputs[output, best]))
         first += len(labels)
     contributions = [_ranked(shap.feature_names, values[:, channel]) for channel in channels]
-    names, conditions = shown_feature_names(model, None), {}
-    for feature in np.flatnonzero(values[:, channels].any(axis=1)).tolist():
-        column, number = model.schema_.columns[feature], float(shap.data[0, feature])
-        verb = "is" if np.isnan(number) or column.kind == "boolean" else "="
-        conditions[shap.feature_names[feature]] = f"{names[feature]} {verb} {cell_text(column, number)}"
-    bases = base[channels].tolist()
+    conditions, bases = _conditions(model, shap, values[:, channels].any(axis=1)), base[channels].tolist()
     if len(outputs) > 1:
         return ForestExplanation(predictions, probabilities or None, bases, contributions, conditions)
     probability = probabilities[0] if probabilities else None
     return ForestExplanation(predictions[0], probability, bases[0], contributions[0], conditions)
+
+
+def explain_booster(
+    model: Fitted, scores: np.ndarray, predicted: np.ndarray, shap: ShapExplanation
+) -> BoosterExplanation:
+    """From one row's scores, its classes' chances or (1,) prediction, and its SHAP values, on the host."""
+    channel, sign, prediction, probability = int(scores.argmax()), 1.0, predicted.item(0), None
+    for labels in classes_by_output(model):
+        best = channel if len(scores) > 1 else int(scores[0] >= 0)
+        sign = 1.0 if len(scores) > 1 or best else -1.0  # a lone score is the second class's
+        prediction, probability = plain_classes(labels)[best], predicted.item(best)
+    values = sign * shap.values.reshape(len(shap.feature_names), -1)[:, channel]
+    base, score = (sign * each.item(channel) + 0.0 for each in (shap.base_values, scores))
+    contributions, conditions = _ranked(shap.feature_names, values), _conditions(model, shap, values != 0)
+    return BoosterExplanation(
+        prediction, probability, base, contributions, conditions, score, UNITS.get(model._link)
+    )
+
+
+def _conditions(model: Fitted, shap: ShapExplanation, matters: np.ndarray) -> dict[str, str]:
+    names, conditions = shown_feature_names(model, None), {}
+    for feature in np.flatnonzero(matters).tolist():
+        column, number = model.schema_.columns[feature], float(shap.data[0, feature])
+        verb = "is" if np.isnan(number) or column.kind == "boolean" else "="
+        conditions[shap.feature_names[feature]] = f"{names[feature]} {verb} {cell_text(column, number)}"
+    return conditions
 
 
 def _ranked(names: list[str], values: np.ndarray) -> dict[str, float]:

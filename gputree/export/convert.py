@@ -8,26 +8,32 @@ import numpy as np
 import sklearn.ensemble
 import sklearn.tree
 
+from gputree.export.convert_booster import complete_booster
 from gputree.export.labels import raw_feature_names
 from gputree.fitted import Fitted, classes_by_output
 from gputree.sklearn_internals import sklearn_tree
+from gputree.storage.booster_record import HISTORY
 from gputree.storage.model_record import OUT_OF_BAG
 from gputree.tree import Tree
 
 COPIED = ("feature_names_in_", "classes_", "n_classes_", "max_features_", "n_features_in_", "n_outputs_")
 SEARCHED = ("ccp_alpha_", "cv_results_")
+BOOSTED = ("n_estimators_", "n_trees_per_iteration_", *HISTORY.values())
 
 
 def to_sklearn(model: Fitted) -> Any:
-    """Convert a fitted tree or forest, or raise ``ValueError`` naming a feature that stands in the way."""
+    """Convert a fitted model, or raise ``ValueError`` naming what stands in the way."""
     is_encoded = np.array([column.kind not in ("number", "boolean") for column in model.schema_.columns])
     converted = _treeless(model)
-    for name in (*COPIED, *SEARCHED, *OUT_OF_BAG.values()):
+    for name in (*COPIED, *SEARCHED, *BOOSTED, *OUT_OF_BAG.values()):
         if hasattr(model, name):
             setattr(converted, name, deepcopy(getattr(model, name)))
     if model._is_forest:
         converted.estimator_ = converted.estimator
         converted.estimators_ = [_convert_member(member, is_encoded) for member in model.estimators_]
+    elif model._is_booster:
+        members = [_convert_member(member, is_encoded) for member in model.estimators_.flat]
+        complete_booster(converted, model, members)
     else:
         converted.tree_ = _convert_tree(model, is_encoded)
     _warn_of_lost_splits(model)
@@ -45,7 +51,7 @@ def _convert_member(member: Fitted, is_encoded: np.ndarray) -> Any:
 
 
 def _treeless(model: Fitted) -> Any:
-    module = sklearn.ensemble if model._is_forest else sklearn.tree
+    module = sklearn.ensemble if model._is_forest or model._is_booster else sklearn.tree
     name = next(base.__name__ for base in type(model).__mro__ if base.__name__ in module.__all__)
     converted = getattr(module, name)()
     for key in converted.get_params(deep=False):
@@ -93,7 +99,7 @@ def _float32_gaps(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _warn_of_lost_splits(model: Fitted) -> None:
-    trees = [member.tree_ for member in (model.estimators_ if model._is_forest else [model])]
+    trees = model._trees
     lost = np.concatenate([tree.feature[_float32_gaps(tree)[1]] for tree in trees])
     if len(lost):
         names = raw_feature_names(model, None)

@@ -18,7 +18,8 @@ def single_tree(model: Fitted) -> Tree:
     check_is_fitted(model)
     tree = getattr(model, "tree_", None)
     if not isinstance(tree, Tree):
-        hint = " Pass one of its trees, such as model.estimators_[0]." * hasattr(model, "estimators_")
+        first = "0, 0" if getattr(model, "_is_booster", False) else "0"
+        hint = f" Pass one of its trees, such as model.estimators_[{first}]." * hasattr(model, "estimators_")
         found = type_name(model)
         hint *= not found.startswith("sklearn's")
         raise TypeError(f"Expected one of gputree's trees, but got {found}.{hint}")

@@ -1,4 +1,4 @@
-"""A tree or a forest as one SQL expression."""
+"""A tree, a forest or a booster as one SQL expression."""
 
 import reprlib
 from collections import Counter
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from gputree.export.labels import check_count, raw_feature_names
-from gputree.export.members import all_trees, used_features
+from gputree.export.members import all_trees, trees_by_score, used_features
 from gputree.export.sql_literals import literal, quoted
 from gputree.export.sql_tree import SqlTree
 from gputree.fitted import Fitted, classes_by_output
+from gputree.formulas import losses
 from gputree.tree import Tree
 
 # A sum is as deep as it has terms. DuckDB plans it in a time that grows with the square of that, so terms are
@@ -26,15 +27,17 @@ def export_sql(
     feature_names: Iterable[Any] | None = None,
     output: int | None = None,
     probability_of: Any = None,
+    score_of: Any = None,
     leaf: bool = False,
 ) -> str:
-    """Return an expression that equals a fitted tree's or forest's ``predict`` in SQLite, DuckDB and Polars.
+    """Return an expression that equals a fitted model's ``predict`` in SQLite, DuckDB and Polars.
 
     With ``probability_of``, one of ``classes_``, it equals that class's column of ``predict_proba``. With
-    ``leaf=True``, it equals a tree's ``apply``. A multi-output model needs ``output``, the position of the
-    one to predict. NULL, NaN and unseen categories go where missing values go.
+    ``score_of``, it equals a booster's ``decision_function`` for that class. With ``leaf=True``, it equals a
+    tree's ``apply``. A multi-output model needs ``output``, the position of the one to predict. NULL, NaN and
+    unseen categories go where missing values go.
 
-    A forest's choice among three or more classes is a subquery, which Polars cannot run.
+    A forest's or booster's choice among three or more classes is a subquery, which Polars cannot run.
     """
     trees = all_trees(model)
     names = [quoted(name, '"') for name in raw_feature_names(model, feature_names)]
@@ -46,20 +49,35 @@ def export_sql(
         raise ValueError(f"The model has {n_outputs} outputs. Choose one, such as output=0.")
     output = output or 0
     check_count("output", output, below=n_outputs)
+    classes = classes_by_output(model)
+    _check_request(model, probability_of, score_of, leaf)
+    if model._is_booster:
+        return _linked(model, names, probability_of, score_of)
     writers = [SqlTree(tree, model.schema_.columns, names, len(trees) > 1) for tree in trees]
     if leaf:
-        if probability_of is not None:
-            raise ValueError("An expression has one value. Pass either leaf=True or probability_of.")
-        if model._is_forest:
-            raise ValueError("A forest has a leaf in each tree. Pass one, such as model.estimators_[0].")
         return writers[0].case(np.arange(trees[0].node_count))
-    if not (classes := classes_by_output(model)):
-        if probability_of is not None:
-            raise ValueError(f"probability_of needs a classifier, but the model is a {type(model).__name__}.")
+    if not classes:
         return _mean(writers, output, 0)
     if probability_of is not None:
-        return _mean(writers, output, _position(probability_of, classes[output]))
+        return _mean(writers, output, _position("probability_of", probability_of, classes[output]))
     return _likeliest(writers, output, [literal(label) for label in classes[output]])
+
+
+def _check_request(model: Fitted, probability_of: Any, score_of: Any, leaf: bool) -> None:
+    given = {
+        "leaf=True": leaf,
+        "probability_of": probability_of is not None,
+        "score_of": score_of is not None,
+    }
+    if len(asked := [name for name, is_given in given.items() if is_given]) > 1:
+        raise ValueError(f"An expression has one value. Pass either {asked[0]} or {asked[1]}.")
+    if leaf and (model._is_forest or model._is_booster):
+        kind, first = ("booster", "0, 0") if model._is_booster else ("forest", "0")
+        raise ValueError(f"A {kind} has a leaf in each tree. Pass one, such as model.estimators_[{first}].")
+    if asked and not leaf and not classes_by_output(model):
+        raise ValueError(f"{asked[0]} needs a classifier, but the model is a {type(model).__name__}.")
+    if given["score_of"] and not model._is_booster:
+        raise ValueError(f"score_of needs a booster, but the model is a {type(model).__name__}.")
 
 
 def _check_distinct(names: list[str], trees: list[Tree]) -> None:
@@ -73,12 +91,12 @@ def _check_distinct(names: list[str], trees: list[Tree]) -> None:
             )
 
 
-def _position(label: Any, classes: np.ndarray) -> int:
+def _position(name: str, label: Any, classes: np.ndarray) -> int:
     for position, each in enumerate(classes if np.ndim(label) == 0 else ()):
         if each == label:
             return position
     known = reprlib.repr(classes.tolist())
-    raise ValueError(f"probability_of must be one of the classes {known}, but is {label!r}.")
+    raise ValueError(f"{name} must be one of the classes {known}, but is {label!r}.")
 
 
 def _likeliest(writers: Sequence[SqlTree], output: int, labels: list[str]) -> str:
@@ -89,6 +107,39 @@ def _likeliest(writers: Sequence[SqlTree], output: int, labels: list[str]) -> st
     are_whole = all(np.isin(each.tree.value[each.leaves, output], (0, 1)).all() for each in writers)
     run = SHORT_RUN if are_whole else LONGEST_RUN
     shares = [_mean(writers, output, code, run) for code in range(len(labels))]
+    return _first_largest(shares, labels)
+
+
+def _linked(model: Fitted, names: list[str], probability_of: Any, score_of: Any) -> str:
+    """A booster's expression. Its terms are added from left to right, which rounds as ``predict`` does."""
+    by_score = trees_by_score(model, "export_sql")
+
+    def score(position: int) -> str:
+        trees, columns = by_score[position], model.schema_.columns
+        terms = [SqlTree(tree, columns, names, True).case(tree.value[:, 0, 0]) for tree in trees]
+        return _sum(terms, LONGEST_RUN)
+
+    if not classes_by_output(model):
+        return f"EXP({score(0)})" if model._link == losses.LOG else score(0)
+    if score_of is not None:
+        code = _position("score_of", score_of, model.classes_)
+        return score(code) if len(by_score) > 1 else score(0) if code else f"(-{score(0)})"
+    scores = list(map(score, range(len(by_score))))
+    if probability_of is None:
+        labels = [literal(label) for label in model.classes_]
+        if len(scores) == 1:  # zero means the second class
+            return _first_largest([scores[0], literal(0.0)], labels[::-1])
+        return _first_largest(scores, labels)
+    code = _position("probability_of", probability_of, model.classes_)
+    if len(scores) == 1:
+        factor = (-1.0 if code else 1.0) * (2 if model._link == losses.HALF_LOGIT else 1)
+        odds = [f"EXP({literal(factor)} * {scores[0]})"]
+    else:  # the odds of each other class against this one. If any overflows, the chance is rightly zero
+        odds = [f"EXP({other}\n- {scores[code]})" for other in scores[:code] + scores[code + 1 :]]
+    return f"(1e0 / {_sum(['1e0', *odds], SHORT_RUN)})"
+
+
+def _first_largest(shares: list[str], labels: list[str]) -> str:
     if len(labels) == 2:
         return f"CASE WHEN {shares[0]}\n>= {shares[1]}\nTHEN {labels[0]} ELSE {labels[1]} END"
     # The databases share no function for the greatest of several values, and comparing all pairs would

@@ -26,8 +26,9 @@ WIDTHS = {
 
 
 def tree_html(model: Fitted) -> str:
-    """Return the top of a fitted tree, or of a forest's first tree."""
+    """Return the top of a fitted tree, or of a forest's or booster's first tree."""
     members = model.estimators_ if model._is_forest else []
+    members = list(model.estimators_.flat) if model._is_booster else members
     content = Compact(members[0] if members else model)
     page = Layout(content, content.branches.best(PAGE_LEAVES), _measure).page(ROOM, FONT)
     return (

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gputree.formulas.plan import KernelOptions
-from gputree.formulas.shapley_plan import plan_block
+from gputree.formulas.shapley_plan import Block, plan_block
 from gputree.growth.array.engine import ArrayEngine
 from gputree.growth.rehearsal import made_up_fits, made_up_values
 from gputree.prediction.shap.array import ArrayBlock
@@ -23,7 +23,7 @@ from gputree.runtime.compiling import NotStored, sheltered
 from gputree.runtime.settings import Settings, resolve_engine
 from gputree.runtime.threads import check_halt, run_items
 from gputree.runtime.warmup import Warmup, warmup_of
-from gputree.tree import Tree
+from gputree.tree import LEAF, Tree
 
 BLOCK_CELLS = 2**17  # a block ends with the tree that brings it to this many nodes times channels
 CHUNK_CELLS, GPU_CHUNK_CELLS = 2**16, 2**26  # of the result
@@ -42,20 +42,41 @@ class Explainer:
     """
 
     @np.errstate(under="ignore")
-    def __init__(self, trees: Sequence[Tree], scale: float) -> None:
+    def __init__(self, trees: Sequence[Tree], scale: float, n_sums: int = 1) -> None:
+        """With ``n_sums``, the trees have one value each, and add to that many channels in turn."""
         n_classes, self.n_features = trees[0].n_classes, trees[0].n_features
         is_channel = np.arange(n_classes.max()) < n_classes[:, None]
-        self.n_channels = int(n_classes.sum())
-        mirrors = n_classes.tolist() == [2]
-        blocks = [
-            plan_block(some, scale * np.concatenate([tree.value[:, is_channel] for tree in some]), mirrors)
-            for some in _in_blocks(trees, self.n_channels)
-        ]
-        self.base = np.sum([block.base for block in blocks], axis=0)  # (channels,)
-        self._blocks = [block for block in blocks if len(block.owner)]
+        self.n_channels = n_sums * int(n_classes.sum())
+        mirrors, bases = n_classes.tolist() == [2], []
+        self._blocks: list[Block] = []
+        for turn in range(n_sums):
+            blocks = [
+                plan_block(
+                    some, scale * np.concatenate([tree.value[:, is_channel] for tree in some]), mirrors
+                )
+                for some in _in_blocks(trees[turn::n_sums], self.n_channels // n_sums)
+            ]
+            bases.append(np.sum([block.base for block in blocks], axis=0))
+            self._blocks += [
+                block._replace(columns=block.columns * n_sums + turn) for block in blocks if len(block.owner)
+            ]
+        self.base = np.concatenate(bases)  # (channels,)
         self._n_terms = sum(block.n_terms for block in self._blocks)
         self._engines: dict[tuple[str, str], list[Any]] = {}  # by name and device
         self._loaded: list[Any] = []  # the fused blocks, once their kernel has run on the CPU
+
+    @classmethod
+    def of_scores(cls, by_score: Sequence[Sequence[Tree]]) -> Explainer:
+        """Explains a booster's sums, a channel for each."""
+
+        def levelled(tree: Tree) -> Tree:
+            """Leaves are measured from the root, and a booster's holds a gradient, of quite another size."""
+            is_leaf = (tree.children_left == LEAF)[:, None, None]
+            return tree.with_values(np.where(is_leaf, tree.value, tree.value[-1]))
+
+        return cls(
+            [levelled(tree) for trees in zip(*by_score, strict=True) for tree in trees], 1.0, len(by_score)
+        )
 
     def shap_values(self, values: Array, settings: Settings) -> Array:
         """(rows, features, channels) float64, where ``values`` lives."""
