@@ -2,7 +2,8 @@
 
 All four run on one thread, with their explainers made beforehand. shapiq and Woodelf explain one class, where
 gputree and shap explain all. shap and shapiq take a row at a time, so a long job of theirs is timed on its
-first rows and scaled; Woodelf's is extended along the line through two sizes.
+first rows and scaled; Woodelf's is extended along the line through two sizes. A booster of three or more
+classes, or of missing values, cannot reach the peers, and is timed alone.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "depth 8": ("DecisionTree", {"max_depth": 8}),
     "unlimited": ("DecisionTree", {}),
     "forest of depth 8": ("RandomForest", {"n_estimators": 10, "max_depth": 8}),
+    "booster of depth 3": ("GradientBoosting", {}),
 }
 SIZES = {"1 row": 1, "100 rows": 100, "10,000 rows": 10_000, "100,000 rows": 100_000}
 MOST_TRAINING_ROWS, MOST_CELLS = 50_000, 10**8  # the cells of a result; a larger size is left out
@@ -89,13 +91,16 @@ def race(name: str, model_name: str, data: Any, settings: Settings) -> Result:
     model = kind(**params, random_state=0, n_jobs=1, device=settings.device).fit(data.X, data.y)
     ours = partial(gputree.shap_values, model.set_params(engine="fused"))
     values = ours(first := data.X_test[:10]).values
-    peers = {name: make(model.to_sklearn()) for name, make in PEERS.items() if find_spec(name)}
+    is_alone = family == "GradientBoosting" and (data.n_classes > 2 or np.isnan(data.X).any())
+    peers = {
+        name: make(model.to_sklearn()) for name, make in PEERS.items() if find_spec(name) and not is_alone
+    }
     result = Result(name, [model_name])
     if "shap" in peers:
         result.facts[ERROR] = float(np.abs(peers["shap"](first) - values).max())
     timings = _runs(lambda: gputree.shap_values(copy(model), first[:1]), settings)
     result.facts["first call for 1 row, ms"] = 1000 * min(timings)
-    if family == "RandomForest":
+    if family != "DecisionTree":
         result.facts["explain(row), ms"] = 1000 * min(_runs(partial(model.explain, first[0]), settings))
     known: dict[str, dict[int, list[float]]] = {name: {} for name in peers}
     for step, size in SIZES.items():

@@ -22,6 +22,7 @@ from bench.tables import Source
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "full tree": ("DecisionTree", {}),
     "30 trees of depth 6": ("RandomForest", {"n_estimators": 30, "max_depth": 6}),
+    "30 rounds of depth 3": ("GradientBoosting", {"n_estimators": 30}),
 }
 MOST_ROWS, TESTED_ROWS = 20_000, 2_000
 

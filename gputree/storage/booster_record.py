@@ -95,9 +95,9 @@ def read_booster(
     if "oob_score" in record:
         require(isinstance(record["oob_score"], float), "the out-of-bag score is not a number")
         fitted["oob_score_"] = record["oob_score"]
-    vars(model).update(fitted, estimators_=members.reshape(-1, n_scores))
-    vars(model).update(_link=record["link"], _baseline=baseline, _rates=rates)
-    vars(model).setdefault("_init", None)  # only a pickle can have one
+    model.__dict__.update(fitted, estimators_=members.reshape(-1, n_scores))
+    model.__dict__.update(_link=record["link"], _baseline=baseline, _rates=rates)
+    model.__dict__.setdefault("_init", None)  # only a pickle can have one
 
 
 def _links(n_classes: int) -> tuple[str, ...]:
