@@ -14,6 +14,7 @@ import polars as pl
 import pytest
 from draws import assert_same_tree
 from samples import mixed_table
+from scipy import sparse
 from sklearn import ensemble
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
@@ -218,6 +219,7 @@ def test_shap_values_equal_those_of_the_shap_package(kind):
     shap = pytest.importorskip("shap")
     X, model = fitted(kind, False)
     found, expected = shap_values(model, X), shap.TreeExplainer(model.to_sklearn())(X)
+    assert found[0].values.shape == expected[0].values.shape
     np.testing.assert_allclose(found.values, expected.values, atol=1e-12, strict=True)
     np.testing.assert_allclose(found.base_values, expected.base_values.ravel(), atol=1e-12, strict=True)
 
@@ -285,6 +287,18 @@ def test_extreme_scores_give_the_same_labels_and_chances(n_classes, rate):
             database(export_sql(model, probability_of=1), X), chances[:, 1], atol=1e-300
         )
     assert in_sqlite(export_sql(model), X) == in_duckdb(export_sql(model), X) == labels
+
+
+@pytest.mark.parametrize("least", [1, 30], ids=["splits", "bare roots"])
+def test_sparse_rows(least):
+    X, y = sparse.csr_array(np.random.default_rng(0).normal(size=(30, 5)).clip(min=0)), np.arange(30) % 3
+    model = GradientBoostingClassifier(n_estimators=2, min_samples_leaf=least, **QUICK).fit(X, y)
+    found, expected = shap_values(model, X), model.decision_function(X)
+    assert found.values.any() == (least == 1)
+    np.testing.assert_allclose(found.base_values + found.values.sum(axis=1), expected, atol=1e-14)
+    np.testing.assert_array_equal(in_onnxruntime(model, X.toarray())[2], expected)
+    np.testing.assert_array_equal(load(io.BytesIO(saved(model))).decision_function(X), expected)
+    np.testing.assert_allclose(model.to_sklearn().decision_function(X), expected, atol=1e-14)
 
 
 def test_long_sums_round_as_in_predict():

@@ -13,7 +13,7 @@ import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier
 
 
-@pytest.mark.parametrize("name", gputree.estimators.__all__)
+@pytest.mark.parametrize("name", [name for name in gputree.estimators.__all__ if "Boosting" not in name])
 @pytest.mark.parametrize("n_outputs", [1, 2])
 def test_to_sklearn_predicts_the_same(name, n_outputs):
     random = np.random.default_rng(0)

@@ -63,7 +63,7 @@ def _same(first: Any, second: Any) -> bool:
 def _like(member: Fitted, **changes: Any) -> Fitted:
     """A constructor would take as long as storing a small tree."""
     copy = object.__new__(type(member))
-    copy.__dict__ = vars(member) | changes
+    copy.__dict__.update(vars(member), **changes)
     return copy
 
 
