@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import _param_validation as validation
+from sklearn.utils import check_random_state
 
 from gputree.tree import LEAF, Tree
 
@@ -43,6 +44,11 @@ class Estimator(BaseEstimator):
     @cache  # reading the signature is most of the cost of clone() and get_params()
     def _get_param_names(cls) -> list[str]:
         return super()._get_param_names()
+
+
+def finish_booster(booster: Any) -> None:
+    """Give scikit-learn's booster the private attributes of a fit, once it has the public ones."""
+    booster._loss, booster._rng = booster._get_loss(None), check_random_state(booster.random_state)
 
 
 def sklearn_tree(tree: Tree, threshold: np.ndarray) -> Any:

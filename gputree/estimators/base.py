@@ -54,6 +54,8 @@ class _Prepared:
 
     @cached_property
     def explainer(self) -> Explainer:
+        if self._boosting:
+            return Explainer.of_scores(self.summands.by_score)
         return Explainer(self.trees, 1 / len(self.trees))
 
     @cached_property
