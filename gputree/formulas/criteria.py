@@ -64,6 +64,11 @@ def _squared_score(terms: Array, left_weight: Array, right_weight: Array) -> Arr
     return terms / (left_weight * right_weight)  # one division keeps exact ties exact
 
 
+@formula
+def squared_error(value: Array, prediction: Array) -> Array:
+    return (value - prediction) * (value - prediction)
+
+
 def _minor_shares(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The shares without any near 1, and that one's distance from 1, which only the others still know."""
     minor = np.where(shares > 0.99, 0.0, shares)
@@ -89,7 +94,7 @@ SQUARED_ERROR = Criterion(
     term=_squared_term,
     score=_squared_score,
     gain=formula(lambda score, weight, unit: score / weight / weight / (FINER * FINER) * unit * unit),
-    loss=formula(lambda value, prediction: (value - prediction) * (value - prediction)),
+    loss=squared_error,
     bound=SQUARES,
     orders_by_mean=True,
 )

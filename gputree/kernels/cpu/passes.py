@@ -1,6 +1,7 @@
 """A round's passes over the rows, on the CPU. ``growth/rounds.py`` is the array form."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -93,7 +94,7 @@ def _softmax_terms(
 @large_section
 def _largest(values: np.ndarray) -> float:
     """Magnitudes are in the order of their bits, with NaN above all."""
-    top = 0
+    top: Any = 0
     for row in range(len(values)):
         top = max(top, np.float64(values[row]).view(np.int64) & (1 << 63) - 1)
     return np.int64(top).view(np.float64)

@@ -13,7 +13,7 @@ from gputree.growth.sample import Sample
 from gputree.kernels.cpu import passes
 from gputree.kernels.cpu.allocation import make_categories, make_rows, make_scratch
 from gputree.kernels.cpu.banked import step
-from gputree.kernels.cpu.banked.workspace import JOB, NO_MARK, make_buffers, make_work
+from gputree.kernels.cpu.banked.workspace import NO_MARK, Job, make_buffers, make_work
 from gputree.kernels.cpu.binned.bundles import Bundles
 from gputree.kernels.cpu.workspace import Data
 from gputree.kernels.jit.compile import Kernel
@@ -22,7 +22,7 @@ from gputree.runtime.threads import check_halt, start
 from gputree.tree import Tree
 
 _advance = Kernel(step.advance, "banked")
-_ZEROS = [0] * (len(JOB) - 4)
+_ZEROS = [0] * (len(Job.__annotations__) - 4)
 
 
 class Grower:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputree.formulas import fixed_point
-from gputree.formulas.criteria import SQUARED_ERROR
+from gputree.formulas.criteria import squared_error
 from gputree.formulas.plan import Plan
 from gputree.kernels.cpu.banked.workspace import CHUNK, ERRORS, HIGHEST, LOWEST, TOTAL, Work
 from gputree.kernels.cpu.binned.bank import fine_steps, magnification, to_steps, to_value
@@ -12,7 +12,6 @@ from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.records import take_rules
 from gputree.kernels.sums import lay_out
 
-_error = SQUARED_ERROR.loss
 FAR = 1 << 62
 
 
@@ -76,7 +75,7 @@ def summarise(plan: Plan, work: Work, number: int, side: int, weight: int) -> No
     mean = float(branch.total - weight * to_steps(anchor, job.step)) / float(weight) * job.step
     branch.centre = centre = min(max(mean, low - anchor), high - anchor)
     work.values[number, 0] = min(max(anchor + centre, low), high)
-    worst = max(_error(low - anchor, centre), _error(high - anchor, centre))
+    worst = max(squared_error(low - anchor, centre), squared_error(high - anchor, centre))
     branch.error_unit = fixed_point.value_unit(worst, weight)
     conclude(plan, record, node, work.totals[number], low == high, float(job.weight), len(work.weights) > 0)
 
@@ -90,7 +89,7 @@ def sum_errors(work: Work, number: int, chunk: int, findings: np.ndarray, side: 
     anchor, centre, unit = branch.anchor, branch.centre, branch.error_unit
     weights, weight = work.weights, work.states[number].weight
     for cell in range(len(steps)):
-        error = fine_steps(_error(to_value(steps[cell], step) - anchor, centre), unit, weight)
+        error = fine_steps(squared_error(to_value(steps[cell], step) - anchor, centre), unit, weight)
         total += error * np.int64(weights[order[cell]]) if len(weights) else error
     findings[ERRORS + side] += total
 
