@@ -43,39 +43,44 @@ def estimate(
 
     Returns the highest estimate in each lane, and whether any candidate has rows on both sides.
     """
-    if node.classify and node.weight < 2**52:  # a constant option gives each case a loop of its own
-        return _estimate(scratch, stride, segment, node, totals, first_slot, True)
-    return _estimate(scratch, stride, segment, node, totals, first_slot, False)
+    slots, is_light = (node.counted, node.weights_end, first_slot, node.width), node.weight < 2**52
+    # Constant options give each usual case a loop of its own.
+    if node.classify and is_light:
+        return _estimate(scratch, stride, segment, node, totals, slots, True, True)
+    if not node.classify and is_light and node.width == 2:
+        return _estimate(scratch, stride, segment, node, totals, (0, 1, 1, 2), False, True)
+    return _estimate(scratch, stride, segment, node, totals, slots, node.classify != 0, False)
 
 
 @section
 def _estimate(
-    scratch: Scratch, stride: int, segment: Segment, node: Node, totals: np.ndarray, first_slot: int,
-    small: bool,
+    scratch: Scratch, stride: int, segment: Segment, node: Node, totals: np.ndarray,
+    slots: tuple[int, int, int, int], classify: bool, is_light: bool,
 ) -> tuple[Any, bool]:  # fmt: skip
-    """With ``small``, the sums are classes' weights, below 2**52."""
+    """In a light node, weights are below 2**52."""
+    counted, weights_end, first_slot, width = slots
     sums, weight = scratch.sums, float(node.weight)
     least, bounded, binned = float(node.least_weight), segment.bounded, segment.shift != PAIRED
     top, earlier, earlier_inverse, divides = splat(NEVER), splat(0.0), splat(np.inf), 0
 
     def to_reals(lanes: Any) -> Any:
-        return simd.small_reals(lanes) if small else simd.reals(lanes)
+        return simd.small_reals(lanes) if is_light and classify else simd.reals(lanes)
 
     for at in range(segment.start, segment.stop, WIDTH):
-        left_weight = load(sums, node.counted * stride + at)
-        for slot in range(node.counted + 1, node.weights_end):
+        left_weight = load(sums, counted * stride + at)
+        for slot in range(counted + 1, weights_end):
             left_weight += load(sums, slot * stride + at)
-        on_left = to_reals(left_weight)
+        on_left = simd.small_reals(left_weight) if is_light else simd.reals(left_weight)
         on_right, inside = weight - on_left, on_left - delayed(earlier, on_left)
         squares = reaches = splat(0.0)
-        for slot in range(first_slot, node.width):
+        for slot in range(first_slot, width):
             total, scale = float(totals[np.uint64(slot)]), scratch.emphases[np.uint64(slot)]
             left = load(sums, slot * stride + at)
             difference = to_reals(left) * weight - on_left * total
             squares += difference * difference * scale
             if bounded:
                 held = to_reals(left - load(sums, slot * stride + at - 1))
-                if small or node.classify:
+                if classify:
                     reach = larger(difference + (inside - held) * total, held * (weight - total) - difference)
                 else:
                     middle = difference - (held * weight - inside * total) * 0.5
