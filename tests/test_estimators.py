@@ -59,6 +59,8 @@ def test_check_estimator(name):
 def test_parameters_have_scikit_learns_names_and_defaults(name):
     added = {"categorical_features": "auto", "device": "auto", "engine": "auto", "n_jobs": None, "verbose": 0}
     added["category_penalty"] = 1.3
+    if name.startswith("GradientBoosting"):
+        added |= {"l2_regularization": 0.0, "monotonic_cst": None}
     assert getattr(gputree, name)().get_params() == theirs(name)().get_params() | added
     found = inspect.signature(getattr(gputree, name)).parameters
     assert all(
@@ -323,7 +325,9 @@ def test_a_notebook_shows_the_parameters_and_then_the_tree(name):
 
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:99"])
-@pytest.mark.parametrize("name", ["DecisionTreeClassifier", "RandomForestRegressor"])
+@pytest.mark.parametrize(
+    "name", ["DecisionTreeClassifier", "RandomForestRegressor", "GradientBoostingRegressor"]
+)
 def test_a_model_from_another_machines_gpu_predicts(name, device):
     model = small(name).fit(X, y)
     expected = model.predict(X)

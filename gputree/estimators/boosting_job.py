@@ -10,11 +10,14 @@ from scipy import sparse
 from gputree import engines
 from gputree.boosting.loop import Booster, Recipe, Round, Rows
 from gputree.boosting.scores import Summands
+from gputree.formulas.elementwise import to_float
 from gputree.formulas.plan import Plan, make_plan
 from gputree.growth.engine import Engine, Progress
+from gputree.growth.rounds import Rounds
+from gputree.prediction.predictor import Predictor
 from gputree.problem import Array, Rules, Table, Target
 from gputree.runtime import devices
-from gputree.runtime.backend import namespace
+from gputree.runtime.backend import namespace, to_device_of
 from gputree.runtime.settings import Settings
 from gputree.tree import Tree
 
@@ -25,7 +28,26 @@ class Part(NamedTuple):
     values: Array
     truth: Array  # (rows,) float64
     weights: Array | None
-    offsets: np.ndarray | None = None  # (scores, rows), from a user's ``init``
+    given: Callable[[], Any]  # the rows in the user's own form, which is what the user's ``init`` can read
+    offsets: np.ndarray | None = None  # (scores, rows), from that ``init``
+
+    @classmethod
+    def of(cls, X: Any, values: Array, target: Target, weights: Array | None) -> "Part":
+        """``values`` is ``X`` as numbers."""
+        if (n_outputs := target.values.shape[1]) > 1:
+            raise ValueError(
+                f"y should be a 1d array, but has {n_outputs} columns. Boosting takes one output; "
+                "scikit-learn's MultiOutputRegressor and MultiOutputClassifier fit a model for each."
+            )
+        with devices.using_device_of(target.values):
+            return cls(values, to_float(target.values[:, 0]), weights, lambda: X)
+
+
+class Start(NamedTuple):
+    """Where the scores start."""
+
+    baseline: np.ndarray  # (scores,)
+    init: Any = None  # the user's estimator, fitted
 
 
 @dataclass(eq=False)
@@ -35,7 +57,7 @@ class BoostingJob:
     n_categories: np.ndarray
     rules: Rules
     recipe: Recipe
-    baseline: np.ndarray
+    start: Start
     seeds: np.ndarray  # (rounds, trees in a round), of earlier fits too
     trees: list[Tree]  # these two start with those of earlier fits
     rates: list[float]
@@ -53,9 +75,8 @@ class BoostingJob:
 
         def work(engine: Engine[Any], report: Progress) -> Engine[Any]:
             with devices.using(engine.device):
-                for finished in self._booster(engine, table, plan, settings).run(
-                    self.seeds[len(self.rates) :].tolist()
-                ):
+                booster = self._booster(engine, table, plan, settings)
+                for finished in booster.run(seeds.tolist() for seeds in self.seeds[len(self.rates) :]):
                     self.rounds.append(finished)
                     self.trees += finished.trees
                     self.rates.append(self.recipe.learning_rate)
@@ -68,26 +89,35 @@ class BoostingJob:
 
     def _booster(self, engine: Engine[Any], table: Table, plan: Plan, settings: Settings) -> Booster:
         device = engine.device
-        settings = Settings(
-            "array" if engine.name == "array" and device != "cpu" else settings.engine,
-            device,
-            settings.n_threads,
-        )
+        walker = "array" if engine.name == "array" and device != "cpu" else settings.engine
+        settings = Settings(walker, device, settings.n_threads)
         if not sparse.issparse(table.values):
             table = Table(devices.move(table.values, device), table.n_categories)
+        rounds = engine.rounds(engine.encode(table), plan, self.seeds.shape[1])
 
         def rows(part: Part, values: Array) -> Rows:
             values = values.tocsr() if sparse.issparse(values) else devices.move(values, device)
             truth, weights = devices.move(part.truth, device), devices.move(part.weights, device)
-            if self.trees:
-                scores = Summands(self.trees, np.array(self.rates), self.baseline).scores(values, settings)
-            else:
-                scores = devices.move(self.baseline[:, None], device) + namespace(truth).zeros_like(truth)
-            scores = devices.move(scores, device)
-            if part.offsets is not None:
-                scores += devices.move(part.offsets, device)
-            return Rows(values, truth, weights, scores)
+            return Rows(values, truth, weights, self._scores(values, truth, part.offsets, rounds, settings))
 
         validation = self.validation and rows(self.validation, self.validation.values)
-        rounds = engine.rounds(engine.encode(table), plan, self.seeds.shape[1])
         return Booster(rounds, self.recipe, rows(self.training, table.values), validation, settings)
+
+    def _scores(
+        self, values: Array, truth: Array, offsets: np.ndarray | None, rounds: Rounds, settings: Settings
+    ) -> Array:
+        """(scores, rows), in a new array: to the bit what the rounds so far would have left there."""
+        device, baseline = settings.device, self.start.baseline
+        if self.trees and offsets is None:
+            summands = Summands(self.trees, np.array(self.rates), baseline)
+            return devices.move(summands.scores(values, settings), device)
+        first = devices.move(baseline[:, None] if offsets is None else offsets, device)
+        scores = namespace(truth).zeros(
+            (len(baseline), truth.shape[0]), dtype=truth.dtype, device=truth.device
+        )
+        scores += first
+        for number, tree in enumerate(self.trees):  # one by one, since the offsets come first in the sum
+            round_, score = divmod(number, len(baseline))
+            leaves = to_device_of(Predictor([tree]).apply(values, settings)[:, 0], truth)
+            rounds.add(scores[score, :], self.rates[round_] * tree.value[:, 0, 0], leaves)
+        return scores

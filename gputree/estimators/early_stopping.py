@@ -7,13 +7,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.model_selection import train_test_split
 
-from gputree.data import read_labels, read_rows, read_weights
+from gputree.data import read_rows, read_target, read_weights
 from gputree.data.schema import Schema
-from gputree.data.targets import read_numbers
 from gputree.estimators.boosting_job import Part
+from gputree.estimators.folds import given_rows
 from gputree.estimators.warm_start import recode_target
-from gputree.formulas.elementwise import to_float
-from gputree.problem import Array, Target
+from gputree.formulas.criteria import Criterion
+from gputree.problem import Array
 from gputree.runtime import devices
 from gputree.runtime.backend import namespace, to_device_of, to_host
 
@@ -30,49 +30,57 @@ class Patience:
         return not improves
 
 
-def as_truth(target: Target) -> Array:
-    with devices.using_device_of(target.values):
-        return to_float(target.values[:, 0])
-
-
-def split_rows(truth: Array, fraction: float, is_classifier: bool, seed: int) -> list[np.ndarray]:
+def set_aside(rows: Part, fraction: float, is_classifier: bool, random_state: Any) -> tuple[Part, Part]:
     """The rows to train and to validate on: those that scikit-learn takes, but for classes of one row."""
-    rows, alone = np.arange(truth.shape[0]), np.empty(0, np.int64)
-    strata = None
-    if is_classifier:
-        codes = to_host(truth).astype(np.int64)
-        is_alone = np.bincount(codes)[codes] == 1
-        rows, alone, strata = rows[~is_alone], rows[is_alone], codes[~is_alone]
+    n_rows = rows.truth.shape[0]
+    codes = to_host(rows.truth).astype(np.int64) if is_classifier else np.zeros(n_rows, np.int64)
+    shared = np.flatnonzero(np.bincount(codes)[codes] > 1)
+    refusal = (
+        f"Cannot set aside validation_fraction={fraction} of {n_rows} rows for n_iter_no_change. Change the "
+        "fraction, or pass X_val and y_val."
+    )
     try:
-        train, test = train_test_split(rows, test_size=fraction, random_state=seed, stratify=strata)
+        strata = codes[shared] if is_classifier else None
+        _, aside = train_test_split(shared, test_size=fraction, random_state=random_state, stratify=strata)
     except ValueError as error:
-        raise ValueError(
-            f"Cannot set aside validation_fraction={fraction} of {truth.shape[0]} rows for n_iter_no_change. "
-            f"Change the fraction, or pass X_val and y_val. ({error})"
-        ) from None
-    return [np.sort(np.concatenate([train, alone])), np.sort(test)]
+        raise ValueError(f"{refusal} ({error})") from None
+    is_aside = np.zeros(n_rows, bool)
+    is_aside[aside] = True
+    if (np.bincount(codes, ~is_aside) == 0)[codes].any():
+        raise ValueError(f"{refusal} (A class would have no row to train on.)")
+    training, validation = (_take(rows, np.flatnonzero(side)) for side in (~is_aside, is_aside))
+    for part, use in (training, "train"), (validation, "validate"):
+        if part.weights is not None and not to_host(part.weights).any():
+            raise ValueError(f"{refusal} (Every row to {use} on would have a sample_weight of zero.)")
+    return training, validation
 
 
-def take_rows(part: Part, rows: np.ndarray) -> Part:
+def _take(rows: Part, positions: np.ndarray) -> Part:
     def take(array: Array) -> Array:
-        if array is None or sparse.issparse(array):
-            return None if array is None else array.tocsr()[rows]
+        if sparse.issparse(array):
+            return array.tocsr()[positions]
         with devices.using_device_of(array):
-            return namespace(array).take(array, to_device_of(rows, array), axis=0)
+            return namespace(array).take(array, to_device_of(positions, array), axis=0)
 
-    return Part(take(part.values), take(part.truth), take(part.weights))
+    weights, given = None if rows.weights is None else take(rows.weights), rows.given()
+    return Part(take(rows.values), take(rows.truth), weights, lambda: given_rows(given, positions))
 
 
-def read_validation(X: Any, y: Any, sample_weight: Any, schema: Schema, classes: list[np.ndarray]) -> Part:
+def read_validation(
+    X: Any, y: Any, sample_weight: Any, schema: Schema, classes: list[np.ndarray], criterion: Criterion
+) -> Part:
+    """The user's validation rows, in the codes of the training rows."""
     if X is None or y is None:
         raise ValueError(
             f"X_val and y_val must be given together, but {'X_val' if X is None else 'y_val'} is None."
         )
     try:
         values = read_rows(X, schema)
-        n_rows = values.shape[0]
-        target, found = read_labels(y, n_rows) if classes else (read_numbers(y, n_rows), [])
-        target = recode_target(target, found, classes, 1, advice="")
-        return Part(values, as_truth(target), read_weights(sample_weight, n_rows))
+        target, found = read_target(y, values.shape[0], criterion)
+        if len(found) == 1:
+            if new := set(found[0]) - set(classes[0]):
+                raise ValueError(f"y has classes that no training row has, such as {min(new, key=str)}.")
+            target = recode_target(target, found, classes, 1)
+        return Part.of(X, values, target, read_weights(sample_weight, values.shape[0]))
     except ValueError as error:
         raise ValueError(f"In X_val, y_val or sample_weight_val: {error}") from None

@@ -1,4 +1,4 @@
-"""Reading a warm start's data in the codes that the forest's earlier trees use."""
+"""Reading a warm start's data in the codes that the earlier trees use."""
 
 from typing import Any
 
@@ -12,6 +12,13 @@ from gputree.problem import Table, Target
 from gputree.runtime.backend import to_host
 
 _ADVICE = "Fit afresh with warm_start=False."
+
+
+def check_adds_trees(n_estimators: int, n_earlier: int) -> None:
+    if n_estimators < n_earlier:
+        raise ValueError(
+            f"n_estimators={n_estimators} must be at least len(estimators_)={n_earlier} with warm_start=True."
+        )
 
 
 def recode_table(X: Any, table: Table, schema: Schema, fitted: Schema) -> Table:
@@ -29,11 +36,11 @@ def recode_table(X: Any, table: Table, schema: Schema, fitted: Schema) -> Table:
 
 
 def recode_target(
-    target: Target, classes: list[np.ndarray], fitted: list[np.ndarray], n_outputs: int, advice: str = _ADVICE
+    target: Target, classes: list[np.ndarray], fitted: list[np.ndarray], n_outputs: int
 ) -> Target:
     """``target``, whose codes refer to ``classes``, in the codes of the ``fitted`` classes."""
     if target.values.shape[1] != n_outputs:
-        raise ValueError(f"y has {target.values.shape[1]} outputs, the earlier trees {n_outputs}. {advice}")
+        raise ValueError(f"y has {target.values.shape[1]} outputs, the earlier trees {n_outputs}. {_ADVICE}")
     if all(map(np.array_equal, classes, fitted)):
         return target
     codes = to_host(target.values).copy()
@@ -41,7 +48,7 @@ def recode_target(
         code_of = {label: code for code, label in enumerate(known)}
         if new := [label for label in labels if label not in code_of]:
             raise ValueError(
-                f"y has classes that the earlier trees have not seen, such as {new[0]}. {advice}"
+                f"y has classes that the earlier trees have not seen, such as {new[0]}. {_ADVICE}"
             )
         codes[:, output] = np.array([code_of[label] for label in labels])[codes[:, output]]
     return Target(codes, tuple(map(len, fitted)))
