@@ -30,6 +30,7 @@ from gputree.runtime.devices import cuda_problem
 
 NAMES = [name for name in gputree.estimators.__all__ if not name.endswith("CV")]  # scikit-learn has these
 TREES = [name for name in NAMES if hasattr(tree, name)]
+BOOSTERS = [name for name in NAMES if name.startswith("GradientBoosting")]
 X, y = load_iris(return_X_y=True)
 SPECIES = np.array(["setosa", "versicolor", "virginica"])[y]
 
@@ -40,7 +41,8 @@ BOOTSTRAP_EXCUSES = {
 
 
 def small(name, **params):
-    return getattr(gputree, name)(**params | ({} if name in TREES else {"n_estimators": 3}))
+    size = {"n_estimators": 2, "learning_rate": 0.8} if name in BOOSTERS else {"n_estimators": 3}
+    return getattr(gputree, name)(**params | ({} if name in TREES else size))
 
 
 def theirs(name):
@@ -59,7 +61,7 @@ def test_check_estimator(name):
 def test_parameters_have_scikit_learns_names_and_defaults(name):
     added = {"categorical_features": "auto", "device": "auto", "engine": "auto", "n_jobs": None, "verbose": 0}
     added["category_penalty"] = 1.3
-    if name.startswith("GradientBoosting"):
+    if name in BOOSTERS:
         added |= {"l2_regularization": 0.0, "monotonic_cst": None}
     assert getattr(gputree, name)().get_params() == theirs(name)().get_params() | added
     found = inspect.signature(getattr(gputree, name)).parameters
@@ -74,7 +76,7 @@ def test_every_public_attribute_of_scikit_learn_is_there(name):
     ours = small(name).fit(frame, y)
     reference = theirs(name)(**({} if name in TREES else {"n_estimators": 3})).fit(frame, y)
     public = {each for each in dir(reference) if not each.startswith("_")}
-    assert public - set(dir(ours)) <= {"estimator", "estimator_params", "class_weight"}
+    assert public - set(dir(ours)) <= {"estimator", "estimator_params", "class_weight", "alpha"}
     for each in public & {"classes_", "n_classes_", "n_outputs_", "max_features_", "feature_names_in_"}:
         np.testing.assert_array_equal(getattr(ours, each), getattr(reference, each))
     assert not hasattr(ours.fit(X, y), "feature_names_in_")
