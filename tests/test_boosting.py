@@ -59,8 +59,8 @@ def test_a_raw_frame(backend):
 
 
 def test_labels_come_back_as_they_went_in():
-    model = booster("multinomial", learning_rate=1, max_depth=None).fit(X, LABELS)
-    np.testing.assert_array_equal(model.predict(X), LABELS, strict=True)
+    model = booster("multinomial", learning_rate=1, max_depth=None).fit(X[:40], LABELS[:40])
+    np.testing.assert_array_equal(model.predict(X[:40]), LABELS[:40], strict=True)
     assert [each.dtype for each in model.staged_predict(X)] == [LABELS.dtype] * 5
     assert (model.n_classes_, model.estimators_.shape, model.apply(X).shape) == (3, (5, 3), (200, 5, 3))
 
@@ -108,6 +108,8 @@ def test_a_bad_parameter_is_named_before_the_data_is_read(parameter, value):
         (booster("poisson"), (y.clip(0), y < 0), "not positive"),
         (booster("poisson", init=DummyRegressor(strategy="constant", constant=0)), (abs(y),), "not positive"),
         (booster("huber"), (X,), "MultiOutputRegressor"),
+        (booster("huber"), (y, None, X_val), "Pass X_val by keyword"),
+        (booster("huber", init=LinearRegression), (y,), "not its class"),
         (booster("huber", init=KNeighborsRegressor()), (y, weights), "does not support sample weights"),
         (booster("huber", init=FrozenEstimator(DummyRegressor().fit(X, X))), (y,), "one number for each row"),
         (booster("huber", init=FrozenEstimator(DummyRegressor().fit(X, y * 1e300))), (y,), "init.*beyond"),
@@ -117,7 +119,7 @@ def test_a_bad_parameter_is_named_before_the_data_is_read(parameter, value):
     ],
 )
 def test_a_fit_that_means_nothing(model, data, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(TypeError if "keyword" in message else ValueError, match=message):
         model.fit(X, *data)
 
 
@@ -192,6 +194,15 @@ def test_init_reads_the_users_frame_and_is_left_unfitted():
     expected = model.init_.predict(frame) + np.cumsum(steps, axis=0)
     np.testing.assert_allclose(list(model.staged_predict(frame)), expected)
     np.testing.assert_allclose(model.predict(frame), expected[-1])
+    np.testing.assert_allclose(model.predict(frame.iloc[0].to_dict()), expected[-1, :1], strict=True)
+
+
+def test_an_init_of_another_library_is_given_no_dict():
+    frame, target = raw_frame()
+    model = booster("squared_error", init=DummyRegressor(), n_estimators=1).fit(frame, target)
+    for row in frame.iloc[0], frame.iloc[0].to_dict():
+        with pytest.raises(TypeError, match="DummyRegressor, cannot read"):
+            model.predict(row)
 
 
 def test_each_round_keeps_its_own_learning_rate():

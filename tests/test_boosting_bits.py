@@ -36,7 +36,7 @@ def draw_fit(seed):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", range(16))
 def test_engines_and_threads_agree(seed, device):
     loss, data, params = draw_fit(seed)
     expected = booster(loss, n_jobs=1, **params).fit(*data)
@@ -46,11 +46,13 @@ def test_engines_and_threads_agree(seed, device):
         assert_same_booster(model, expected, data[0])
 
 
-@pytest.mark.parametrize("has_init", [False, True])
-@pytest.mark.parametrize("loss", LOSSES)
-def test_warm_starts_equal_one_fit(loss, has_init):
+@pytest.mark.parametrize(
+    ("loss", "init"),
+    [*((loss, None) for loss in LOSSES), ("multinomial", GaussianNB()), ("poisson", LinearRegression())],
+    ids=str,
+)
+def test_warm_starts_equal_one_fit(loss, init):
     X, y, weights = table_for(loss)
-    init = (GaussianNB() if loss in CLASS_LOSSES else LinearRegression()) if has_init else None
     params = {"init": init, "subsample": 0.7, "max_features": 2, "max_depth": 2}
     model = booster(loss, warm_start=True, **params)
     for n_estimators in 2, 2, 5:

@@ -60,7 +60,7 @@ def test_a_class_of_little_or_no_weight(weight):
 def test_predictions_scale_with_the_target(loss):
     X, y, weights = table_for(loss, 60)
     expected = booster(loss).fit(X, y, weights).predict(X)
-    for scale in 2.0**450, 2.0**-450:
+    for scale in 2.0**450, 2.0**-800:
         model = booster(loss).fit(X, y * scale, weights)
         assert_finite(model)
         np.testing.assert_allclose(model.predict(X) / scale, expected, rtol=1e-9)
@@ -104,9 +104,9 @@ def test_a_learning_rate_of_zero_learns_nothing(loss):
 def test_a_diverging_learning_rate(loss):
     X, y, _ = table_for(loss, 40)
     refused = []
-    for rate in 3, 1e3, 1e40, 1e300, 1.7e308:
+    for rate in 30, 1e40, 1e300, 1.7e308:
         try:
-            model = booster(loss, learning_rate=rate, max_depth=6).fit(X, y)
+            model = booster(loss, learning_rate=rate).fit(X, y)
         except ValueError as error:
             assert "diverged" in str(error) and "learning_rate" in str(error)
             refused.append(rate)

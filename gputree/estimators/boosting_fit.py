@@ -58,6 +58,10 @@ class BoostedFit(Model):
         after each round, and stops the fit by returning True.
         """
         self._validate_params()
+        if monitor is not None and not callable(monitor):
+            raise TypeError(
+                f"monitor must be a function, not {type(monitor).__name__}. Pass X_val by keyword."
+            )
         n_earlier = len(getattr(self, "estimators_", ())) if self.warm_start else 0
         check_adds_trees(self.n_estimators, n_earlier)
         rows, schema, classes = self._read_rows(X, y, sample_weight, resume=n_earlier > 0)
@@ -127,7 +131,8 @@ class BoostedFit(Model):
             penalty=float(self.l2_regularization),
             ccp_alpha=float(self.ccp_alpha),
         )
-        rules = parameters.boosting_rules(self, schema, Target(training.truth[:, None]))
+        target = Target(training.truth[:, None], (n_classes,) if n_classes else ())
+        rules = parameters.boosting_rules(self, schema, target)
         if not resume:
             start, trees, rates = boosting_init.fit_start(self.init, recipe, training, n_classes), [], []
         elif recipe.loss.link == self._link:

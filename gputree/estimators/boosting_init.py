@@ -1,5 +1,6 @@
 """Where a booster's scores start: at the best constant, or at the predictions of the user's ``init``."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from gputree.boosting.baseline import best_constant, to_scores
 from gputree.boosting.loop import Recipe
+from gputree.data.frames import is_series
 from gputree.estimators.boosting_job import Part, Start
+from gputree.fitted import Fitted
 from gputree.formulas import losses
 from gputree.problem import MAX_TARGET, Array
 from gputree.runtime import devices
@@ -40,6 +43,8 @@ def _check_has_two_classes(codes: Array) -> None:
 
 def _fit(init: Any, rows: Part) -> Any:
     """A fitted copy. As in scikit-learn, it sees classes as their numbers."""
+    if isinstance(init, type):
+        raise ValueError(f"init must be an estimator, such as {init.__name__}(), and not its class.")
     init, X, y = clone(init, safe=False), rows.given(), to_host(rows.truth).copy()
     if rows.weights is None:
         init.fit(X, y)
@@ -69,6 +74,10 @@ def with_offsets(rows: Part, start: Start, link: str) -> Part:
 
 def scores(init: Any, link: str, X: Any) -> np.ndarray:
     """(trees in a round, rows)."""
+    if (isinstance(X, Mapping) or is_series(X)) and not isinstance(init, Fitted):  # it would count the keys
+        raise TypeError(
+            f"init, a {type(init).__name__}, cannot read a dict or a Series. Pass a frame or array."
+        )
     predicted = to_host(init.predict(X) if link in (losses.IDENTITY, losses.LOG) else init.predict_proba(X))
     predicted = np.asarray(predicted, float)
     if not (abs(predicted) <= MAX_TARGET).all():
