@@ -163,9 +163,7 @@ def test_poisson_starts_at_the_mean_and_reaches_each_groups_rate():
 def test_monotonic_constraints_hold(loss, params):
     X, y, weights = table_for(loss)
     X[::9, 2] = np.nan
-    model = booster(loss, monotonic_cst=[1, -1, 0], learning_rate=1, n_estimators=3, **params).fit(
-        X, y, weights
-    )
+    model = booster(loss, monotonic_cst=[1, -1, 0], learning_rate=1, max_depth=5, **params).fit(X, y, weights)
     for feature, direction in (0, 1), (1, -1):
         grid = np.repeat(X[:40, None], 60, axis=1)
         grid[:, :, feature] = np.linspace(-3, 3, 60)
