@@ -9,13 +9,13 @@ from gputree.problem import Array
 from gputree.runtime.backend import arange, gather, namespace, prefix_sum, sort_with, to_device_of
 from gputree.tree import Tree
 
-FLAT = 1e-150  # a leaf with less curvature per unit of weight takes no step
+FLAT = 1e-150  # a leaf with less curvature per unit of gradient takes no step
 
 
 def newton_steps(tree: Tree, curvatures: np.ndarray, penalty: float) -> np.ndarray:
     """By node: the sum of the gradients over that of the curvatures, to which the penalty is added."""
-    per_weight = (curvatures + penalty) / tree.weighted_n_node_samples
-    return np.divide(tree.value[:, 0, 0], per_weight, out=np.zeros(tree.node_count), where=per_weight > FLAT)
+    means, per_weight = tree.value[:, 0, 0], (curvatures + penalty) / tree.weighted_n_node_samples
+    return np.divide(means, per_weight, out=np.zeros(tree.node_count), where=per_weight > FLAT * abs(means))
 
 
 def without_overshoot(steps: np.ndarray) -> np.ndarray:

@@ -111,6 +111,7 @@ class Booster:
         if rounds.plan.monotonic:
             values = leaf_values.monotonic(tree, values, to_host(rounds.plan.directions))
         values = np.where(tree.children_left == LEAF, values + 0.0, tree.value[:, 0, 0])
+        _check_converges(rate * abs(values).max(), DIVERGED)  # or a new row's sum could overflow
         rounds.add(scores, rate * values, leaves)
         return tree.with_values(values[:, None, None])
 
@@ -126,7 +127,7 @@ class Booster:
             return to_host(centres)
         pulls = xp.clip(residuals - gather(centres, leaves), -reach, reach)
         sums = exact_sums(pulls if weights is None else pulls * weights, leaves, tree.node_count)
-        return to_host(centres) + sums * (scale / tree.weighted_n_node_samples)
+        return to_host(centres) + sums / (tree.weighted_n_node_samples / scale).clip(min=5e-324)
 
     def _huber_reach(self, sample: Sample) -> float:
         xp = namespace(self.rows.truth)

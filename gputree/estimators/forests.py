@@ -18,7 +18,7 @@ from gputree.estimators.explanations import explain_row
 from gputree.estimators.job import Job, progress_bar
 from gputree.estimators.out_of_bag import out_of_bag
 from gputree.estimators.trees import TreeModel
-from gputree.estimators.warm_start import recode_table
+from gputree.estimators.warm_start import check_adds_trees, recode_table
 from gputree.export.contributions import ForestExplanation
 from gputree.fitted import Fitted, classes_by_output
 from gputree.fitted_tree import FittedTree
@@ -70,11 +70,7 @@ class ForestModel(Model):
         samplings = list(self._samplings) if members else []
         if members:
             self._check_members()
-        if self.n_estimators < len(members):
-            raise ValueError(
-                f"n_estimators={self.n_estimators} must be at least len(estimators_)={len(members)} "
-                "with warm_start=True."
-            )
+        check_adds_trees(self.n_estimators, len(members))
         job, schema, classes = self._read_job(X, y, sample_weight, resume=bool(members))
         table, target, rules, weights = job.problem
         n_rows, drawn = table.values.shape[0], weights if isinstance(weights, Bootstrap) else None
