@@ -1,9 +1,10 @@
-"""The criteria's formulas for kernels, which know a criterion by its code and cannot look up a function."""
+"""The criteria's and losses' formulas for kernels, which know each by its code and cannot look it up."""
 
 from collections.abc import Callable
 from typing import Any
 
 from gputree.formulas.criteria import CRITERIA
+from gputree.formulas.losses import LOSSES
 from gputree.kernels.jit.compile import inline
 
 
@@ -22,3 +23,5 @@ term = switch([criterion.term for criterion in CRITERIA])
 score = switch([criterion.score for criterion in CRITERIA])
 gain = switch([criterion.gain for criterion in CRITERIA])
 loss = switch([criterion.loss for criterion in CRITERIA])
+terms = switch([each.terms for each in LOSSES])
+curvature = switch([each.curvature for each in LOSSES])

@@ -24,7 +24,21 @@ SHARED_SLOTS = 11  # that each thread of a scan has in shared memory
 ROWS_PER_NODE = 8  # of the widest level, as far as that is known beforehand
 LEVELS_PER_BUDGET = 32  # under a leaf budget, each level may hold that many splits before they are undone
 LEAST_LEVEL_BYTES = 1 << 22
+CLEARED_WORDS = 1 << 11
 UNCOUNTED_WEIGHT = 4  # up to this mean, a bin's weight is a fair bound on its rows
+
+
+class Zeros:
+    """Short int64 arrays of zeros. Many are cleared at once, since clearing takes a launch."""
+
+    def __init__(self, xp: Any) -> None:
+        self.xp, self.spare = xp, xp.empty(0, dtype=xp.int64)
+
+    def __call__(self, count: int) -> Array:
+        if count > len(self.spare):
+            self.spare = self.xp.zeros(max(count, CLEARED_WORDS), dtype=self.xp.int64)
+        taken, self.spare = self.spare[:count], self.spare[count:]
+        return taken
 
 
 def records(xp: Any, count: int, dtype: np.dtype) -> Structured:
@@ -58,6 +72,31 @@ class Sizes:
 
     def histogram_words(self) -> tuple[int, int]:
         """Of all a round's histograms, and of the largest."""
+        needed, largest = self._level_words()
+        return max(largest, min(needed, HISTOGRAM_WORDS)), largest
+
+    @property
+    def level_fits(self) -> bool:
+        """Whether one round can take the draws that all of a level's nodes must try."""
+        return self._level_words()[0] <= HISTOGRAM_WORDS
+
+    @property
+    def is_foreseeable(self) -> bool:
+        """Whether every level takes one round and one window, and the estimate covers a full tree.
+
+        The host can then queue a whole tree without waiting for any count.
+        """
+        plan, n_leaves = self.plan, self.n_trees << min(self.plan.max_depth, 32)
+        return (
+            self.level_fits
+            and self.n_places * plan.n_drawn <= WINDOW_CELLS
+            and plan.n_drawn == plan.n_features
+            and not plan.max_leaves
+            and n_leaves <= self.most_nodes
+            and n_leaves * int(self.table.n_categories.max()) <= self.n_places
+        )
+
+    def _level_words(self) -> tuple[int, int]:
         plan, n_rows, labels = self.plan, self.table.values.shape[0], self.table.n_categories
         n_nodes = self.n_trees << min(max(plan.max_depth - 1, 0), 32)
         kind, n_bins = (SIDES, 3) if plan.random_splits else (BUCKETS, N_CODES)
@@ -67,8 +106,7 @@ class Sizes:
         by_row = n_words(plan, LABELS, 2, 1, self.width, 1)
         n_listed = min(int(np.count_nonzero(labels)), plan.n_drawn)
         needed += n_listed * min(n_nodes * listed, self.n_places * by_row)
-        largest = max(ordered, listed)
-        return int(max(largest, min(needed, HISTOGRAM_WORDS))), largest
+        return int(needed), int(max(ordered, listed))
 
     @property
     def window(self) -> int:
@@ -117,9 +155,13 @@ class Sizes:
 
 
 def needs_counts(plan: Plan, samples: Sequence[Sample]) -> bool:
-    is_light = all(
-        one.integer_weights and one.total <= UNCOUNTED_WEIGHT * one.rows.shape[0] for one in samples
-    )
+    """Boosting counts the rows of any weighted sample, so that a level opens no more cells than it has."""
+    if plan.boosting:
+        is_light = all(one.weights is None for one in samples)
+    else:
+        is_light = all(
+            one.integer_weights and one.total <= UNCOUNTED_WEIGHT * one.rows.shape[0] for one in samples
+        )
     return plan.min_leaf > 1 or not is_light
 
 
@@ -174,7 +216,7 @@ def new_space(sizes: Sizes, xp: Any) -> Space:
     capacity, largest = sizes.histogram_words()
     words, n_pairs = xp.empty(capacity, dtype=xp.int64), capacity // LEAST_WORDS
     return Space(
-        most_draws=capacity // largest,
+        most_draws=max(capacity // largest, sizes.plan.n_drawn * sizes.level_fits),
         n_parts=1,
         n_long_parts=1,
         words=words,
@@ -189,21 +231,24 @@ def new_space(sizes: Sizes, xp: Any) -> Space:
     )
 
 
-def first_level(sizes: Sizes, samples: Sequence[Sample], like: Array) -> Level:
+def first_level(
+    sizes: Sizes, samples: Sequence[Sample], like: Array, zeros: Zeros, used: Level | None = None
+) -> Level:
+    """It takes over the scratch of a ``used`` level."""
     xp, n_trees = namespace(like), len(samples)
     roots = Structured(to_device_of(root_records(samples).view(np.int64).reshape(n_trees, -1), like), NODE)
     earlier = to_device_of((np.arange(at.N_COUNTS) == at.N_CHILDREN) * n_trees, like)
     keys = to_device_of(np.arange(n_trees) << 32, like)
     unused = {"is_refused": xp.empty(0, dtype=xp.bool), "children": roots, "child_keys": keys, "listed": keys}
-    return Level(
-        0, earlier, roots, keys, **unused, **_results(sizes, xp, n_trees), **_scratch(sizes, xp, n_trees)
-    )
+    fields = {"side": 0, "earlier": earlier, "records": roots, "keys": keys, **unused}
+    scratch = used._asdict() if used else _scratch(sizes, xp, n_trees)
+    return Level(**scratch | fields | _results(sizes, zeros, n_trees))
 
 
-def next_level(sizes: Sizes, level: Level) -> Level:
+def next_level(sizes: Sizes, level: Level, zeros: Zeros) -> Level:
     """That of the children. It has no room for its own yet."""
     xp, count = namespace(level.keys), level.child_keys.shape[0]
-    fields = _results(sizes, xp, count) | (
+    fields = _results(sizes, zeros, count) | (
         _scratch(sizes, xp, count) if count > level.waiting.shape[0] else {}
     )
     side = sizes.n_places - level.side
@@ -212,11 +257,8 @@ def next_level(sizes: Sizes, level: Level) -> Level:
     )
 
 
-def _results(sizes: Sizes, xp: Any, count: int) -> dict[str, Any]:
-    return {
-        "values": xp.empty((count, sizes.plan.n_channels)),
-        "counts": xp.zeros(at.N_COUNTS, dtype=xp.int64),
-    }
+def _results(sizes: Sizes, zeros: Zeros, count: int) -> dict[str, Any]:
+    return {"values": zeros.xp.empty((count, sizes.plan.n_channels)), "counts": zeros(at.N_COUNTS)}
 
 
 def _scratch(sizes: Sizes, xp: Any, count: int) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from gputree.kernels.bounds import corner_bound, estimate_reaches
 from gputree.kernels.cuda import workspace as at
+from gputree.kernels.cuda.by_value import search_small_nodes
 from gputree.kernels.cuda.pairs import BUCKETS, SIDES, bins_per_segment
 from gputree.kernels.cuda.ties import publish
 from gputree.kernels.cuda.workspace import LATENESS, Node, Pair, Work, known_cutoff
@@ -11,6 +12,7 @@ from gputree.kernels.jit.compile import inline, int32, slicer
 from gputree.kernels.jit.team import (
     Team,
     add,
+    among,
     anyone,
     barrier,
     prefix,
@@ -27,7 +29,7 @@ from gputree.problem import Array
 
 @slicer
 def sums_of(words: Array, pair: Pair, width: int, variant: int) -> Array:
-    """A variant's planes. After ``score_bins``, each bin has the sums on the left of the split after it."""
+    """A variant's planes. After ``_score_bins``, each bin has the sums on the left of the split after it."""
     return words[pair.start + variant * width * pair.n_bins :]
 
 
@@ -63,7 +65,16 @@ def _sum_bins(team: Team, words: Array, pair: Pair, width: int) -> None:
 
 
 @team_kernel()
-def score_bins(team: Team, work: Work, _: int) -> None:
+def score_splits(team: Team, work: Work, n_sorting: int) -> None:
+    """The first teams search the small nodes, while the others score the bins of the rest."""
+    if team.number < n_sorting:
+        search_small_nodes(among(team, 0, n_sorting), work)
+    else:
+        _score_bins(among(team, n_sorting, team.n_teams), work)
+
+
+@inline
+def _score_bins(team: Team, work: Work) -> None:
     level, words, best = work.level, work.space.words, team.own
     for index in team_items(team, level.counts[at.N_PAIRS]):
         pair = work.space.pairs[index]

@@ -10,7 +10,7 @@ from gputree.kernels.cuda.sorting import sort_cells
 from gputree.kernels.cuda.ties import publish
 from gputree.kernels.cuda.workspace import SMALL_ROWS, Node, Work, known_cutoff, lateness_of
 from gputree.kernels.jit.compile import inline, int32, uint32, uint64
-from gputree.kernels.jit.team import Team, anyone, barrier, highest, share, team_items, team_kernel, total
+from gputree.kernels.jit.team import Team, anyone, barrier, highest, share, team_items, total
 from gputree.kernels.matrix import value_at
 from gputree.kernels.scan import scan_cells
 from gputree.kernels.ties import CUTOFF, FEATURE, forget
@@ -19,8 +19,8 @@ from gputree.problem import Array
 TAKEN_WORDS = SMALL_ROWS + SMALL_ROWS // 2 + 16  # of shared memory: keys, places, and a warp's features
 
 
-@team_kernel()
-def search_small_nodes(team: Team, work: Work, _: int) -> None:
+@inline
+def search_small_nodes(team: Team, work: Work) -> None:
     plan, level, n_parts, best = work.plan, work.level, work.space.n_parts, team.own
     features = team.halves[3 * SMALL_ROWS :]
     for item in team_items(team, level.counts[at.N_WAITING] * n_parts):

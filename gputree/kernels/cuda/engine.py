@@ -14,6 +14,7 @@ from gputree.kernels.cuda.allocation import Sizes
 from gputree.kernels.cuda.encoding import CodedTable, bucket_bytes, needs_buckets
 from gputree.kernels.cuda.grower import Growth
 from gputree.kernels.cuda.layout import DeviceLayout, HostLayout
+from gputree.kernels.cuda.rounds import CudaRounds, boosting_bytes
 from gputree.kernels.jit import cuda_launcher
 from gputree.problem import Table, Target
 from gputree.runtime import devices
@@ -34,7 +35,8 @@ class CudaEngine(Engine[CodedTable]):
         values = table.values
         moved = 0 if devices.location(values) == self.device and min(values.strides) >= 0 else values.nbytes
         coded = bucket_bytes(*values.shape) * needs_buckets(values.shape[0], plan)
-        return moved + coded + 8 * plan.n_outputs * values.shape[0] + _batch_bytes(table, plan, 1)
+        by_row = 8 * plan.n_outputs + boosting_bytes(plan)
+        return moved + coded + by_row * values.shape[0] + _batch_bytes(table, plan, 1)
 
     def encode(self, table: Table) -> CodedTable:
         if issparse(table.values):
@@ -54,6 +56,9 @@ class CudaEngine(Engine[CodedTable]):
             return grow_in_batches(
                 partial(self._grow_batch, encoded, plan, target), samples, step, target, progress
             )
+
+    def rounds(self, encoded: CodedTable, plan: Plan, n_trees: int) -> CudaRounds:
+        return CudaRounds(partial(self.grow, encoded), plan, encoded)
 
     def _grow_batch(
         self, encoded: CodedTable, plan: Plan, target: Target, samples: list[Sample], progress: Progress

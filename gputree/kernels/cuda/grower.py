@@ -1,4 +1,4 @@
-"""The level loop on CUDA. The host only queues kernels, and reads a few counts once in each round."""
+"""The level loop on CUDA. The host only queues kernels, and reads a few counts at most once in each round."""
 
 from itertools import count
 from typing import Any
@@ -26,6 +26,7 @@ from gputree.kernels.cuda import workspace as at
 from gputree.kernels.cuda.allocation import (
     SHARED_SLOTS,
     Sizes,
+    Zeros,
     first_level,
     needs_counts,
     new_rows,
@@ -33,14 +34,15 @@ from gputree.kernels.cuda.allocation import (
     next_level,
     records,
 )
+from gputree.kernels.cuda.buckets import N_CODES
 from gputree.kernels.cuda.encoding import MOST_TEAMS, CodedTable
 from gputree.kernels.cuda.journal import Journal
 from gputree.kernels.cuda.pairs import MARK, SEARCH
 from gputree.kernels.cuda.sorting import CHUNK_BYTES
 from gputree.kernels.cuda.workspace import Level, Work
 from gputree.kernels.jit.team import LARGE_TEAM, WARP, TeamKernel
-from gputree.problem import Target
-from gputree.runtime.backend import to_host
+from gputree.problem import Array, Target
+from gputree.runtime.backend import to_device_of, to_host
 
 BUSY_WARPS, BUSY_TEAMS = 8192, 1024  # items that keep a device busy: of a warp, and of a larger team
 LEAST_PART, LEAST_LONG_PART = 8, 16  # draws, so that a team uses much of each sector that it reads
@@ -56,7 +58,8 @@ class Growth:
         self.n_rows = sum(sample.rows.shape[0] for sample in samples)  # at least those of the level
         self.sizes = sizes = Sizes(coded.table, plan, len(samples), self.n_rows, needs_counts(plan, samples))
         self.most_labels = int(coded.table.n_categories.max())
-        level, buckets = first_level(sizes, samples, like), coded.buckets_for(plan)
+        self.zeros, self.runs_ahead = Zeros(self.xp), bool(plan.boosting) and sizes.is_foreseeable
+        level, buckets = first_level(sizes, samples, like, self.zeros), coded.buckets_for(plan)
         self.rows = new_rows(sizes, target, samples)
         self.journal = Journal(plan, self.rows.first_place, sizes.n_places)
         self.work = Work(
@@ -64,12 +67,24 @@ class Growth:
         )
         self.launch = coded.bind(self.work)
 
+    def restart(self, targets: Array, sample: Sample) -> None:
+        """Make ready for another tree of as many rows, which the caller writes to ``self.rows``."""
+        self.rows = self.rows._replace(
+            targets=targets,
+            root_weights=to_device_of(np.array([sample.total]), targets),
+            integer_weights=sample.integer_weights,
+        )
+        level = first_level(self.sizes, [sample], targets, self.zeros, self.work.level)
+        self.work, self.n_rows = self.work._replace(rows=self.rows, level=level), self.sizes.n_places
+        self.journal = Journal(self.plan, self.rows.first_place, self.sizes.n_places)
+
     def grow(self, progress: Progress) -> Journal:
         level, plan = self.work.level, self.plan
         for depth in count():
+            self.depth = depth
             self.enter(level)
             self.summarise()
-            counts = self.search() if depth < plan.max_depth else to_host(level.counts)
+            counts = self.search() if depth < plan.max_depth else self.read_counts()
             self.journal.add(level, counts)
             if not counts[at.N_OPEN]:
                 break
@@ -77,6 +92,20 @@ class Growth:
             level = self.split(counts)
             progress(max(1 - self.n_rows / self.sizes.n_places, (depth + 1) / (plan.max_depth + 1)))
         return self.journal
+
+    def read_counts(self) -> np.ndarray:
+        """Wait for the level's counts. A host that runs ahead of the device takes upper bounds instead."""
+        if not self.runs_ahead:
+            return to_host(self.work.level.counts)
+        counts, n_cells = np.zeros(at.N_COUNTS, np.int64), self.n_rows * self.plan.n_drawn
+        counts[at.N_NODES], counts[at.N_OPEN] = (
+            self.n_nodes,
+            self.n_nodes * (self.depth < self.plan.max_depth),
+        )
+        counts[at.N_LISTED_EARLIER] = len(self.journal.last_listed) if self.depth else 0
+        counts[at.OPEN_ROWS], counts[at.LONGEST], counts[at.N_CELLS] = self.n_rows, self.n_rows, n_cells
+        counts[at.N_SEGMENTS] = min(self.n_pairs * N_CODES, n_cells // at.SMALL_ROWS)  # only sizes the grids
+        return counts
 
     def enter(self, level: Level) -> None:
         self.n_nodes, n_drawn = level.keys.shape[0], self.plan.n_drawn
@@ -98,17 +127,14 @@ class Growth:
         plan, is_fractional = self.plan, not self.rows.integer_weights
         tally_bytes = 8 * min(plan.n_channels, CLASS_TALLIES)
         self.for_nodes(summary.begin_nodes, work_per_node=self.sizes.node_columns[0])
-        if is_fractional or not plan.classify:
-            self.for_items(summary.find_ranges, self.n_tiles)
-        if plan.classify or self.rows.weights.shape[0]:
-            self.for_items(summary.sum_weights, self.n_tiles, shared_bytes=tally_bytes)
-        self.for_nodes(summary.fit_fixed_points)
-        if plan.classify:
-            self.for_items(summary.assign_slots, self.n_tiles, shared_bytes=tally_bytes)
-        else:
-            for turn in regression.ALL_TURNS if is_fractional else regression.SUM_TURNS:
-                self.for_items(regression.average, self.n_tiles, turn)
-        self.for_nodes(summary.finish_nodes)
+        if is_fractional:
+            self.for_items(summary.weigh_nodes, self.n_tiles, summary.RANGES)
+        self.for_items(summary.weigh_nodes, self.n_tiles, summary.WEIGHTS, shared_bytes=tally_bytes)
+        *turns, last = regression.ALL_TURNS if is_fractional else regression.SUM_TURNS
+        for turn in [] if plan.classify else turns:
+            self.for_items(summary.sum_nodes, self.n_tiles, turn)
+        n_pairs = self.n_pairs * (self.depth < plan.max_depth)
+        self.for_items(summary.sum_nodes, max(self.n_tiles, n_pairs), last, shared_bytes=tally_bytes)
 
     def search(self) -> np.ndarray:
         """Leave each node's best split in ``Level.bests``. Returns the counts of the last round."""
@@ -122,28 +148,28 @@ class Growth:
         return counts
 
     def start_round(self, turn: int) -> None:
+        """Any but a level's first, which ``summarise`` starts."""
         self.work.level.counts[at.N_WAITING :].fill(0)
         self.for_nodes(pairs.list_waiting, turn)
+        self.for_items(pairs.claim_pairs, self.n_nodes, turn)
+        self.for_items(pairs.clear_pairs, self.n_pairs)
 
     def search_round(self) -> np.ndarray:
         self.fill_histograms(SEARCH)
-        self.for_items(bounds.score_bins, self.n_pairs)
-        self.for_scans(
-            by_value.search_small_nodes, self.n_nodes * self.work.space.n_parts, n_taken=by_value.TAKEN_WORDS
-        )
+        n_small = self.n_nodes * self.work.space.n_parts
+        n_sorting, shared_bytes = self.scan_shape(n_small, WARP, by_value.TAKEN_WORDS)
+        self.launch(bounds.score_splits, n_sorting + min(self.n_pairs, MOST_TEAMS), n_sorting, shared_bytes)
         if self.most_labels and not self.plan.random_splits:
             self.for_scans(subsets.search_subsets, self.n_pairs, threads=self.label_threads)
         if not self.plan.random_splits:
             self.for_items(bounds.open_bins, self.n_pairs)
-        counts = to_host(self.work.level.counts)
+        counts = self.read_counts()
         if counts[at.N_SEGMENTS]:
             self.refine(*(int(counts[index]) for index in (at.N_SEGMENTS, at.N_CELLS, at.LONGEST)))
         return counts
 
     def fill_histograms(self, turn: int) -> None:
         n_items = self.n_long_tiles * self.work.space.n_long_parts
-        self.for_items(pairs.claim_pairs, self.n_nodes, turn)
-        self.for_items(pairs.clear_pairs, self.n_pairs)
         if self.plan.random_splits and turn == SEARCH:
             self.for_items(random_splits.find_value_ranges, n_items)
             self.for_items(random_splits.draw_thresholds, -(-self.n_pairs // 128))
@@ -171,7 +197,6 @@ class Growth:
             listed=xp.empty(min(self.n_rows, n_open * self.most_labels), dtype=xp.int64),
         )
         self.use(level)
-        self.for_nodes(partition.accept_splits)
         while self.most_labels:
             self.start_round(MARK)
             self.fill_histograms(MARK)
@@ -181,9 +206,8 @@ class Growth:
             if has_fitted or not to_host(level.counts)[at.N_UNFINISHED]:
                 break
         self.for_items(partition.partition, self.n_tiles)
-        self.for_nodes(partition.finish_splits)
         self.journal.last_listed = level.listed
-        children = next_level(self.sizes, level)
+        children = next_level(self.sizes, level, self.zeros)
         return children._replace(is_refused=self.journal.refuse(level)) if self.plan.max_leaves else children
 
     @property
@@ -199,17 +223,14 @@ class Growth:
         self.for_items(kernel, -(-self.n_nodes * work_per_node // kernel.threads), turn)
 
     def for_scans(
-        self,
-        kernel: TeamKernel,
-        n_items: int,
-        turn: int = 0,
-        threads: int = 0,
-        n_taken: int = 0,
-        least_bytes: int = 0,
+        self, kernel: TeamKernel, n_items: int, turn: int = 0, threads: int = 0, least_bytes: int = 0
     ) -> None:
-        """For a kernel whose threads each have a row of slots."""
-        threads, width = threads or kernel.threads, self.sizes.width
-        if width > SHARED_SLOTS:
-            n_items = min(n_items, self.sizes.left_words // (threads * width))
-        shared_bytes = max(least_bytes, 8 * (n_taken + threads * min(width, SHARED_SLOTS)))
-        self.for_items(kernel, n_items, turn, shared_bytes=shared_bytes, threads=threads)
+        threads = threads or kernel.threads
+        n_teams, shared_bytes = self.scan_shape(n_items, threads)
+        self.for_items(kernel, n_teams, turn, shared_bytes=max(least_bytes, shared_bytes), threads=threads)
+
+    def scan_shape(self, n_items: int, threads: int, n_taken: int = 0) -> tuple[int, int]:
+        """The number of teams, and the shared bytes of each, where every thread has a row of slots."""
+        width = self.sizes.width
+        most = self.sizes.left_words // (threads * width) if width > SHARED_SLOTS else MOST_TEAMS
+        return min(n_items, most, MOST_TEAMS), 8 * (n_taken + threads * min(width, SHARED_SLOTS))

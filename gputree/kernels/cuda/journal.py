@@ -1,5 +1,8 @@
 """A batch's records. They stay on the device until the trees are finished."""
 
+from collections.abc import Sequence
+from itertools import chain
+
 import numpy as np
 
 from gputree.formulas.plan import Plan
@@ -15,6 +18,14 @@ def host_records(words: Array) -> np.ndarray:
     return to_host(words).view(NODE)[:, 0]
 
 
+def fetch(arrays: Sequence[Array]) -> list[np.ndarray]:
+    """Copy arrays of 8-byte numbers to the host, with one wait for all."""
+    xp = namespace(arrays[0])
+    words = to_host(xp.concat([array.reshape(-1).view(xp.int64) for array in arrays]))
+    parts = np.split(words, np.cumsum([array.size for array in arrays[:-1]]))
+    return [part.view(array.dtype).reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
+
 class Journal:
     def __init__(self, plan: Plan, first_place: Array, n_places: int) -> None:
         self.n_places = n_places
@@ -24,26 +35,43 @@ class Journal:
             LeafBudgets(plan.max_leaves),
         )
         self.levels: list[tuple[Array, Array, Array]] = []  # keys, records and values
-        self.listed: list[Array] = []
+        self.counts: list[Array] = []
+        self.listed: dict[int, Array] = {}  # by the depth whose counts have its length
         self.last_listed: Array = None  # the latest level's list, of a length that is not yet known
         self.n_nodes = 0
 
     def add(self, level: Level, counts: np.ndarray) -> None:
-        """The level's splits may still be to come. Its counts also tell how much the last one listed."""
+        """The level's splits may still be to come. Its counts also tell how much the last one listed.
+
+        If they are only upper bounds, ``move_to_host`` drops the excess.
+        """
         count = int(counts[at.N_NODES])
-        self.levels.append((level.keys[:count], level.records.words[:count], level.values[:count]))
-        self.n_nodes += count
         if n_listed := int(counts[at.N_LISTED_EARLIER]):
-            self.listed.append(self.last_listed[:n_listed].copy())
+            self.listed[len(self.levels)] = self.last_listed[:n_listed].copy()
+        self.levels.append((level.keys[:count], level.records.words[:count], level.values[:count]))
+        self.counts.append(level.counts)
+        self.n_nodes += count
+
+    def move_to_host(self) -> None:
+        parts = iter(fetch([self.first_place, *self.counts, *self.listed.values(), *chain(*self.levels)]))
+        self.xp, self.first_place = np, next(parts)
+        self.counts = [next(parts) for _ in self.counts]
+        self.listed = {depth: next(parts)[: self.counts[depth][at.N_LISTED_EARLIER]] for depth in self.listed}
+        sizes = [counts[at.N_NODES] for counts in self.counts]
+        self.levels = [(next(parts)[:size], next(parts)[:size], next(parts)[:size]) for size in sizes]
+        self.n_nodes = int(sum(sizes))
 
     def refuse(self, level: Level) -> Array:
         """Mark the children of the level's splits that are not among their tree's best."""
-        keys, nodes = to_host(self.levels[-1][0]), host_records(self.levels[-1][1])
+        keys, words, child_keys, children = fetch(
+            [*self.levels[-1][:2], level.child_keys, level.children.words]
+        )
+        nodes = host_records(words)
         trees, splits = keys[nodes["feature"] >= 0] >> 32, nodes[nodes["feature"] >= 0]
         refused = (trees << 32 | splits["boundary"])[
             ~self.budgets.admit(trees, {name: splits[name] for name in RANKED_BY})
         ]
-        parents = to_host(level.child_keys) >> 32 << 32 | host_records(level.children.words)["parent"]
+        parents = child_keys >> 32 << 32 | host_records(children)["parent"]
         return to_device_of(np.isin(parents, refused), level.keys)
 
     def take(self) -> tuple[Array, Array, Array, Array]:

@@ -135,7 +135,7 @@ class DeviceLayout:
         bind(packing)(pack_nodes, min(-(-len(keys) // pack_nodes.threads), MOST_TEAMS))
         self.subsets = np.empty(0, np.int64)
         if journal.listed:
-            listed = xp.concat(journal.listed)
+            listed = xp.concat([*journal.listed.values()])
             self.subsets = to_host(
                 sort(split_at[listed // MAX_CATEGORIES] * MAX_CATEGORIES + listed % MAX_CATEGORIES)
             )
@@ -169,7 +169,7 @@ class DeviceLayout:
 
 
 class HostLayout:
-    """For trees with a leaf budget, which the host settles."""
+    """For trees with a leaf budget, which the host settles, and for boosting's, whose leaves it sets."""
 
     def __init__(
         self, journal: Journal, plan: Plan, n_classes: tuple[int, ...], samples: Sequence[Sample], _: Bind
@@ -182,7 +182,9 @@ class HostLayout:
         )
         self.ends = to_host(xp.searchsorted(keys[order], arange(len(samples) + 1, order) << 32))
         self.first_place = to_host(journal.first_place)
-        self.subsets = to_host(sort(xp.concat(journal.listed))) if journal.listed else np.empty(0, np.int64)
+        self.subsets = (
+            to_host(sort(xp.concat([*journal.listed.values()]))) if journal.listed else np.empty(0, np.int64)
+        )
 
     def tree(self, number: int) -> Tree:
         own, subsets = (

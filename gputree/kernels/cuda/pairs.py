@@ -10,8 +10,8 @@ from gputree.formulas import randomness
 from gputree.formulas.plan import Plan
 from gputree.formulas.splitting import limits_leaves
 from gputree.kernels.cuda import workspace as at
-from gputree.kernels.cuda.summary import cut_tile
-from gputree.kernels.cuda.workspace import Buckets, Node, Pair, Space, Work, lateness_of
+from gputree.kernels.cuda.ties import split_feature
+from gputree.kernels.cuda.workspace import Buckets, Node, Pair, Space, Work, cut_tile, lateness_of
 from gputree.kernels.jit.compile import inline, int32, uint64
 from gputree.kernels.jit.team import (
     Team,
@@ -105,7 +105,7 @@ def list_waiting(team: Team, work: Work, turn: int) -> None:
     for index in thread_items(team, level.earlier[at.N_CHILDREN]):
         node = level.nodes[index]
         if turn == MARK:
-            feature = level.records[index].feature
+            feature = split_feature(work, index)
             waits = feature >= 0 and work.n_labels[feature] > 0 and node.is_open != 0
         else:
             last = plan.n_drawn if level.bests[index, FEATURE] >= 0 else plan.n_features
@@ -116,65 +116,69 @@ def list_waiting(team: Team, work: Work, turn: int) -> None:
 
 @team_kernel()
 def claim_pairs(team: Team, work: Work, turn: int) -> None:
-    """Give each waiting node its next draws, if their histograms fit. The first node's always do."""
+    for item in team_items(team, work.level.counts[at.N_WAITING]):
+        claim_draws(team, work, work.level.waiting[item], turn)
+
+
+@inline
+def claim_draws(team: Team, work: Work, index: int, turn: int) -> None:
+    """Give a node its next draws, if their histograms fit. The first node's always do."""
     plan, labels, buckets, level, space = work.plan, work.n_labels, work.buckets, work.level, work.space
-    for item in team_items(team, level.counts[at.N_WAITING]):
-        index = level.waiting[item]
-        node, first, last = level.nodes[index], 0, 1
-        if turn == SEARCH:
-            first = node.last_draw
-            last = plan.n_drawn if first < plan.n_drawn else min(LATE_GROWTH * first, plan.n_features)
-            last = min(last, first + space.most_draws)
-        words = count = room = 0
-        if node.size > at.SMALL_ROWS or work.rows.has_categories:
-            for draw in share(team, first, last):
-                feature = level.records[index].feature if turn == MARK else feature_of(plan, node.key, draw)
-                kind, n_bins, n_variants = _shape(plan, labels, buckets, node.size, feature, turn)
-                words, count = (
-                    words + n_words(plan, kind, n_bins, n_variants, node.width, node.size),
-                    count + (kind > 0),
-                )
-                filled = n_filled(kind, n_bins, node.width)
-                if filled <= min(node.size, SHARED_HALVES // halves_per_sum(node, work.rows.has_categories)):
-                    room = max(room, filled)
-        start, first_pair, n_pairs = _claim(team, level.counts, len(space.words), words, count)
-        if n_pairs < 0:
-            last, n_pairs = first, 0
-        if count and n_pairs:
-            number = first_pair
-            for draw in share(team, first, last):
-                feature = level.records[index].feature if turn == MARK else feature_of(plan, node.key, draw)
-                kind, n_bins, n_variants = _shape(plan, labels, buckets, node.size, feature, turn)
-                if kind != NO_BINS:
-                    pair = space.pairs[number]
-                    pair.node, pair.feature, pair.lateness = index, feature, lateness_of(plan, draw)
-                    pair.kind, pair.start, pair.n_bins, pair.n_variants, pair.is_open = (
-                        kind,
-                        start,
-                        n_bins,
-                        n_variants,
-                        0,
-                    )
-                    start, number = (
-                        start + n_words(plan, kind, n_bins, n_variants, node.width, node.size),
-                        number + 1,
-                    )
-        if n_pairs:
-            room = int(highest(team, float(room)))
-            _cut_long_tiles(team, level.counts, space, node, index)
-        barrier()
-        if team.rank == 0:
-            node.first_draw, node.last_draw, node.first_pair, node.n_pairs, node.room = (
-                first,
-                last,
-                first_pair,
-                n_pairs,
-                room,
+    node, first, last = level.nodes[index], 0, 1
+    if turn == SEARCH:
+        first = node.last_draw
+        last = plan.n_drawn if first < plan.n_drawn else min(LATE_GROWTH * first, plan.n_features)
+        last = min(last, first + space.most_draws)
+    words = count = room = 0
+    if node.size > at.SMALL_ROWS or work.rows.has_categories:
+        for draw in share(team, first, last):
+            feature = int(level.bests[index, FEATURE]) if turn == MARK else feature_of(plan, node.key, draw)
+            kind, n_bins, n_variants = _shape(plan, labels, buckets, node.size, feature, turn)
+            words, count = (
+                words + n_words(plan, kind, n_bins, n_variants, node.width, node.size),
+                count + (kind > 0),
             )
-            if turn == MARK:
-                node.is_open = last == first
-            if last < (1 if turn == MARK else plan.n_features):
-                add(level.counts, at.N_UNFINISHED, 1)
+            filled = n_filled(kind, n_bins, node.width)
+            if filled <= min(node.size, SHARED_HALVES // halves_per_sum(node, work.rows.has_categories)):
+                room = max(room, filled)
+    start, first_pair, n_pairs = _claim(team, level.counts, len(space.words), words, count)
+    if n_pairs < 0:
+        last, n_pairs = first, 0
+    if count and n_pairs:
+        number = first_pair
+        for draw in share(team, first, last):
+            feature = int(level.bests[index, FEATURE]) if turn == MARK else feature_of(plan, node.key, draw)
+            kind, n_bins, n_variants = _shape(plan, labels, buckets, node.size, feature, turn)
+            if kind != NO_BINS:
+                pair = space.pairs[number]
+                pair.node, pair.feature, pair.lateness = index, feature, lateness_of(plan, draw)
+                pair.kind, pair.start, pair.n_bins, pair.n_variants, pair.is_open = (
+                    kind,
+                    start,
+                    n_bins,
+                    n_variants,
+                    0,
+                )
+                start, number = (
+                    start + n_words(plan, kind, n_bins, n_variants, node.width, node.size),
+                    number + 1,
+                )
+    if n_pairs:
+        room = int(highest(team, float(room)))
+        _cut_long_tiles(team, level.counts, space, node, index)
+    barrier()
+    if team.rank == 0:
+        node.first_draw, node.last_draw, node.first_pair, node.n_pairs, node.room = (
+            first,
+            last,
+            first_pair,
+            n_pairs,
+            room,
+        )
+        if turn == MARK:
+            node.is_open = last == first
+        if last < (1 if turn == MARK else plan.n_features):
+            add(level.counts, at.N_UNFINISHED, 1)
 
 
 @inline
@@ -202,6 +206,11 @@ def _cut_long_tiles(team: Team, counts: Array, space: Space, node: Node, index: 
 
 @team_kernel()
 def clear_pairs(team: Team, work: Work, _: int) -> None:
+    clear_histograms(team, work)
+
+
+@inline
+def clear_histograms(team: Team, work: Work) -> None:
     level, space = work.level, work.space
     for index in team_items(team, level.counts[at.N_PAIRS]):
         pair = space.pairs[index]

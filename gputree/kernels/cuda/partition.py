@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from gputree.formulas import splitting, stopping
-from gputree.kernels import switches
+from gputree.formulas import splitting
 from gputree.kernels.cuda import workspace as at
 from gputree.kernels.cuda.random_splits import goes_left
+from gputree.kernels.cuda.ties import best_decrease, split_feature
 from gputree.kernels.cuda.workspace import Work
+from gputree.kernels.jit.compile import inline
 from gputree.kernels.jit.team import (
     Team,
     add,
@@ -16,26 +17,11 @@ from gputree.kernels.jit.team import (
     share,
     team_items,
     team_kernel,
-    thread_items,
     total,
 )
 from gputree.kernels.matrix import value_at
 from gputree.kernels.records import describe_split, make_children
-from gputree.kernels.ties import CUT, FEATURE, MIDDLE, SCORE, VARIANT
-
-
-@team_kernel(128)
-def accept_splits(team: Team, work: Work, _: int) -> None:
-    """Give a feature to the records whose best split gains enough."""
-    plan, level = work.plan, work.level
-    for index in thread_items(team, level.earlier[at.N_CHILDREN]):
-        record, node, best = level.records[index], level.nodes[index], level.bests[index]
-        if best[FEATURE] >= 0:
-            weight, root_weight = float(node.weight), work.rows.root_weights[level.keys[index] >> 32]
-            gain = switches.gain(plan.code, best[SCORE], weight, node.unit * node.rate_share)
-            record.decrease = stopping.decrease(plan, gain, weight, node.weight_unit, root_weight)
-            if stopping.is_enough(plan, record.decrease):
-                record.feature = int(best[FEATURE])
+from gputree.kernels.ties import CUT, FEATURE, MIDDLE, VARIANT
 
 
 @team_kernel()
@@ -45,7 +31,7 @@ def partition(team: Team, work: Work, _: int) -> None:
     other_side = len(rows.goes_left) - level.side
     for index in team_items(team, at.n_tiles(level)):
         tile = level.tiles[index]
-        feature, node, best = level.records[tile.node].feature, level.nodes[tile.node], level.bests[tile.node]
+        feature, node, best = split_feature(work, tile.node), level.nodes[tile.node], level.bests[tile.node]
         if feature < 0:
             continue
         sums, peaks, is_marked = (
@@ -85,22 +71,22 @@ def partition(team: Team, work: Work, _: int) -> None:
                 if len(rows.weights):
                     rows.weights[to] = rows.weights[level.side + place]
             left, right = left + count, right + team.size - count
+        if at.completes_node(team, level, tile.node) and team.rank == 0:
+            _finish_split(work, tile.node)
 
 
-@team_kernel(128)
-def finish_splits(team: Team, work: Work, _: int) -> None:
-    """Describe them in their records, and make the next level's."""
+@inline
+def _finish_split(work: Work, index: int) -> None:
+    """Describe it in its record, and make the children's."""
     plan, level = work.plan, work.level
-    for index in thread_items(team, level.earlier[at.N_CHILDREN]):
-        record, best, peaks = level.records[index], level.bests[index], level.peaks[index]
-        if record.feature < 0:
-            continue
-        describe_split(
-            plan, record, level.nodes[index], best, work.n_labels[record.feature] > 0,
-            level.sums[index, at.N_LEFT], best[CUT], peaks[at.GAP_LOW], -peaks[at.MINUS_GAP_HIGH],
-            peaks[at.ANY_MISSING] > 0.0, best[VARIANT] == splitting.MISSING_LEFT,
-        )  # fmt: skip
-        first = add(level.counts, at.N_CHILDREN, 2)
-        make_children(record, plan.directions[record.feature], best[MIDDLE], level.children, first)
-        for child in range(first, first + 2):
-            level.child_keys[child] = level.keys[index] >> 32 << 32 | level.children[child].start
+    record, best, peaks = level.records[index], level.bests[index], level.peaks[index]
+    record.decrease = best_decrease(work, index)
+    describe_split(
+        plan, record, level.nodes[index], best, work.n_labels[int(best[FEATURE])] > 0,
+        level.sums[index, at.N_LEFT], best[CUT], peaks[at.GAP_LOW], -peaks[at.MINUS_GAP_HIGH],
+        peaks[at.ANY_MISSING] > 0.0, best[VARIANT] == splitting.MISSING_LEFT,
+    )  # fmt: skip
+    first = add(level.counts, at.N_CHILDREN, 2)
+    make_children(record, plan.directions[record.feature], best[MIDDLE], level.children, first)
+    for child in range(first, first + 2):
+        level.child_keys[child] = level.keys[index] >> 32 << 32 | level.children[child].start

@@ -4,15 +4,13 @@ from gputree.formulas import fixed_point
 from gputree.formulas.plan import Plan
 from gputree.kernels import switches
 from gputree.kernels.cuda import workspace as at
-from gputree.kernels.cuda.workspace import N_PEAKS, N_SUMS, Level, Node, Rows, Work, column
+from gputree.kernels.cuda.workspace import N_PEAKS, N_SUMS, Level, Node, Rows, Tile, Work, column
 from gputree.kernels.jit.compile import inline
 from gputree.kernels.jit.team import (
     Team,
     add_total,
     raise_to_highest,
     share,
-    team_items,
-    team_kernel,
 )
 from gputree.kernels.sums import lay_out
 from gputree.problem import Array
@@ -87,39 +85,35 @@ def _centre(
     return anchor, centre, value_unit, _mean_unit(integer_weights, node, worst, peak)
 
 
-@team_kernel()
-def average(team: Team, work: Work, turn: int) -> None:
+@inline
+def average(team: Team, work: Work, tile: Tile, turn: int) -> None:
     """Sum a regression's values or losses, or find their peaks. VALUE_SUM also gives rows their amounts."""
     n_outputs, rows, level = work.plan.n_outputs, work.rows, work.level
     is_loss, is_whole = turn >= LOSS_PEAK, rows.integer_weights
-    for index in team_items(team, at.n_tiles(level)):
-        tile = level.tiles[index]
-        node, sums, peaks = level.nodes[tile.node], level.sums[tile.node], level.peaks[tile.node]
-        for output in range(0 if node.is_pure else n_outputs):
-            anchor, centre, value_unit, loss_unit = _centre(is_whole, node, sums, peaks, output, n_outputs)
-            origin = _origin(node, _value_range(peaks, output, n_outputs)[0])
-            peak, steps, amounts = 0.0, 0, 0
-            for place in share(team, tile.start, tile.stop):
-                target, weight = rows.targets[rows.order[level.side + place], output], rows.amounts[0, place]
-                term = switches.loss(node.code, target - anchor, centre) if is_loss else target - anchor
-                if not is_whole:
-                    term *= rows.weights[level.side + place] / node.weight_unit
-                peak = max(peak, abs(term))
-                unit = loss_unit if is_loss else value_unit
-                steps += fixed_point.weighted_steps(term, unit, weight if is_whole else 1, True)
-                if turn == VALUE_SUM:
-                    amount = fixed_point.target_amount(
-                        node.is_rate, target - origin, node.unit, weight, is_whole
-                    )
-                    rows.amounts[1 + output, place], amounts = amount, amounts + amount
-            if turn in (VALUE_PEAK, LOSS_PEAK):
-                plane = at.MOST_LOSS if is_loss else at.MOST_VALUE
-                raise_to_highest(team, peaks, column(plane, output, n_outputs, N_PEAKS), peak)
-            else:
-                plane = at.LOSS_STEPS if is_loss else at.VALUE_STEPS
-                add_total(team, sums, column(plane, output, n_outputs, N_SUMS), steps)
+    node, sums, peaks = level.nodes[tile.node], level.sums[tile.node], level.peaks[tile.node]
+    for output in range(0 if node.is_pure else n_outputs):
+        anchor, centre, value_unit, loss_unit = _centre(is_whole, node, sums, peaks, output, n_outputs)
+        origin = _origin(node, _value_range(peaks, output, n_outputs)[0])
+        peak, steps, amounts = 0.0, 0, 0
+        for place in share(team, tile.start, tile.stop):
+            target, weight = rows.targets[rows.order[level.side + place], output], rows.amounts[0, place]
+            term = switches.loss(node.code, target - anchor, centre) if is_loss else target - anchor
+            if not is_whole:
+                term *= rows.weights[level.side + place] / node.weight_unit
+            peak = max(peak, abs(term))
+            unit = loss_unit if is_loss else value_unit
+            steps += fixed_point.weighted_steps(term, unit, weight if is_whole else 1, True)
             if turn == VALUE_SUM:
-                add_total(team, sums, N_SUMS + output, amounts)
+                amount = fixed_point.target_amount(node.is_rate, target - origin, node.unit, weight, is_whole)
+                rows.amounts[1 + output, place], amounts = amount, amounts + amount
+        if turn in (VALUE_PEAK, LOSS_PEAK):
+            plane = at.MOST_LOSS if is_loss else at.MOST_VALUE
+            raise_to_highest(team, peaks, column(plane, output, n_outputs, N_PEAKS), peak)
+        else:
+            plane = at.LOSS_STEPS if is_loss else at.VALUE_STEPS
+            add_total(team, sums, column(plane, output, n_outputs, N_SUMS), steps)
+        if turn == VALUE_SUM:
+            add_total(team, sums, N_SUMS + output, amounts)
 
 
 @inline

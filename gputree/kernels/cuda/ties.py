@@ -1,8 +1,10 @@
-"""Handing a team's best split to its node, which other teams may be searching too."""
+"""Handing a team's best split to its node, which other teams may be searching too, and judging the winner."""
 
 import numpy as np
 
-from gputree.kernels.cuda.workspace import LATENESS, LOCK, Level
+from gputree.formulas import stopping
+from gputree.kernels import switches
+from gputree.kernels.cuda.workspace import LATENESS, LOCK, Level, Work
 from gputree.kernels.jit.compile import inline
 from gputree.kernels.jit.team import Team, anyone, fence, highest, swap_if
 from gputree.kernels.ties import CUT, FEATURE, PRECEDENCE, SCORE, forget, offer
@@ -28,3 +30,18 @@ def publish(team: Team, level: Level, index: int, lateness: int, credit: float) 
             offer(node_best, level.nodes[index], own, credit)
         fence()
         swap_if(sums, LOCK, 1, 0)
+
+
+@inline
+def best_decrease(work: Work, index: int) -> float:
+    plan, level, node = work.plan, work.level, work.level.nodes[index]
+    weight, root_weight = float(node.weight), work.rows.root_weights[level.keys[index] >> 32]
+    gain = switches.gain(plan.code, level.bests[index, SCORE], weight, node.unit * node.rate_share)
+    return stopping.decrease(plan, gain, weight, node.weight_unit, root_weight)
+
+
+@inline
+def split_feature(work: Work, index: int) -> int:
+    """That of a node's best split, or -1 if it has none that gains enough."""
+    feature = int(work.level.bests[index, FEATURE])
+    return feature if feature >= 0 and stopping.is_enough(work.plan, best_decrease(work, index)) else -1

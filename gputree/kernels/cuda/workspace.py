@@ -11,6 +11,7 @@ import numpy as np
 from gputree.formulas.plan import Plan
 from gputree.growth.records import record_dtype
 from gputree.kernels.jit.compile import inline, int32
+from gputree.kernels.jit.team import Team, add, barrier, fence, total
 from gputree.kernels.matrix import Matrix
 from gputree.kernels.sums import Scoring
 from gputree.kernels.ties import BEST_FIELDS, CUTOFF
@@ -67,7 +68,7 @@ NODE_STATE, TILE, PAIR = map(record_dtype, (Node, Tile, Pair))
 N_NODES, N_LATER_TILES, N_OPEN, OPEN_ROWS, N_CHILDREN, N_LISTED, N_LISTED_EARLIER = range(7)
 N_WAITING, N_UNFINISHED, N_WORDS, N_PAIRS, N_LONG_TILES, N_SEGMENTS, N_CELLS, LONGEST, N_COUNTS = range(7, 16)
 # A node's ``Level.sums``, which are followed by planes with a column for each channel.
-WEIGHT, PRECISE_WEIGHT, VARIATION, PULL, N_LEFT, N_RIGHT, LOCK, N_SUMS = range(8)
+WEIGHT, PRECISE_WEIGHT, VARIATION, PULL, N_LEFT, N_RIGHT, LOCK, N_DONE, N_SUMS = range(9)
 TOTALS, VALUE_STEPS, LOSS_STEPS, SUM_PLANES = range(4)
 SLOT_OF = LOSS_STEPS  # for a class
 # The same for ``Level.peaks``. A least value is kept as the highest of its negatives.
@@ -158,6 +159,29 @@ class Work(NamedTuple):
 def n_tiles(level: Level) -> int:
     """Each node's first tile has the node's number."""
     return level.counts[N_NODES] + level.counts[N_LATER_TILES]
+
+
+@inline
+def cut_tile(tile: Tile, node: int, start: int, length: int, end: int) -> None:
+    tile.node, tile.start, tile.stop = node, start, min(start + length, end)
+
+
+@inline
+def completes_node(team: Team, level: Level, index: int) -> bool:
+    """Count one of a node's tiles as done. The team with the last sees all that the others have written.
+
+    It can then do the node's own work, which would otherwise need a launch.
+    """
+    count = int32((level.nodes[index].size + TILE_ROWS - 1) // TILE_ROWS)
+    if count == 1:
+        barrier()
+        return True
+    fence()
+    barrier()
+    n_done = 1 + total(team, add(level.sums[index], N_DONE, 1) if team.rank == 0 else 0)
+    fence()
+    barrier()
+    return n_done % count == 0  # each launch of the level adds ``count``
 
 
 @inline

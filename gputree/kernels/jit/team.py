@@ -93,6 +93,13 @@ def raise_to_highest(team: Team, array: Array, at: int, value: float) -> None:
 
 
 @inline
+def among(team: Team, first: int, stop: int) -> Team:
+    """This team, as if a launch had only those of this range. So one launch can do two jobs side by side."""
+    memory = team.words, team.reals, team.halves, team.by_warp, team.own
+    return Team(team.size, team.rank, team.number - first, stop - first, *memory)
+
+
+@inline
 def team_items(team: Team, count: int) -> range:
     """This team's share of the items."""
     return range(int32(team.number), int32(count), int32(team.n_teams))  # narrow, to spare registers
