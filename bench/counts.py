@@ -22,7 +22,7 @@ from bench.race import Settings
 from bench.results import Result
 from bench.tables import Data, Source
 
-DEPTH = 8
+DEPTH, BOOSTED_DEPTH = 8, 6
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,21 @@ def per_level(source: Source, settings: Settings, engine: str = "fused") -> dict
         "launches": counts.total("launches") / DEPTH,
         "waits": counts.waits / DEPTH,
         "bytes per cell": counts.total("l2") / data.X.size / DEPTH,
+    }
+
+
+def per_boosted_level(source: Source, settings: Settings, **params: Any) -> dict[str, float]:
+    """All the work of two more rounds, over their depth. So set-up is left out, but not a round's passes."""
+    data = source.load(settings.scale)
+    fewer, more = (
+        count(data, "GradientBoosting", n_estimators=n_rounds, max_depth=BOOSTED_DEPTH, **params)
+        for n_rounds in (1, 3)
+    )
+    n_trees = 2 * (data.n_classes if data.n_classes > 2 else 1)
+    return {
+        "launches": (more.total("launches") - fewer.total("launches")) / n_trees / BOOSTED_DEPTH,
+        "waits": (more.waits - fewer.waits) / n_trees / BOOSTED_DEPTH,
+        "kB over the bus per tree": (more.bus_bytes - fewer.bus_bytes) / n_trees / 1e3,
     }
 
 

@@ -40,6 +40,11 @@ def growth_bodies():
     return {body for module in modules for body in vars(module).values() if isinstance(body, team.TeamKernel)}
 
 
+def boosting_bodies():
+    """Those that only boosting launches."""
+    return {body for body in growth_bodies() if body.function.__module__ == "gputree.kernels.cuda.passes"}
+
+
 def to_device(array):
     return strict.asarray(array, device=DEVICE)
 

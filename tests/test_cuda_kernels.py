@@ -2,12 +2,15 @@
 
 import re
 from dataclasses import replace
+from itertools import product
 from unittest import mock
 
 import numpy as np
 import pytest
+from cuda_boosting import BOOSTERS, assert_same_boosters, boosting_problem
 from cuda_checks import (
     SoloLauncher,
+    boosting_bodies,
     fusable_products,
     growth_bodies,
     kernel_problem,
@@ -18,6 +21,7 @@ from cuda_checks import (
 )
 from draws import AWKWARD, CRITERIA, OPTIONS, assert_same_trees, draw_problem, seeded
 from problems import grow, grow_with, lowered
+from sklearn.base import clone
 from test_cuda_path import awkward_problem
 
 from bench.cubins import compile_for_h100
@@ -76,11 +80,30 @@ def check_frequent_values_have_buckets_to_themselves(engine):
         assert 0 < sizes[buckets.mixed[feature]].max() < 1500
 
 
+def check_boosters(engine):
+    """With small budgets, the host must wait for each level's counts."""
+    stand_in = type("StandIn", (type(engine),), {"name": "array"})
+    for name, n_rows, is_tight in product(BOOSTERS, (500, 3000), (False, True)):
+        model, data = boosting_problem(name, n_rows, engine="array", device="cpu")
+        expected = clone(model).fit(*data)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("gputree.engines.ArrayEngine", stand_in)
+            if is_tight:
+                use_small_budgets(patch)
+                patch.setattr("gputree.kernels.cuda.rounds.SHARED_NODES", 0)
+            assert_same_boosters(model.fit(*data), expected)
+    rounds = engine.rounds(engine.encode(Table(np.zeros((1, 1)), np.zeros(1, np.int64))), None, 1)
+    assert rounds.largest(np.array([1.0, -np.inf])) == np.inf
+    assert np.isnan(rounds.largest(np.array([1.0, np.nan, 2.0])))
+
+
 def run_solo():
     engine = solo_engine()
     for categorical, random_splits in [(True, False), (True, True)]:
         list(made_up_fits(engine, KernelOptions(False, categorical, False, random_splits)))
-    assert set(SoloLauncher.launched) == growth_bodies(), "a fit would lack a kernel after the rehearsal"
+    assert set(SoloLauncher.launched) == growth_bodies() - boosting_bodies(), "the rehearsal misses a kernel"
+    check_boosters(engine)
+    assert set(SoloLauncher.launched) == growth_bodies()
     check_frequent_values_have_buckets_to_themselves(engine)
     problems = [*hard_problems(), *(kernel_problem(seed, (10, 150, 700, 3000)) for seed in range(120))]
     for number, problem in enumerate(problems):
@@ -100,6 +123,7 @@ def test_only_a_product_without_a_rounding_mode_can_be_fused():
 
 
 def test_kernels_compile_for_an_h100_without_spills_or_fused_multiply_add():
+    from gputree.kernels.cuda import passes
     from gputree.kernels.jit.cuda_launch import kind_of
 
     def bind(arguments):
@@ -111,6 +135,17 @@ def test_kernels_compile_for_an_h100_without_spills_or_fused_multiply_add():
         patch.setattr(type(engine), "bind", staticmethod(bind))
         patch.setattr("gputree.kernels.cuda.engine.lay_out_all", lambda *_: [])
         grow_with(engine, awkward_problem(0))
+    reals, numbers, places, table = (
+        np.empty(1),
+        np.empty(1, np.int64),
+        np.empty(1, np.int32),
+        np.empty((1, 1)),
+    )
+    bind(passes.Scores(0, 0.5, reals, table, table, reals))
+    bind(passes.Terms(0, reals, reals, reals, numbers, reals, numbers))
+    bind(passes.Planting(reals, 0.5, numbers, reals, places, reals))
+    bind(passes.Partition(places, numbers[None], numbers))
+    bind(passes.Steps(reals, reals, numbers))
     for kernel in growth_bodies():
         name, argument = kernel.function.__name__, list(kernel.function.__annotations__.values())[1]
         compiled = compile_for_h100(kernel, kinds[argument.__name__])

@@ -10,7 +10,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from cuda_checks import growth_bodies, kernel_problem, run_python, use_small_budgets
+from cuda_boosting import assert_same_boosters, boosting_problem
+from cuda_checks import boosting_bodies, growth_bodies, kernel_problem, run_python, use_small_budgets
 from draws import assert_same_tree, assert_same_trees, draw_problem, estimator, seeded
 from problems import grow, grow_with, lowered
 from random_trees import case, check
@@ -138,7 +139,7 @@ def test_a_few_fits_launch_every_kernel(launched):
             ),
             "fused",
         )
-    assert launched == growth_bodies() | {walk_tile}
+    assert launched == growth_bodies() - boosting_bodies() | {walk_tile}
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -325,3 +326,44 @@ def test_a_level_asks_little_of_the_device(engine, launches, waits):
     facts = counts.per_level(tables.generated("", 3_000, 8), SimpleNamespace(scale=1), engine)
     assert 0 < facts["launches"] <= launches
     assert 0 < facts["waits"] <= waits
+
+
+@pytest.mark.parametrize(
+    ("engine", "name"),
+    [("array", "two_classes"), *(("fused", name) for name in ("two_classes", "four_classes", "poisson"))],
+)
+def test_boosters(launched, engine, name):
+    model, data = boosting_problem(name, **REFERENCE)
+    found = clone(model).set_params(engine=engine, device="cuda").fit(*data)
+    assert_same_boosters(found, model.fit(*data))
+    assert found.engine_ == engine
+    assert launched >= boosting_bodies() if engine == "fused" else not launched
+
+
+def test_boosting_on_a_card_that_is_not_the_current_one(cupy):
+    model, data = boosting_problem("subsample", **REFERENCE)
+    with cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1):
+        X, y, weights = map(cupy.asarray, data)
+    found = clone(model).set_params(engine="fused", device="auto").fit(X, y, weights)
+    assert found.device_ == f"cuda:{X.device.id}"
+    assert_same_boosters(found, model.fit(*data))
+
+
+def test_the_estimate_covers_every_round_of_boosting(cupy, monkeypatch):
+    def limit(n_bytes, device):
+        pool.set_limit(n_bytes)
+
+    model, data = boosting_problem("four_classes", 2000, n_estimators=4, max_depth=1)
+    monkeypatch.setattr("gputree.engines.require_memory", limit)
+    used = []
+    with pool_with_room(cupy, 0) as pool:
+        model.set_params(engine="fused", device="cuda")
+        model.fit(*data, monitor=lambda *_: used.append(pool.used_bytes()))
+    assert 0 < used[-1] <= used[1] < pool.get_limit()
+
+
+def test_a_level_of_boosting_asks_less_still():
+    pytest.importorskip("softgpu")
+    facts = counts.per_boosted_level(tables.generated("", 600, 2), SimpleNamespace(scale=1))
+    assert 0 < facts["launches"] <= 15
+    assert 0 < facts["waits"] <= 1
