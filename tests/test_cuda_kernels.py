@@ -98,7 +98,11 @@ def check_boosters(engine):
 
 
 def run_solo():
+    from gputree.kernels.cuda.pairs import claim_pairs
+
     engine = solo_engine()
+    list(made_up_fits(engine, KernelOptions(False, False, False, False)))
+    assert claim_pairs in SoloLauncher.launched, "the rehearsal never takes a second round"
     for categorical, random_splits in [(True, False), (True, True)]:
         list(made_up_fits(engine, KernelOptions(False, categorical, False, random_splits)))
     assert set(SoloLauncher.launched) == growth_bodies() - boosting_bodies(), "the rehearsal misses a kernel"

@@ -5,7 +5,7 @@ import numpy as np
 from gputree.kernels.bounds import corner_bound, estimate_reaches
 from gputree.kernels.cuda import workspace as at
 from gputree.kernels.cuda.by_value import search_small_nodes
-from gputree.kernels.cuda.pairs import BUCKETS, SIDES, bins_per_segment
+from gputree.kernels.cuda.pairs import BUCKETS, SIDES, bins_per_segment, needs_draws
 from gputree.kernels.cuda.ties import publish
 from gputree.kernels.cuda.workspace import LATENESS, Node, Pair, Work, known_cutoff
 from gputree.kernels.jit.compile import inline, int32, slicer
@@ -20,6 +20,7 @@ from gputree.kernels.jit.team import (
     share,
     team_items,
     team_kernel,
+    thread_items,
 )
 from gputree.kernels.scan import consider
 from gputree.kernels.sums import weight_of
@@ -133,8 +134,14 @@ def _mark_open(team: Team, work: Work, pair: Pair, cutoff: float) -> bool:
 
 @team_kernel()
 def open_bins(team: Team, work: Work, _: int) -> None:
-    """Make a segment of each group's bins, from the first whose bound reaches the cutoff to the last."""
+    """Make a segment of each group's bins, from the first whose bound reaches the cutoff to the last.
+
+    Also count the nodes that may need another round.
+    """
     level, words, segments = work.level, work.space.words, work.space.segments
+    for index in thread_items(team, level.counts[at.N_NODES]):
+        if needs_draws(work, index):
+            add(level.counts, at.N_UNFINISHED, 1)
     for index in team_items(team, level.counts[at.N_PAIRS]):
         pair = work.space.pairs[index]
         node, node_best = level.nodes[pair.node], level.bests[pair.node]

@@ -161,8 +161,7 @@ class Growth:
         self.launch(bounds.score_splits, n_sorting + min(self.n_pairs, MOST_TEAMS), n_sorting, shared_bytes)
         if self.most_labels and not self.plan.random_splits:
             self.for_scans(subsets.search_subsets, self.n_pairs, threads=self.label_threads)
-        if not self.plan.random_splits:
-            self.for_items(bounds.open_bins, self.n_pairs)
+        self.for_items(bounds.open_bins, max(self.n_pairs, -(-self.n_nodes // WARP)))
         counts = self.read_counts()
         if counts[at.N_SEGMENTS]:
             self.refine(*(int(counts[index]) for index in (at.N_SEGMENTS, at.N_CELLS, at.LONGEST)))
@@ -197,18 +196,25 @@ class Growth:
             listed=xp.empty(min(self.n_rows, n_open * self.most_labels), dtype=xp.int64),
         )
         self.use(level)
-        while self.most_labels:
-            self.start_round(MARK)
-            self.fill_histograms(MARK)
-            self.for_items(subsets.mark_categories, n_open, threads=self.label_threads)
-            self.for_items(subsets.mark_rows, self.n_long_tiles)
-            has_fitted = self.n_rounds == 1 and not self.plan.random_splits  # along with all the other pairs
-            if has_fitted or not to_host(level.counts)[at.N_UNFINISHED]:
-                break
+        if self.most_labels:
+            self.mark_subsets(n_open)
         self.for_items(partition.partition, self.n_tiles)
         self.journal.last_listed = level.listed
         children = next_level(self.sizes, level, self.zeros)
         return children._replace(is_refused=self.journal.refuse(level)) if self.plan.max_leaves else children
+
+    def mark_subsets(self, n_open: int) -> None:
+        """Note the side of each row of a subset split. A search of one round has left all the histograms."""
+        are_left = self.n_rounds == 1 and not self.plan.random_splits
+        while True:
+            if not are_left:
+                self.start_round(MARK)
+                self.fill_histograms(MARK)
+            n_pairs = self.n_pairs if are_left else n_open
+            self.for_items(subsets.mark_categories, n_pairs, threads=self.label_threads)
+            self.for_items(subsets.mark_rows, self.n_long_tiles)
+            if are_left or not to_host(self.work.level.counts)[at.N_UNFINISHED]:
+                return
 
     @property
     def label_threads(self) -> int:

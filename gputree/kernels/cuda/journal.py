@@ -47,7 +47,8 @@ class Journal:
         """
         count = int(counts[at.N_NODES])
         if n_listed := int(counts[at.N_LISTED_EARLIER]):
-            self.listed[len(self.levels)] = self.last_listed[:n_listed].copy()
+            listed = self.last_listed[:n_listed]
+            self.listed[len(self.levels)] = listed.copy() if n_listed < len(self.last_listed) else listed
         self.levels.append((level.keys[:count], level.records.words[:count], level.values[:count]))
         self.counts.append(level.counts)
         self.n_nodes += count

@@ -98,18 +98,23 @@ def _shape(
     return BUCKETS, buckets.n_codes[feature], 1 + buckets.mixed[feature, 0]
 
 
+@inline
+def needs_draws(work: Work, index: int) -> bool:
+    """A node draws more features until one splits."""
+    node, has_split = work.level.nodes[index], work.level.bests[index, FEATURE] >= 0
+    return node.is_open != 0 and node.last_draw < (work.plan.n_drawn if has_split else work.plan.n_features)
+
+
 @team_kernel(128)
 def list_waiting(team: Team, work: Work, turn: int) -> None:
-    """The nodes that need another round. A node draws more features until one splits."""
-    plan, level = work.plan, work.level
+    """The nodes that need another round."""
+    level = work.level
     for index in thread_items(team, level.earlier[at.N_CHILDREN]):
-        node = level.nodes[index]
         if turn == MARK:
             feature = split_feature(work, index)
-            waits = feature >= 0 and work.n_labels[feature] > 0 and node.is_open != 0
+            waits = feature >= 0 and work.n_labels[feature] > 0 and level.nodes[index].is_open != 0
         else:
-            last = plan.n_drawn if level.bests[index, FEATURE] >= 0 else plan.n_features
-            waits = node.is_open != 0 and node.last_draw < last
+            waits = needs_draws(work, index)
         if waits:
             level.waiting[add(level.counts, at.N_WAITING, 1)] = index
 
@@ -177,8 +182,7 @@ def claim_draws(team: Team, work: Work, index: int, turn: int) -> None:
         )
         if turn == MARK:
             node.is_open = last == first
-        if last < (1 if turn == MARK else plan.n_features):
-            add(level.counts, at.N_UNFINISHED, 1)
+            add(level.counts, at.N_UNFINISHED, node.is_open)
 
 
 @inline

@@ -104,10 +104,9 @@ class CudaRounds(Rounds):
     ) -> tuple[float, np.ndarray]:  # fmt: skip
         """The terms' greatest magnitude and their sums, with one wait."""
         results = self._zeros(N_PEAKS + n_sums)
-        terms = passes.Terms(
-            code, *map(self._packed, (values, truth, weights)), self._packed(leaves, np.int64),
-            results[:N_PEAKS].view(np.float64), results[N_PEAKS:],
-        )  # fmt: skip
+        values, truth, weights = map(self._packed, (values, truth, weights))
+        peaks, sums = results[:N_PEAKS].view(np.float64), results[N_PEAKS:]
+        terms = passes.Terms(code, values, truth, weights, self._packed(leaves, np.int64), peaks, sums)
         for each in sorted({PEAK, turn}):
             self._for_rows(
                 passes.reduce_terms, len(values), terms, each, 8 * n_sums * (n_sums <= SHARED_NODES)

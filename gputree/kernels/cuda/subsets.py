@@ -16,7 +16,7 @@ from gputree.kernels.cuda.histogram import label_bin
 from gputree.kernels.cuda.pairs import HASHED, KEYS, LABELS, LOADS, NAMES, ORDER, PULLS, SIZES, plane
 from gputree.kernels.cuda.scan import carry, own_left
 from gputree.kernels.cuda.sorting import sort_cells
-from gputree.kernels.cuda.ties import publish
+from gputree.kernels.cuda.ties import publish, split_feature
 from gputree.kernels.cuda.workspace import Node, Pair, Space, Work, known_cutoff
 from gputree.kernels.jit.compile import inline, slicer
 from gputree.kernels.jit.team import (
@@ -177,6 +177,8 @@ def mark_categories(team: Team, work: Work, _: int) -> None:
     plan, level, space, words = work.plan, work.level, work.space, work.space.words
     for item in team_items(team, level.counts[at.N_PAIRS]):
         pair = space.pairs[item]
+        if pair.kind < LABELS or pair.feature != split_feature(work, pair.node):
+            continue
         node, best, n_labels = (
             level.nodes[pair.node],
             level.bests[pair.node],
@@ -210,7 +212,7 @@ def mark_categories(team: Team, work: Work, _: int) -> None:
                 level.listed[add(level.counts, at.N_LISTED, 1)] = boundary * MAX_CATEGORIES + (
                     order[index] >> 32
                 )
-        best[VARIANT] = MISSING_LEFT if missing_left else MISSING_RIGHT
+        best[VARIANT], node.marked_pair = MISSING_LEFT if missing_left else MISSING_RIGHT, item
 
 
 @team_kernel(LARGE_TEAM, registers=64)
@@ -218,7 +220,10 @@ def mark_rows(team: Team, work: Work, _: int) -> None:
     rows, level, space = work.rows, work.level, work.space
     for item in team_items(team, level.counts[at.N_LONG_TILES]):
         tile = space.long_tiles[item]
-        width, pair = level.nodes[tile.node].width, space.pairs[level.nodes[tile.node].first_pair]
+        node = level.nodes[tile.node]
+        if node.marked_pair < 0:
+            continue
+        width, pair = node.width, space.pairs[node.marked_pair]
         for place in share(team, tile.start, tile.stop):
             number = label_bin(work, pair, width, rows.order[level.side + place])
             rows.goes_left[place] = space.words[plane(pair, width, GOES_LEFT) + number]

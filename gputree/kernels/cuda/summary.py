@@ -49,7 +49,7 @@ def begin_nodes(team: Team, work: Work, _: int) -> None:
         record, node = level.records[index], level.nodes[index]
         take_rules(work.plan, record, node, work.rows.counted)
         node.start += work.rows.first_place[level.keys[index] >> 32]
-        node.first_draw = node.last_draw = 0
+        node.first_draw, node.last_draw, node.marked_pair = 0, 0, -1
         start, stop, n_later = node.start, node.start + node.size, (node.size - 1) // at.TILE_ROWS
         before = n_nodes - 1 + (add(level.counts, at.N_LATER_TILES, n_later) if n_later else 0)
         for number in range(1 + n_later):

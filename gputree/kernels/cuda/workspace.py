@@ -39,6 +39,7 @@ class Node(Scoring):
     first_pair: int  # those of them that have histograms
     n_pairs: int
     room: int  # the shared memory for each of those, in numbers
+    marked_pair: int  # the one that holds the sides of its split's categories, or -1
 
 
 class Tile:
