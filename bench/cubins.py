@@ -26,7 +26,7 @@ def compile_for_h100(kernel: Any, kind: Any) -> SimpleNamespace:
     registers, stack = (
         max(
             int.from_bytes(value, "little")
-            for value in re.findall(rb"(?s)\x04%b\x08\x00....(....)" % name, cubin)
+            for value in re.findall(rb"(?s)\x04%b\x08\x00.\x00{3}(....)" % name, cubin)
         )
         for name in (b"\x2f", b"\x11")
     )

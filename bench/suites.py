@@ -478,6 +478,8 @@ def cold(settings: Settings) -> Iterator[ColdStart | Scenario]:
     Target("Others: launches per level", fact("launches"), "at most", 35, "", tags=("others",)),
     Target("Others: bytes per cell and level", fact("bytes per cell"), "at most", 25, "", tags=("others",)),
     Target("Waits per level", fact("waits"), "at most", 2, ""),
+    Target("Boosting: launches per level", fact("launches"), "at most", 15, "", tags=("boosting",)),
+    Target("Boosting: waits per level", fact("waits"), "at most", 1, "", tags=("boosting",)),
     Target("Host's time per launch", fact("microseconds per launch"), "at most", 50, " µs"),
     Target("Launches of 32 trees, over those of 4", fact_ratio("32 trees", "4 trees"), "at most", 1.5),
     Target("Registers for histograms", fact("registers for histograms"), "at most", 64, ""),
@@ -494,6 +496,9 @@ def counts(settings: Settings) -> Iterator[Emulated]:
     frames = [source for source in tables.folder(settings.data, frames=True) if source.n_rows >= 40_000]
     for source in [generated("regression", 300_000, 30, n_classes=0), *frames]:
         yield Emulated(source.name, emulated.per_level, source, ("others",), source.held_out)
+    for name, n_classes in ("classes", 2), ("regression", 0):
+        source = generated(name, 50_000, 28, n_classes)
+        yield Emulated(f"boosting, {source.name}", emulated.per_boosted_level, source, ("boosting",))
     terrain = [source for source in tables.folder(settings.data) if source.name.startswith("covertype")]
     for source in terrain or [generated("terrain", 5_000, 54, n_classes=7, columns=tables.terrain)]:
         yield Emulated(f"forests on 5,000 rows of {source.name}", emulated.forest_launches, source)

@@ -52,7 +52,7 @@ class Rules:
     max_leaf_nodes: int | None = None
     random_splits: bool = False
     category_penalty: float = 0.0
-    boosting: bool = False  # whether the trees are grown in rounds
+    boosting: int = 0  # the trees in a round, if they are grown in rounds
     refuses_long_lists: bool = True  # whether LONG_LIST applies
     # -1, 0 or 1 per feature: how the prediction, or the share of the second class, may change with it.
     monotonic: tuple[int, ...] | None = None

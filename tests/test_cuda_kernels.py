@@ -26,7 +26,7 @@ from test_cuda_path import awkward_problem
 
 from bench.cubins import compile_for_h100
 from gputree.formulas.plan import KernelOptions
-from gputree.growth.rehearsal import made_up_fits
+from gputree.growth.rehearsal import made_up_fits, made_up_rounds
 from gputree.problem import Rules, Table, Target
 
 pytestmark = needs_numba_cuda
@@ -106,8 +106,9 @@ def run_solo():
     for categorical, random_splits in [(True, False), (True, True)]:
         list(made_up_fits(engine, KernelOptions(False, categorical, False, random_splits)))
     assert set(SoloLauncher.launched) == growth_bodies() - boosting_bodies(), "the rehearsal misses a kernel"
+    made_up_rounds(engine, KernelOptions(False, False, False, False, boosting=True))
+    assert set(SoloLauncher.launched) == growth_bodies(), "the rehearsal misses one of boosting's"
     check_boosters(engine)
-    assert set(SoloLauncher.launched) == growth_bodies()
     check_frequent_values_have_buckets_to_themselves(engine)
     problems = [*hard_problems(), *(kernel_problem(seed, (10, 150, 700, 3000)) for seed in range(120))]
     for number, problem in enumerate(problems):

@@ -104,7 +104,8 @@ def resolve_rules(model: Parameters, schema: Schema, target: Target) -> Rules:
 
 
 def boosting_rules(model: Parameters, schema: Schema, target: Target) -> Rules:
-    return replace(resolve_rules(model, schema, target), criterion="squared_error", boosting=True)
+    n_trees = n_classes if (n_classes := max(target.n_classes, default=0)) > 2 else 1
+    return replace(resolve_rules(model, schema, target), criterion="squared_error", boosting=n_trees)
 
 
 def count_features(max_features: float | str | None, n_features: int) -> int:

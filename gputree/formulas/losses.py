@@ -38,7 +38,7 @@ def _squared_terms(truth: Array, score: Array, _: float) -> tuple[Array, Array]:
 
 @formula
 def _absolute_terms(truth: Array, score: Array, _: float) -> tuple[Array, Array]:
-    return to_float(truth >= score) * 2.0 - 1.0, abs(truth - score)
+    return times(to_float(truth >= score), 2.0) - 1.0, abs(truth - score)
 
 
 @formula
@@ -78,7 +78,7 @@ def _exponential_terms(truth: Array, score: Array, _: float) -> tuple[Array, Arr
 
 @formula
 def _variance(_: Array, gradient: Array) -> Array:
-    return abs(gradient) * abs(1.0 - abs(gradient))
+    return times(abs(gradient), abs(1.0 - abs(gradient)))
 
 
 SQUARED_ERROR = Loss(name="squared_error", link=IDENTITY, terms=_squared_terms)

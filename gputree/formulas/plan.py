@@ -33,7 +33,7 @@ class Plan(NamedTuple):
     category_penalty: float  # 0 if no feature pays it
     refuses_long_lists: bool
     monotonic: bool
-    boosting: bool
+    boosting: int  # see Rules.boosting
     directions: Array  # (features,) int64: see Rules.monotonic
 
     @property
@@ -72,7 +72,7 @@ def make_plan(table: Table, target: Target, rules: Rules) -> Plan:
         category_penalty=float(rules.category_penalty if has_choice else 0),
         refuses_long_lists=rules.refuses_long_lists,
         monotonic=rules.monotonic is not None,
-        boosting=rules.boosting,
+        boosting=int(rules.boosting),
         directions=np.array(rules.monotonic or np.zeros(n_features), np.int64),
     )
 
@@ -94,5 +94,5 @@ class KernelOptions(NamedTuple):
 def kernel_options(table: Table, plan: Plan) -> KernelOptions:
     categorical = bool(table.n_categories.any())
     return KernelOptions(
-        issparse(table.values), categorical, plan.by_median, plan.random_splits, plan.boosting
+        issparse(table.values), categorical, plan.by_median, plan.random_splits, plan.boosting > 0
     )

@@ -46,6 +46,10 @@ def made_up_fits(engine: Engine[Any], options: KernelOptions) -> Iterator[list[T
         )
         plan = make_plan(table, tasks[criterion], rules)
         yield engine.grow(engine.encode(table), tasks[criterion], plan, samples, unreported)
+    if options.run_on_cuda:  # no draw splits a constant table, so a GPU starts another round
+        table, numbers = Table(np.zeros((N_ROWS, 2)), n_categories[1:3]), tasks["squared_error"]
+        plan = make_plan(table, numbers, Rules("squared_error", max_features=1))
+        yield engine.grow(engine.encode(table), numbers, plan, all_samples[0], unreported)
     if options.run_on_cuda and not options.random_splits:
         noise, target = np.random.default_rng(0).random((2, NOISE_ROWS, 1))
         table = Table(np.hstack([0 * noise, noise]), n_categories[:2])

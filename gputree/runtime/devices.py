@@ -109,7 +109,7 @@ def using_device_of(array: Array) -> AbstractContextManager[object]:
 
 def move(array: Array, device: str) -> Array:
     """``array`` itself if it is on ``device`` already, as is anything but a CuPy array on "cpu"."""
-    if location(array) == device:
+    if array is None or location(array) == device:
         return array
     import cupy
 
