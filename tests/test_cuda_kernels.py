@@ -92,7 +92,7 @@ def check_boosters(engine):
                 use_small_budgets(patch)
                 patch.setattr("gputree.kernels.cuda.rounds.SHARED_NODES", 0)
             assert_same_boosters(model.fit(*data), expected)
-    rounds = engine.rounds(engine.encode(Table(np.zeros((1, 1)), np.zeros(1, np.int64))), None, 1)
+    rounds = engine.rounds(engine.encode(Table(np.zeros((1, 1)), np.zeros(1, np.int64))), None)
     assert rounds.largest(np.array([1.0, -np.inf])) == np.inf
     assert np.isnan(rounds.largest(np.array([1.0, np.nan, 2.0])))
 

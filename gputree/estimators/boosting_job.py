@@ -93,7 +93,7 @@ class BoostingJob:
         settings = Settings(walker, device, settings.n_threads)
         if not sparse.issparse(table.values):
             table = Table(devices.move(table.values, device), table.n_categories)
-        rounds = engine.rounds(engine.encode(table), plan, self.seeds.shape[1])
+        rounds = engine.rounds(engine.encode(table), plan)
 
         def rows(part: Part, values: Array) -> Rows:
             values = values.tocsr() if sparse.issparse(values) else devices.move(values, device)

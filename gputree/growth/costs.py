@@ -16,23 +16,27 @@ RATES = {
     ("array", True): (6e-3, 4e-10),
     ("fused", True): (1.3e-3, 3e-11),
 }
+BANKED_SPEED = 5  # of a CPU's boosted trees, over its others
 THREAD_POWER = 0.3  # a fit's speed grows as this power of its threads
 SECONDS_PER_BYTE = 2e-10  # from the host to a GPU
 SPARSE_DEPTH = 10  # over a dense table's, since a split sheds few rows
 
 
 class Cost(NamedTuple):
-    levels: float
+    levels: float  # that run one after another
     cells: float  # over all levels and trees, where one of a small gini tree counts as 1
+    boosting: bool = False
 
     @classmethod
     def of(cls, table: Table, plan: Plan, n_trees: int) -> "Cost":
         values, levels = table.values, _likely_levels(table, plan)
         per_level = 4 * values.nnz if issparse(values) else values.shape[0] * (plan.n_drawn + 4)
-        return cls(levels, n_trees * levels * per_level * _passes(plan))
+        cells = n_trees * levels * per_level * _passes(plan)
+        return cls(levels * (n_trees if plan.boosting else 1), cells, plan.boosting > 0)
 
     def seconds(self, engine: str, on_gpu: bool, n_threads: int = 1) -> float:
         per_level, per_cell = RATES[engine, on_gpu]
+        per_cell /= BANKED_SPEED if self.boosting and (engine, on_gpu) == ("fused", False) else 1
         return self.levels * per_level + self.cells * per_cell / (1 if on_gpu else n_threads**THREAD_POWER)
 
 

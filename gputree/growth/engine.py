@@ -14,6 +14,10 @@ from gputree.tree import Tree
 
 type Progress = Callable[[float], None]  # is told the finished fraction
 
+# For each row in boosting: its score and two rounds' gradients, for each tree of a round; and all else, of
+# which the most goes to drawing a subsample and to sorting for quantiles.
+SCORE_BYTES, ROW_BYTES = 24, 220
+
 
 def unreported(fraction: float) -> None:
     """The ``Progress`` of a fit without a bar."""
@@ -44,9 +48,14 @@ class Engine[Encoded](ABC):
     ) -> list[Tree]:
         """A tree for each sample."""
 
-    def rounds(self, encoded: Encoded, plan: Plan, n_trees: int) -> Rounds:
-        """For boosting with so many trees in each round."""
+    def rounds(self, encoded: Encoded, plan: Plan) -> Rounds:
+        """For boosting on one table."""
         return Rounds(partial(self.grow, encoded), plan)
+
+
+def boosting_bytes(plan: Plan) -> int:
+    """For each row, beyond what one tree takes."""
+    return SCORE_BYTES * plan.boosting + ROW_BYTES if plan.boosting else 0
 
 
 def output_bytes(plan: Plan) -> int:

@@ -62,20 +62,18 @@ def made_up_rounds(engine: Engine[Any], options: KernelOptions) -> None:
     values, n_categories = made_up_values(), np.zeros(N_FEATURES, np.int64)
     n_categories[0] = 4 * options.categorical
     truth = devices.move((values[:, 0] % 2).astype(float), engine.device)
-    rules, xp = Rules("squared_error", 3, category_penalty=1, boosting=True), namespace(truth)
-    for dtype, loss, weights in product("fd", (BINOMIAL, MULTINOMIAL), (None, 1 + truth)):
-        table = Table(
-            (sparse.csc_array if options.sparse else np.asarray)(values.astype(dtype)), n_categories
-        )
-        scores = xp.zeros((3 if loss is MULTINOMIAL else 1, N_ROWS))
-        rounds = engine.rounds(
-            engine.encode(table), make_plan(table, Target(truth[:, None]), rules), len(scores)
-        )
-        gradients, losses = rounds.terms(loss, truth, scores, 0.5)
+    layout, xp = sparse.csc_array if options.sparse else np.asarray, namespace(truth)
+    for dtype, (loss, n_trees), weights in product(
+        "fd", [(BINOMIAL, 1), (MULTINOMIAL, 3)], (None, 1 + truth)
+    ):
+        table = Table(layout(values.astype(dtype)), n_categories)
+        rules = Rules("squared_error", 3, category_penalty=1, boosting=n_trees)
+        rounds = engine.rounds(engine.encode(table), make_plan(table, Target(truth[:, None]), rules))
+        gradients, losses = rounds.terms(loss, truth, scores := xp.zeros((n_trees, N_ROWS)), 0.5)
         rounds.total(losses, weights)
         step = round_step(rounds.largest(gradients[0]), 2 * N_ROWS)
-        tree, leaves = rounds.grow(gradients[0], step, make_sample(0, weights, truth), 0)
-        for each in [xp.zeros(N_ROWS, dtype=xp.int64), *[leaves] * (leaves is not None)]:
-            rounds.add(
-                scores[0], rounds.curvatures(loss, truth, gradients[0], weights, each, tree.node_count), each
-            )
+        tree, _ = rounds.grow(gradients[0], step, make_sample(0, weights, truth), 0)
+        leaves = xp.zeros(N_ROWS, dtype=xp.int64)
+        rounds.add(
+            scores[0], rounds.curvatures(loss, truth, gradients[0], weights, leaves, tree.node_count), leaves
+        )

@@ -14,7 +14,7 @@ from gputree.growth.array.finder import Finder
 from gputree.growth.array.grower import grow_levels
 from gputree.growth.array.sparse import SparseFinder
 from gputree.growth.batches import grow_in_batches, lay_out_all, on_device, trees_that_fit
-from gputree.growth.engine import Engine, Progress, output_bytes
+from gputree.growth.engine import Engine, Progress, boosting_bytes, output_bytes
 from gputree.growth.layout import build_tree
 from gputree.growth.sample import Sample, Samples
 from gputree.problem import Array, Table, Target
@@ -32,7 +32,9 @@ class ArrayEngine(Engine[Columns]):
     def bytes_needed(self, table: Table, plan: Plan, n_trees: int) -> int:
         """For one tree, since a forest takes no more at once than fit."""
         is_here = issparse(table.values) or devices.location(table.values) == self.device
-        return (0 if is_here else table.values.nbytes) + self.batch_bytes(table, plan, 1)
+        # Array code's softmax has several temporary arrays for each of a round's trees.
+        boosting = table.values.shape[0] * (boosting_bytes(plan) + 64 * plan.boosting)
+        return (0 if is_here else table.values.nbytes) + self.batch_bytes(table, plan, 1) + boosting
 
     def batch_bytes(self, table: Table, plan: Plan, n_trees: int) -> int:
         """The level loop's rows, and their search."""

@@ -6,10 +6,10 @@ from functools import partial
 from scipy.sparse import issparse
 
 from gputree.formulas.plan import Plan
-from gputree.growth.engine import Engine, Progress, output_bytes
+from gputree.growth.engine import Engine, Progress, boosting_bytes, output_bytes
 from gputree.growth.sample import Samples
 from gputree.kernels.cpu.encoding import CodedTable, Inputs
-from gputree.kernels.cpu.rounds import CpuRounds
+from gputree.kernels.cpu.rounds import CpuRounds, banked_bytes
 from gputree.kernels.cpu.scheduler import Growth
 from gputree.problem import Table, Target
 from gputree.runtime.devices import move
@@ -23,7 +23,13 @@ class CpuEngine(Engine[CodedTable]):
     name = "fused"
 
     def bytes_needed(self, table: Table, plan: Plan, n_trees: int) -> int:
-        values, n_rows, at_once = table.values, table.values.shape[0], min(self.n_threads, n_trees)
+        if not plan.boosting:
+            return self._growth_bytes(table, plan, min(self.n_threads, n_trees))
+        banked = banked_bytes(table, plan, min(self.n_threads, plan.boosting))
+        return table.values.shape[0] * boosting_bytes(plan) + banked + self._growth_bytes(table, plan, 1)
+
+    def _growth_bytes(self, table: Table, plan: Plan, at_once: int) -> int:
+        values, n_rows = table.values, table.values.shape[0]
         per_tree = n_rows * (56 + output_bytes(plan))
         if not issparse(values):
             return plan.n_features * (n_rows + 32 * min(n_rows, 256)) + at_once * per_tree
@@ -36,8 +42,8 @@ class CpuEngine(Engine[CodedTable]):
     def encode(self, table: Table) -> CodedTable:
         return CodedTable(replace(table, values=move(table.values, "cpu")), self.n_threads)
 
-    def rounds(self, encoded: CodedTable, plan: Plan, n_trees: int) -> CpuRounds:
-        return CpuRounds(partial(self.grow, encoded), plan, encoded, n_trees, self.n_threads)
+    def rounds(self, encoded: CodedTable, plan: Plan) -> CpuRounds:
+        return CpuRounds(partial(self.grow, encoded), plan, encoded, self.n_threads)
 
     def grow(
         self, encoded: CodedTable, target: Target, plan: Plan, samples: Samples, progress: Progress

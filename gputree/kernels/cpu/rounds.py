@@ -31,13 +31,20 @@ def can_bank(table: Table, plan: Plan) -> bool:
     return is_dense and plan.n_drawn == n_features and has_few_leaves and fits
 
 
+def banked_bytes(table: Table, plan: Plan, n_at_once: int) -> int:
+    """For the bundles and the sorted rows, and for each tree under way."""
+    n_rows = table.values.shape[0]
+    per_tree = n_rows * (128 if table.n_categories.any() else 56) + bank_bytes(plan, n_rows)
+    return 7 * table.values.size + n_at_once * per_tree if can_bank(table, plan) else 0
+
+
 class CpuRounds(Rounds):
     def __init__(
-        self, grow: Callable[..., list[Tree]], plan: Plan, coded: CodedTable, n_trees: int, n_threads: int
+        self, grow: Callable[..., list[Tree]], plan: Plan, coded: CodedTable, n_threads: int
     ) -> None:
         super().__init__(grow, plan)
         self.coded, self.n_threads, self.can_bank = coded, n_threads, can_bank(coded.table, plan)
-        self.n_at_once = min(n_trees, n_threads) if self.can_bank else 1
+        self.n_at_once = min(plan.boosting, n_threads) if self.can_bank else 1
         self.growers: dict[tuple[int, bool], Grower] = {}  # by worker, and whether there are weights
         if self.can_bank:
             self.data, (n_rows, _) = coded.plain_data(plan), coded.table.values.shape

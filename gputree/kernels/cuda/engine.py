@@ -8,13 +8,13 @@ from scipy.sparse import issparse
 
 from gputree.formulas.plan import Plan
 from gputree.growth.batches import grow_in_batches, lay_out_all, on_device, trees_that_fit
-from gputree.growth.engine import Engine, Progress
+from gputree.growth.engine import Engine, Progress, boosting_bytes
 from gputree.growth.sample import Sample, Samples
 from gputree.kernels.cuda.allocation import Sizes
 from gputree.kernels.cuda.encoding import CodedTable, bucket_bytes, needs_buckets
 from gputree.kernels.cuda.grower import Growth
 from gputree.kernels.cuda.layout import DeviceLayout, HostLayout
-from gputree.kernels.cuda.rounds import CudaRounds, boosting_bytes
+from gputree.kernels.cuda.rounds import CudaRounds
 from gputree.kernels.jit import cuda_launcher
 from gputree.problem import Table, Target
 from gputree.runtime import devices
@@ -57,7 +57,7 @@ class CudaEngine(Engine[CodedTable]):
                 partial(self._grow_batch, encoded, plan, target), samples, step, target, progress
             )
 
-    def rounds(self, encoded: CodedTable, plan: Plan, n_trees: int) -> CudaRounds:
+    def rounds(self, encoded: CodedTable, plan: Plan) -> CudaRounds:
         return CudaRounds(partial(self.grow, encoded), plan, encoded)
 
     def _grow_batch(

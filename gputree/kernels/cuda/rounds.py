@@ -25,14 +25,6 @@ from gputree.tree import Tree
 
 ROWS_PER_THREAD = 4  # at least, so that few teams add to a sum
 SHARED_NODES = 4096  # a larger tree's sums are added in device memory
-# For each row: its score and two rounds' gradients, for each tree of a round; and all else, of which the
-# most goes to drawing a subsample and to sorting for quantiles.
-SCORE_BYTES, ROW_BYTES = 24, 220
-
-
-def boosting_bytes(plan: Plan) -> int:
-    """For each row, beyond what one tree takes."""
-    return SCORE_BYTES * plan.boosting + ROW_BYTES if plan.boosting else 0
 
 
 class CudaRounds(Rounds):
