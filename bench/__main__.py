@@ -19,10 +19,9 @@ from typing import Any
 import joblib
 import psutil
 
-from bench.contenders import PEERS
 from bench.race import Settings
 from bench.report import HEADING, Run, case_text, verdict_text
-from bench.results import PEER_NAMES
+from bench.results import ALL_PEERS, PEER_NAMES
 from bench.suites import SUITES
 
 
@@ -30,7 +29,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description="Time gputree beside the peers that are installed, and check its targets.",
-        epilog="suites:\n" + "\n".join(f"  {name:<10}{suite.about}" for name, suite in SUITES.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:<18}{suite.about}" for name, suite in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -73,7 +72,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
 
     on_gpu = options.device != "cpu"
-    usable = [peer.name for peer in PEERS if peer.installed and (on_gpu or peer.name != "cuml")]
+    usable = [peer.name for peer in ALL_PEERS if peer.installed and (on_gpu or peer.name != "cuml")]
     options.peers = usable if options.peers is None else options.peers
     options.suite = options.suite or ["gpu" if on_gpu else "trees"]
     if "all" in options.suite:
@@ -101,7 +100,7 @@ def describe_machine(settings: Settings) -> dict[str, Any]:
     }
     if settings.device != "cpu":
         machine["GPU"] = gpu_name(settings.device)
-    modules = [peer.library.module.split(".")[0] for peer in PEERS if peer.name in settings.peers]
+    modules = [peer.library.module.split(".")[0] for peer in ALL_PEERS if peer.name in settings.peers]
     packages = packages_distributions()
     return machine | {packages[name][0]: version(packages[name][0]) for name in ["numpy", "numba", *modules]}
 

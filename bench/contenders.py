@@ -38,6 +38,7 @@ class Library:
     leaves: int  # in gputree's tree, for a library that must be given a number
     seed: int = 0
     model: Any = None
+    unrun_seconds: float = 0.0  # what the last fit would have taken for the rounds that it left out
 
     @property
     def api(self) -> Any:
@@ -197,13 +198,16 @@ class Booster(Library):
         self.kinds = {name: X[name].dtype for name in names}
         return X
 
-    def labels(self, X: Any) -> Any:
+    def like_training(self, X: Any) -> Any:
         if self.kinds:  # a label that training never saw is missing
             X = X.assign(
                 **{name: X[name].where(X[name].isin(kind.categories)) for name, kind in self.kinds.items()}
             )
             X = X.astype(self.kinds)
-        output = self.output(X)
+        return X
+
+    def labels(self, X: Any) -> Any:
+        output = self.output(self.like_training(X))
         if self.multiclass:
             return output.argmax(axis=1)
         return output > 0.5 if self.data.n_classes else output
@@ -336,10 +340,14 @@ class Contender:
     params: dict[str, Any] = field(default_factory=dict)  # added to the case's
     row_share: float = 1.0
     from_host: bool = False  # on a GPU run, starts from host arrays
+    steps: tuple[str, ...] | None = None  # the only ones that it takes part in
 
     @property
     def installed(self) -> bool:
         return find_spec(self.library.module.split(".")[0]) is not None
+
+    def takes(self, step: str) -> bool:
+        return hasattr(self.library, step) and (self.steps is None or step in self.steps)
 
 
 OURS = Contender("gputree", Gputree)

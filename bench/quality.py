@@ -1,11 +1,13 @@
-"""Test scores on raw frames, with and without junk columns, beside scikit-learn on ordinal codes."""
+"""Test scores on raw frames: trees beside scikit-learn on ordinal codes, and boosting beside LightGBM."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from sklearn import ensemble, tree
 from sklearn.metrics import r2_score, roc_auc_score
 
 import gputree
-from bench import tables
+from bench import boosters, tables
 from bench.race import Settings
 from bench.results import Result
 from bench.tables import Data, Source
@@ -43,8 +45,7 @@ class Quality:
 
     def measure(self, settings: Settings) -> Result:
         data = self.source.load(settings.scale).head(MOST_ROWS)
-        n_splits = min(MOST_SPLITS, round(settings.scale * TESTED_ROWS / (len(data.y) / 4))) or 1
-        trials = pd.DataFrame(self.trial(data, seed, settings) for seed in range(n_splits))
+        trials = pd.DataFrame(self.trial(data, seed, settings) for seed in range(_n_splits(data, settings)))
         return Result(self.name, list(self.tags), facts=trials.mean().to_dict())
 
     def trial(self, data: Data, seed: int, settings: Settings) -> dict[str, float]:
@@ -76,6 +77,38 @@ class Quality:
         }
 
 
+class BoostedQuality(Quality):
+    """``model`` is one of ``boosters.SETTINGS``."""
+
+    def measure(self, settings: Settings) -> Result:
+        if boosters.LIGHTGBM.name not in settings.peers:
+            return Result(self.name, list(self.tags))
+        data = self.source.load(settings.scale).head(MOST_ROWS)
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # this process must not start OpenMP
+            trial = partial(_boosted_trial, data, boosters.SETTINGS[self.model], settings)
+            trials = pd.DataFrame(pool.map(trial, range(_n_splits(data, settings))))
+        return Result(self.name, list(self.tags), facts=trials.mean().to_dict())
+
+
+def _boosted_trial(data: Data, params: dict[str, Any], settings: Settings, seed: int) -> dict[str, float]:
+    is_test = np.random.default_rng([seed, 1]).permutation(len(data.y)) < len(data.y) // 4
+    X, y, part = data.X[is_test], data.y[is_test], replace(data, X=data.X[~is_test], y=data.y[~is_test])
+    ours = boosters.GputreeBoosting(part, params, settings.threads, settings.device, Path(), 0, seed)
+    theirs = boosters.LightGBMBoosting(part, params, settings.threads, "cpu", Path(), 0, seed)
+    ours.params = params | {"engine": "fused"}
+    ours.fit()
+    theirs.fit()
+    output = theirs.output(theirs.like_training(X))
+    if not data.n_classes:
+        return {"gputree": _score(ours.model, X, y), "lightgbm": r2_score(y, output)}
+    chances = output if theirs.multiclass else np.column_stack([1 - output, output])
+    return {"gputree": _score(ours.model, X, y), "lightgbm": _auc(y, chances, np.arange(data.n_classes))}
+
+
+def _n_splits(data: Data, settings: Settings) -> int:
+    return min(MOST_SPLITS, round(settings.scale * TESTED_ROWS / (len(data.y) / 4))) or 1
+
+
 def _labels(numbers: np.ndarray) -> list[str]:
     return [f"label {number}" for number in numbers]
 
@@ -84,9 +117,13 @@ def _score(model: Any, X: pd.DataFrame, y: np.ndarray) -> float:
     """R², or each class's AUC against the rest, weighted by its rows."""
     if not hasattr(model, "classes_"):
         return r2_score(y, model.predict(X))
-    is_class = y[:, None] == model.classes_
+    return _auc(y, model.predict_proba(X), model.classes_)
+
+
+def _auc(y: np.ndarray, chances: np.ndarray, classes: np.ndarray) -> float:
+    is_class = y[:, None] == classes
     seen = is_class.any(axis=0)
-    return roc_auc_score(is_class[:, seen], model.predict_proba(X)[:, seen], average="weighted")
+    return roc_auc_score(is_class[:, seen], chances[:, seen], average="weighted")
 
 
 def quality_cases(folder: Path | None) -> Iterator[Quality]:

@@ -67,14 +67,16 @@ class Case:
         data = self.source.load(settings.scale)
         result = Result(self.name, [*self.source.tags, *self.tags], getattr(data.X, "nbytes", 0))
         entrants = [
-            each for each in self.contenders if each.library is Gputree or each.name in settings.peers
+            each
+            for each in self.contenders
+            if issubclass(each.library, Gputree) or each.name in settings.peers
         ]
         with TemporaryDirectory() as scratch, ExitStack() as stack:
             workers: dict[str, Worker] = {}
             for step in self.steps:
                 timings = result.steps[step] = {}
                 for contender in entrants:
-                    if not hasattr(contender.library, step):
+                    if not contender.takes(step):
                         continue
                     if contender.name not in workers:
                         nodes = result.timing().nodes or len(data.y) // 10
@@ -207,8 +209,9 @@ def serve(pipe: Connection, contender: Contender, library: Library, steps: Seque
             else:
                 run()
             if step == "fit":
-                timing.scores = [score(library)] if scored else []
-                timing.nodes = library.nodes() if first else None
+                is_whole = not library.unrun_seconds
+                timing.scores = [score(library)] if scored and is_whole else []
+                timing.nodes = library.nodes() if first and is_whole else None
             settle()
             pipe.send(timing)
     except Exception as error:
@@ -259,7 +262,7 @@ def time_step(pipe: Connection, library: Library, step: str, timing: Timing, sho
         call()
         synchronize()
         n_calls += 1
-    timing.seconds.append((time.perf_counter() - start) / n_calls)
+    timing.seconds.append((time.perf_counter() - start) / n_calls + library.unrun_seconds)
     pipe.send(Timing())
 
 

@@ -131,7 +131,7 @@ def chart(run: Run, path: Path) -> None:
         values = [ratio(results[row].fastest([name]), results[row].ours().median) for row in rows]
         fills = ["none" if results[row].timing(name).stopped else f"C{index}" for row in rows]
         if rows:
-            marker = "Ps^vohD"[index]
+            marker = "Ps^vohDX"[index]
             axes.scatter(np.array(values), rows, marker=marker, c=fills, edgecolors=f"C{index}")
             axes.scatter([], [], marker=marker, color=f"C{index}", label=name)  # always filled in the legend
     axes.axvline(1, color="black", label="gputree")
@@ -143,7 +143,7 @@ def chart(run: Run, path: Path) -> None:
     axes.set_title(run.title)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=8, frameon=False, handletextpad=0.2, columnspacing=1)
+    figure.legend(loc="outside lower center", ncols=9, frameon=False, handletextpad=0.2, columnspacing=1)
     figure.savefig(path, dpi=110)
 
 

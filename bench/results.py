@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, geometric_mean, median
 from typing import Any, Literal
 
+from bench.boosters import SKLEARN_HIST
 from bench.contenders import OURS, PEERS
 
-PEER_NAMES = tuple(peer.name for peer in PEERS)
+ALL_PEERS = (*PEERS, SKLEARN_HIST)  # the other boosters have the names of those that grow one tree
+PEER_NAMES = tuple(peer.name for peer in ALL_PEERS)
 
 
 @dataclass
@@ -91,11 +93,15 @@ def fact_ratio(top: str, bottom: str) -> Figure:
 
 
 def fact_less(first: str, second: str) -> Figure:
-    return lambda result: result.facts[first] - result.facts[second]
+    return lambda result: result.facts[first] - result.facts[second] if result.facts else None
 
 
 def peak_over_table(result: Result) -> float | None:
     return ratio(result.timing().peak_bytes, result.table_bytes)
+
+
+def peak_over_ours(of: str) -> Figure:
+    return lambda result: ratio(result.timing(of).peak_bytes, result.timing().peak_bytes)
 
 
 def peak_gigabytes(result: Result) -> float | None:

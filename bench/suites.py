@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Protocol
 
+from bench import boosters, fresh, records, results, shapley, tables
 from bench import counts as emulated
-from bench import fresh, records, results, shapley, tables
 from bench.contenders import (
     CUML,
     FIRST_RISES,
@@ -24,7 +25,7 @@ from bench.contenders import (
 from bench.counts import Emulated
 from bench.fresh import ColdStart, GpuTests, Scenario
 from bench.pictures import Reading, reading_cases
-from bench.quality import Quality, quality_cases
+from bench.quality import BoostedQuality, Quality, quality_cases
 from bench.race import Case, Settings
 from bench.results import Target, fact, fact_less, fact_ratio, seconds, share_of_fit, speedup
 from bench.shipping import Shipping, shipping_cases
@@ -348,6 +349,56 @@ def forests(settings: Settings) -> Iterator[Case]:
         yield Case(f"{source.name}, seeds on 4,000 rows", fewer, PAIR, forest, tags=("score",), min_runs=4)
 
 
+def over_binned(step: str = "fit") -> results.Figure:
+    return speedup([peer.name for peer in boosters.BINNED], step)
+
+
+MORE_ROUNDS = replace(boosters.OURS, name="ten times the rounds", params={"n_estimators": 100})
+
+
+@suite(
+    Target("Fit, against the fastest that bins", over_binned(), "at least", 1, mean=True),
+    Target("Fit, against the fastest that bins", over_binned(), "at least", 0.6),
+    Target("Fit, against XGBoost exact", speedup([boosters.XGBOOST_EXACT.name]), "at least", 5, mean=True),
+    Target("Fit, against scikit-learn's exact boosting", over_sklearn(), "at least", 20, mean=True),
+    Target("Batch, against the fastest peer", over_binned("predict"), "at least", 2, mean=True),
+    Target("Batch, against the fastest peer", over_binned("predict"), "at least", 2),
+    Target("One row, against the fastest peer", over_binned("predict_one"), "at least", 1),
+    Target("Peak memory for ten times the rounds", results.peak_over_ours(MORE_ROUNDS.name), "at most", 1.1),
+)
+def boosting(settings: Settings) -> Iterator[Case]:
+    """Gradient boosting: fit, predict and memory"""
+    contenders, steps = (boosters.OURS, *boosters.BINNED, *boosters.EXACT), ("fit", "predict", "predict_one")
+    for source in large_tables(settings):
+        for tag, params in boosters.SETTINGS.items():
+            yield Case(f"{source.name}, {tag}", source, contenders, params, steps, (tag,))
+    source, params = continuous(500_000), boosters.SETTINGS["depth 3"] | {"n_estimators": 10}
+    yield Case(f"memory, {source.name}", source, (boosters.OURS, MORE_ROUNDS), params)
+
+
+@suite(
+    *(
+        Target(
+            f"{kind}: score, less LightGBM's",
+            fact_less("gputree", "lightgbm"),
+            "at least",
+            -0.01,
+            "",
+            tags=(kind,),
+        )
+        for kind in ("Arrays", "Frames")
+    )
+)
+def boosting_quality(settings: Settings) -> Iterator[BoostedQuality]:
+    """Gradient boosting's test AUC or R², on arrays and on raw frames"""
+    strings = generated("strings", 24_000, 12, columns=tables.string_frame)
+    kinds = {"Arrays": large_tables(settings), "Frames": [strings, *large_files(settings, frames=True)]}
+    for kind, sources in kinds.items():
+        for source, setting in product(sources, boosters.SETTINGS):
+            name = f"{kind.lower()}: {source.name}, {setting}"
+            yield BoostedQuality(name, source, setting, (kind,), source.held_out)
+
+
 @suite(
     *(
         Target(f"{step}, over the fit's time", share_of_fit(step), "at most", 1)
@@ -523,6 +574,7 @@ def shap(settings: Settings) -> Iterator[shapley.ShapCase]:
     Target("The same on the array engine", seconds(of=ARRAY.name), "at most", 3, " s", tags=("10M",)),
     Target("Predicting 10M x 28", seconds("predict"), "at most", 0.005, " s", tags=("10M",)),
     Target("Forest of 100 trees on 465k x 54", seconds(), "at most", 0.4, " s", tags=("forest",)),
+    Target("Boosting on 10M x 28, 100 rounds, depth 6", seconds(), "at most", 2, " s", tags=("boosting",)),
     seconds=480,
 )
 def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
@@ -537,6 +589,8 @@ def gpu(settings: Settings) -> Iterator[Case | GpuTests]:
     )
     source = generated("continuous", 10_000_000, 28)
     yield Case("10M x 28, depth 16", source, (OURS, ARRAY, *rivals[1:]), deep, ("fit", "predict"), ("10M",))
+    pair, params = (boosters.OURS, boosters.XGBOOST_HIST), boosters.SETTINGS["depth 6"]
+    yield Case("boosting, 10M x 28, depth 6", source, pair, params, ("fit", "predict"), ("boosting",))
     source = generated("terrain", 465_000, 54, n_classes=7, columns=tables.terrain)
     forest = {"model": "RandomForest", "n_estimators": 100, "max_depth": 30}
     yield Case("forest, 465k x 54, depth 30", source, (OURS, on_cpu, CUML), forest, tags=("forest",))
