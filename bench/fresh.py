@@ -117,9 +117,9 @@ def second_run(settings: Settings) -> dict[str, float]:
         return facts | prefixed("second run", machine.run(time_a_forest, "auto", settings.scale))
 
 
-def serving(settings: Settings) -> dict[str, float]:
+def serving(save: Callable[..., Any], settings: Settings) -> dict[str, float]:
     with TemporaryDirectory() as scratch, new_machine(settings) as machine:
-        machine.run(save_a_forest, file := Path(scratch, "model"), settings.scale)
+        machine.run(save, file := Path(scratch, "model"), settings.scale)
         facts = prefixed("empty cache", machine.run(time_requests, file))
         machine.wait_for_the_child()
         return facts | prefixed("full cache", machine.run(time_requests, file))
@@ -172,9 +172,9 @@ def forest_table(scale: str) -> tables.Data:
 
 
 def predicts_with_kernels(rows: Any) -> bool:
-    from gputree.prediction.predictor import warmup_for
+    from gputree.prediction import boosted, predictor
 
-    return warmup_for("cpu", rows.dtype.char, False).ready
+    return any(each.warmup_for("cpu", rows.dtype.char, False).ready for each in (predictor, boosted))
 
 
 def time_a_forest(engine: str, scale: str) -> dict[str, float]:
@@ -196,6 +196,15 @@ def save_a_forest(file: str, scale: str) -> dict[str, float]:
     data = forest_table(scale)
     model = gputree.RandomForestClassifier(engine="array", device="cpu", random_state=0).fit(data.X, data.y)
     gputree.save(model.set_params(engine="auto"), file)
+    return {}
+
+
+def save_a_booster(file: str, scale: str) -> dict[str, float]:
+    import gputree
+
+    data = tables.generated("", 2_000, 19, n_classes=26).load(float(scale))
+    model = gputree.GradientBoostingClassifier(max_depth=6, engine="array", device="cpu", random_state=0)
+    gputree.save(model.fit(data.X, data.y).set_params(engine="auto"), file)
     return {}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any, Protocol
 
@@ -520,7 +521,8 @@ def cold(settings: Settings) -> Iterator[ColdStart | Scenario]:
     )
     yield Scenario("first call, 20 trees on 45k x 19", fresh.first_call)
     yield Scenario("second run, 20 trees on 45k x 19", fresh.second_run)
-    yield Scenario("one-row requests, 100 trees on 45k x 19", fresh.serving)
+    yield Scenario("one-row requests, 100 trees on 45k x 19", partial(fresh.serving, fresh.save_a_forest))
+    yield Scenario("one-row requests, a booster of 2,600 trees", partial(fresh.serving, fresh.save_a_booster))
 
 
 @suite(

@@ -1,4 +1,4 @@
-"""The scores that boosting starts from, and the links between scores and predictions."""
+"""The scores that boosting starts from, and those that an estimator's predictions stand for."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from gputree.boosting.leaves import quantiles
 from gputree.formulas import losses
-from gputree.formulas.elementwise import exp, log, to_int, where
+from gputree.formulas.elementwise import log, to_int
 from gputree.formulas.losses import Loss
 from gputree.growth.rounds import exact_sums
 from gputree.growth.sample import make_sample
@@ -48,17 +48,3 @@ def to_scores(link: str, predictions: Any) -> np.ndarray:
     if link == losses.SOFTMAX:
         return (logs := log(chances)) - logs.mean(axis=0)
     return log(chances[1:] / (1 - chances[1:])) / (2 if link == losses.HALF_LOGIT else 1)
-
-
-@np.errstate(under="ignore")
-def to_predictions(link: str, scores: Array) -> Array:
-    """The inverse of ``to_scores``, on any device."""
-    xp = namespace(scores)
-    if link == losses.SOFTMAX:
-        return losses.softmax(scores)[0].T
-    if link in (losses.IDENTITY, losses.LOG):
-        return (scores if link == losses.IDENTITY else exp(scores)).T
-    scores = scores[0, :]
-    odds = exp(xp.abs(scores) * (-2.0 if link == losses.HALF_LOGIT else -1.0))
-    sides = where(scores < 0.0, 1.0, odds), where(scores < 0.0, odds, 1.0)
-    return xp.stack(sides, axis=1) / (1.0 + odds)[:, None]

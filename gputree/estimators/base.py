@@ -46,7 +46,13 @@ class _Prepared:
 
     def __init__(self, trees: list[Tree], boosting: tuple[np.ndarray, ...]) -> None:
         """``boosting`` is a booster's rates and baseline."""
-        self.trees, self.predictor, self._boosting = trees, Predictor(trees), boosting
+        self.trees, self._boosting = trees, boosting
+        self.stamp: Any = None  # what ``Model._stamp`` gave when ``trees`` were last found current
+        self.members: Any = None  # kept, so that no other object can take one of their addresses
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.trees)
 
     @cached_property
     def summands(self) -> Summands:
@@ -67,6 +73,7 @@ class _Prepared:
 
 # Kept outside the estimators, so that predicting changes nothing in them and copies carry no cache.
 _predictors: WeakKeyDictionary[Model, _Prepared] = WeakKeyDictionary()
+_last_edit = object()  # a new one whenever any model is given another tree, by a fit or by hand
 # A refit may not set these again.
 _OPTIONAL = {
     "oob_score_",
@@ -80,6 +87,12 @@ _OPTIONAL = {
 
 class Model(MultiOutputMixin, Parameters):
     """One tree or many."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        global _last_edit
+        super().__setattr__(name, value)
+        if name in ("tree_", "__dict__"):
+            _last_edit = object()
 
     @property
     def _trees(self) -> list[Tree]:
@@ -168,16 +181,26 @@ class Model(MultiOutputMixin, Parameters):
         return feature_importances(self._trees)
 
     def _prepared(self) -> _Prepared:
+        cached, stamp = _predictors.get(self), self._stamp()
+        if cached is not None and stamp is not None and cached.stamp == stamp:
+            return cached
         trees = self._trees
-        cached = _predictors.get(self)
         if cached is None or cached.trees != trees:  # users trim and merge estimators_
             self._check_members()
             cached = _predictors[self] = _Prepared(
                 trees, (self._rates, self._baseline) if self._is_booster else ()
             )
+        if stamp is not None:
+            cached.stamp, cached.members = stamp, self.estimators_.copy()
         return cached
 
-    def _ask(self, question: str, X: Any, of: str = "predictor") -> Array:
+    def _stamp(self) -> tuple[object, bytes] | None:
+        """It changes if a booster's trees do. Listing thousands would take longer than predicting a row."""
+        if not self._is_booster or not is_fitted(self):
+            return None
+        return _last_edit, self.estimators_.tobytes()  # the members' addresses
+
+    def _ask(self, question: str, X: Any, *more: Any, of: str = "predictor") -> Array:
         """Call the method named ``question``, of that part of ``_Prepared``, on the rows of ``X``."""
         cached = self._prepared()
         rows = open_rows(X, self.schema_, type(self).__name__, self.n_jobs)
@@ -185,7 +208,9 @@ class Model(MultiOutputMixin, Parameters):
         if unseen:
             _warn_of_unseen(rows, cached.leans_on)
         try:
-            return getattr(getattr(cached, of), question)(values, self._settings(values.shape[0]), scan)
+            return getattr(getattr(cached, of), question)(
+                values, self._settings(values.shape[0]), scan, *more
+            )
         except FoundInfinity:
             refuse_infinity(values, labels)  # names the column
             raise
@@ -246,6 +271,8 @@ class Classifier(ClassifierMixin, Model):
     def _labelled(self, codes: Array) -> Array:
         """The classes with these (rows, outputs) numbers."""
         classes = classes_by_output(self)
+        if len(classes) == 1 and type(codes) is np.ndarray:  # the rest would take as long as a row's walk
+            return classes[0].take(codes[:, 0])
         # A GPU holds only numbers.
         device = devices.location(codes) if all(each.dtype.kind in "biuf" for each in classes) else "cpu"
         codes = devices.move(codes, device)

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from gputree.boosting.baseline import to_predictions
 from gputree.data import read_rows
 from gputree.estimators import boosting_init, parameters
 from gputree.estimators.base import Classifier, Regressor
@@ -17,6 +16,7 @@ from gputree.estimators.explanations import explain_row
 from gputree.estimators.inspection import boosted_importances
 from gputree.export.contributions import ForestExplanation
 from gputree.formulas.criteria import GINI, POISSON, SQUARED_ERROR, Criterion
+from gputree.prediction.boosted import to_predictions
 from gputree.problem import Array
 from gputree.runtime import devices
 from gputree.runtime.backend import namespace
@@ -60,7 +60,7 @@ class BoostedModel(BoostedFit):
         self._check_fitted()
         if self._init is not None or self.init == "zero":
             return "zero" if self._init is None else self._init
-        return boosting_init.dummy(to_predictions(self._link, self._baseline[:, None])[0], self)
+        return boosting_init.dummy(to_predictions(self._link, self._baseline[:, None], "array")[0], self)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -75,8 +75,9 @@ class BoostedModel(BoostedFit):
         summands, values = self._prepared().summands, read_rows(X, self.schema_, type(self).__name__)
         offsets = self._with_init(0.0, X)
         for scores in summands.staged_scores(values, self._settings(values.shape[0])):
-            with devices.using(device := devices.location(scores)):
-                scores = scores + (offsets if self._init is None else devices.move(offsets, device))
+            if self._init is not None:
+                with devices.using(device := devices.location(scores)):
+                    scores += (offsets := devices.move(offsets, device))
             yield scores
 
     def _with_init(self, scores: Array, X: Any) -> Array:
@@ -86,9 +87,16 @@ class BoostedModel(BoostedFit):
         with devices.using(device := devices.location(scores)):
             return scores + devices.move(offsets, device)
 
-    def _predictions(self, scores: Array) -> Array:
+    def _predictions(self, X: Any) -> Array:
+        """(rows, classes), or a regression's (rows, 1)."""
+        self._check_fitted()
+        if self._init is None:
+            return self._ask("predictions", X, self._link, of="summands")
+        return self._linked(self._scores(X))
+
+    def _linked(self, scores: Array) -> Array:
         with devices.using_device_of(scores):
-            return to_predictions(self._link, scores)
+            return to_predictions(self._link, scores, self.engine)
 
     def explain(self, row: Any) -> ForestExplanation:
         """One row's prediction, and the features that move its score most."""
@@ -149,7 +157,7 @@ class GradientBoostingClassifier(BoostedModel, Classifier):
 
     def predict_proba(self, X: Any) -> Array:
         """(rows, classes): the chance of each of ``classes_``."""
-        return self._predictions(self._scores(X))
+        return self._predictions(X)
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
         """The scores after each round, as (rows, trees in a round)."""
@@ -161,7 +169,7 @@ class GradientBoostingClassifier(BoostedModel, Classifier):
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
         """``predict_proba`` after each round."""
-        return map(self._predictions, self._staged_scores(X))
+        return map(self._linked, self._staged_scores(X))
 
     def _likeliest(self, scores: Array) -> Array:
         xp = namespace(scores)
@@ -198,8 +206,8 @@ class GradientBoostingRegressor(BoostedModel, Regressor):
 
     def predict(self, X: Any) -> Array:
         """(rows,): the predicted value of each row."""
-        return self._predictions(self._scores(X))[:, 0]
+        return self._predictions(X)[:, 0]
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """``predict`` after each round."""
-        return (self._predictions(scores)[:, 0] for scores in self._staged_scores(X))
+        return (self._linked(scores)[:, 0] for scores in self._staged_scores(X))

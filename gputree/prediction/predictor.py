@@ -31,7 +31,7 @@ from gputree.tree import Tree
 PYTHON_STEP = 1.5e-7
 ARRAY_LEVEL, ARRAY_STEP, ARRAY_NODE = 2e-5, 1e-8, 4e-8
 GPU_ARRAY_LEVEL, GPU_ARRAY_STEP = 3e-4, 2e-10
-KERNEL_CALL, PACKED_NODE = 2e-5, 4e-8
+KERNEL_CALL, PACKED_NODE, PACKED_TREE = 2e-5, 4e-8, 2e-5
 BRIEF = 0.01  # the packing that any call may do, however short it is
 CELLS_PER_STEP = 8  # scanning this many values takes as long as a compiled step
 
@@ -54,6 +54,8 @@ class Predictor:
         self._steps = most_steps(self.trees)
         self._depth = max(tree.max_depth for tree in self.trees)
         self._n_nodes = sum(tree.node_count for tree in self.trees)
+        self._n_values = self.trees[0].value[0].size  # in a row's totals
+        self._packing_seconds = self._n_nodes * PACKED_NODE + len(self.trees) * PACKED_TREE
         self._prepared: dict[tuple[str, str], Any] = {}  # by name and place
 
     def apply(self, values: Array, settings: Settings, scan: bool = False) -> Array:
@@ -114,21 +116,28 @@ class Predictor:
             device = devices.resolve(device, values)
         except RuntimeError:  # a model fitted on a GPU also predicts on a machine without it
             device = devices.location(values)
-        if engine == "auto" and device == "cpu" and type(values) is np.ndarray and self._is_brief(n_rows):
-            if scan and has_infinity(values):
-                raise FoundInfinity
-            return answer(self, self._walker("python", values, device), values)
+        is_plain = device == "cpu" and type(values) is np.ndarray
+        if is_plain and (walker := self._brief_walker(values, engine, scan)):
+            return answer(self, walker, values)
         device = "cpu" if issparse(values) else device
         walk = partial(self._walk, answer, values, device, n_threads, scan)
         if engine != "python" and (engine := resolve_engine(engine, device)) == "auto":
             return self._by_quickest(walk, values, device)
         if engine == "fused":
-            return _warmup_for_rows(values, device).run(partial(walk, engine), may_wait=True)
+            warmup = self._warmup(device, values.dtype.char, issparse(values))
+            return warmup.run(partial(walk, engine), may_wait=True)
         return walk(engine)
 
-    def _is_brief(self, n_rows: int) -> bool:
-        """Whether Python walks these rows sooner than a kernel starts, and than chunks are planned."""
-        return n_rows * self._steps * PYTHON_STEP <= KERNEL_CALL
+    def _brief_walker(self, values: np.ndarray, engine: str, scan: bool) -> Walker | None:
+        """One that needs no compiler, and is done before chunks could be planned. It sees to the scan."""
+        if engine != "auto" or len(values) * self._steps * PYTHON_STEP > KERNEL_CALL:
+            return None
+        if scan and has_infinity(values):
+            raise FoundInfinity
+        return self._walker("python", values, "cpu")
+
+    def _warmup(self, device: str, dtype: str, is_sparse: bool) -> Warmup:
+        return warmup_for(device, dtype, is_sparse)
 
     def _by_quickest(self, walk: Callable[[str], Array], values: Array, device: str) -> Array:
         """Call ``walk`` with the name of a walker, and see to it that later calls have the kernel."""
@@ -136,8 +145,8 @@ class Predictor:
         seconds, uncompiled = self._quickest_uncompiled(values.shape[0], place)
         if seconds <= KERNEL_CALL:
             return walk(uncompiled)
-        warmup = _warmup_for_rows(values, device)
-        packing = 0.0 if ("fused", place) in self._prepared else self._n_nodes * PACKED_NODE
+        warmup = self._warmup(device, values.dtype.char, issparse(values))
+        packing = 0.0 if ("fused", place) in self._prepared else self._packing_seconds
         if packing <= max(seconds, BRIEF) and warmup.pays(seconds - packing):
             with suppress(NotStored):
                 return warmup.run(partial(walk, "fused"), may_wait=False)
@@ -194,15 +203,19 @@ class Predictor:
             return _in_chunks(answer_chunk, n_rows, size, n_threads if threads_pay else 1)
 
     def _chunk_rows(self, walker: Walker, device: str, n_cells: int) -> int:
-        width = max(n_cells, self.trees[0].value[0].size)
+        width = max(n_cells, self._n_values)
         return max(1, min(walker.chunk_rows, (CHUNK_CELLS if device == "cpu" else GPU_CHUNK_CELLS) // width))
 
     def _walker(self, engine: str, like: Array, device: str) -> Walker:
+        place = "cpu" if engine == "python" else device
+        return self._once(engine, place, lambda: self._new_walker(engine, like, device))
+
+    def _new_walker(self, engine: str, like: Array, device: str) -> Walker:
         if engine == "python":
-            return self._once(engine, "cpu", lambda: PythonWalker(self.trees))
+            return PythonWalker(self.trees)
         if engine == "array":
-            return self._once(engine, device, lambda: ArrayWalker(self.trees, like))
-        return self._once(engine, device, lambda: _compiled().FusedWalker(self.trees, device))
+            return ArrayWalker(self.trees, like)
+        return _compiled().FusedWalker(self.trees, device)
 
     def _quickest_uncompiled(self, n_rows: int, place: str) -> tuple[float, str]:
         """The time and the name of the walker that would finish first, counting what it has to prepare."""
@@ -211,7 +224,7 @@ class Predictor:
             return self._depth * GPU_ARRAY_LEVEL + steps * GPU_ARRAY_STEP, "array"
         seconds = self._depth * ARRAY_LEVEL + steps * ARRAY_STEP
         if ("array", place) not in self._prepared:
-            seconds += self._n_nodes * ARRAY_NODE + 4 * ARRAY_LEVEL
+            seconds += self._n_nodes * ARRAY_NODE + (3 + len(self.trees)) * ARRAY_LEVEL
         return min((seconds, "array"), (steps * PYTHON_STEP, "python"))
 
     @cached_property
@@ -229,16 +242,15 @@ class Predictor:
             replace(tree, n_features=1 + len(used), feature=column_of[tree.feature].astype(np.int64))
             for tree in self.trees
         ]
-        return Predictor(trees), column_of[:-2]
+        return self._with_trees(trees), column_of[:-2]
+
+    def _with_trees(self, trees: Sequence[Tree]) -> Predictor:
+        return Predictor(trees)
 
 
 def warmup_for(device: str, dtype: str, is_sparse: bool) -> Warmup:
     """Each type of row has a kernel of its own."""
     return warmup_of(rehearse_predictions, device, dtype, is_sparse)
-
-
-def _warmup_for_rows(values: Array, device: str) -> Warmup:
-    return warmup_for(device, values.dtype.char, issparse(values))
 
 
 def _row_like(values: Array) -> Array:
@@ -247,10 +259,16 @@ def _row_like(values: Array) -> Array:
 
 
 def rehearse_predictions(device: str, dtype: str, is_sparse: bool) -> None:
+    trees, tables = made_up_job(dtype, is_sparse)
+    for rows in tables:
+        Predictor(trees)._prepare_kernels(rows, device)
+
+
+def made_up_job(dtype: str, is_sparse: bool) -> tuple[list[Tree], list[Array]]:
+    """A regression tree with subset splits, and a table of each type that needs a kernel of its own."""
     with_subsets = KernelOptions(sparse=False, categorical=True, medians=False, random_splits=False)
     trees, rows = next(made_up_fits(ArrayEngine("cpu", 1), with_subsets)), made_up_values().astype(dtype)
-    for each in _with_each_index_type(csr_array(rows)) if is_sparse else [rows]:
-        Predictor(trees)._prepare_kernels(each, device)
+    return trees, _with_each_index_type(csr_array(rows)) if is_sparse else [rows]
 
 
 def _with_each_index_type(rows: csr_array) -> list[csr_array]:

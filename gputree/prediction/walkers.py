@@ -44,20 +44,22 @@ class PythonWalker(Walker):
         self.trees, self.finders = trees, list(map(_leaf_finder, trees))
 
     def leaves(self, rows: np.ndarray) -> np.ndarray:
-        return np.array([[find(row) for find in self.finders] for row in map(_numbers, rows)], dtype=np.int64)
+        return np.array(
+            [[find(row) for find in self.finders] for row in map(numbers_of, rows)], dtype=np.int64
+        )
 
     def totals(self, rows: np.ndarray) -> np.ndarray:
         totals = np.zeros((len(rows), *self.trees[0].value.shape[1:]))
-        for row, total in zip(map(_numbers, rows), totals, strict=True):
+        for row, total in zip(map(numbers_of, rows), totals, strict=True):
             for tree, find in zip(self.trees, self.finders, strict=True):
                 total += tree.value[find(row)]
         return totals
 
 
 def _leaf_finder(tree: Tree) -> Callable[[memoryview], int]:
-    rights, features, thresholds = map(_numbers, (tree.children_right, tree.feature, tree.threshold))
-    missing_left, codes = _numbers(tree.missing_go_to_left), _numbers(tree.category_codes)
-    offsets = _numbers(tree.category_offsets) if codes else None  # a tree makes them only if asked
+    rights, features, thresholds = map(numbers_of, (tree.children_right, tree.feature, tree.threshold))
+    missing_left, codes = numbers_of(tree.missing_go_to_left), numbers_of(tree.category_codes)
+    offsets = numbers_of(tree.category_offsets) if codes else None  # a tree makes them only if asked
 
     def find_leaf(row: memoryview) -> int:
         node = 0
@@ -78,7 +80,7 @@ def _leaf_finder(tree: Tree) -> Callable[[memoryview], int]:
     return find_leaf
 
 
-def _numbers(array: np.ndarray) -> memoryview:
+def numbers_of(array: np.ndarray) -> memoryview:
     """A view whose items are Python's numbers, which come several times as quickly as NumPy's."""
     return np.asarray(array if array.flags.aligned else array.copy(), array.dtype.char).data
 
@@ -106,9 +108,13 @@ class ArrayWalker(Walker):
         self.feature = to_device_of(joined("feature").clip(min=0), like)
         self.threshold = to_device_of(joined("threshold"), like)
         self.missing_left = to_device_of(joined("missing_go_to_left") != 0, like)
-        self.values = [to_device_of(tree.value, like) for tree in trees]
+        self.values = self.values_on_device(trees, like)
         pairs = 2**16 if devices.location(like) == "cpu" else 2**23
         self.chunk_rows = max(1, min(pairs // len(trees), 2**8 * pairs // most_steps(trees)))
+
+    def values_on_device(self, trees: Sequence[Tree], like: Array) -> Array:
+        """What ``totals`` reads."""
+        return [to_device_of(tree.value, like) for tree in trees]
 
     def leaves(self, rows: Array) -> Array:
         xp = namespace(rows)

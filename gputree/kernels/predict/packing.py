@@ -37,7 +37,7 @@ class Forest(NamedTuple):
     openings: Array  # (trees,) int64: see _opening
     depths: Array  # (trees,) int64: counted here, since the walk must not stop short on a wrong max_depth
     n_trees: index
-    n_values: index  # outputs * max classes
+    n_values: index  # outputs * max classes, or a booster's scores
     has_subsets: bool
     is_large: bool
 
@@ -108,9 +108,10 @@ def _pack_tree(
 ) -> tuple[int, int, int]:
     """Pack a tree, but for its root, into ``nodes[free:]``. List its mixed leaves in ``scratch[0]``.
 
+    A leaf's lone value is multiplied by the tree's rate, and its position starts from the tree's score.
     Returns how many subset splits and mixed leaves it has, and its depth.
     """
-    n_features, (right, feature, threshold, missing_left, offsets, value) = tree
+    n_features, rate, score, (right, feature, threshold, missing_left, offsets, value) = tree
     mixed, place, depth = scratch[0], scratch[1], scratch[2]
     place[: len(right)] = -1
     place[0], depth[0], n_subsets, n_mixed, deepest = root, 0, 0, 0, 0
@@ -125,7 +126,7 @@ def _pack_tree(
             node.child, node.sign, nonzeros = place[number], np.nan, 0
             for position in range(value.shape[1]):
                 if value[number, position] != 0:
-                    node.threshold, node.first = value[number, position], position
+                    node.threshold, node.first = rate * value[number, position], score + position
                     nonzeros += 1
             if nonzeros > 1:
                 node.first, mixed[n_mixed] = value.shape[1] + first_mixed + n_mixed, number
@@ -147,33 +148,47 @@ def _pack_tree(
 
 def _opening(tree: Tree) -> int:
     """How many steps a row takes, going by the training rows. Until then, dropping any is not worth it."""
+    if tree.max_depth <= 3:  # as below, since every row takes a step
+        return tree.max_depth
     mean_depth = tree.n_node_samples.sum() / max(1, tree.n_node_samples[0]) - 1
     return min(64, tree.max_depth if tree.max_depth <= mean_depth + 2 else round(mean_depth))
 
 
 def _plain(array: np.ndarray) -> np.ndarray:
     """A writable or mapped array would be another type to Numba, and so another compilation."""
-    return read_only(np.require(np.asarray(array), requirements=["C", "A"]))
+    array = np.ascontiguousarray(array)
+    return read_only(array if array.flags.aligned else array.copy())
 
 
-def pack(trees: Sequence[Tree], device: str) -> Forest:
-    n_values = trees[0].value[0].size
+def aligned_zeros(count: int, dtype: np.dtype) -> np.ndarray:
+    """An array that starts on a cache line."""
+    spare = np.zeros(count * dtype.itemsize + 64, dtype=np.uint8)
+    return spare[-spare.ctypes.data % 64 :][: count * dtype.itemsize].view(dtype)
+
+
+def pack(trees: Sequence[Tree], device: str, rates: np.ndarray | None = None, n_scores: int = 1) -> Forest:
+    """A booster's trees have one value each, which is scaled by its rate. They take turns at the scores."""
+    n_values = trees[0].value[0].size * n_scores
     free = len(trees) + len(trees) % 2
     n_nodes = free + sum(tree.node_count - 1 for tree in trees)
     codes, spans = hash_subsets(trees)
     if max(n_nodes + n_values, len(codes)) >= 2**32:
         raise ValueError('This model is too large for 32-bit node numbers. Predict with engine="array".')
-    spare = np.zeros(n_nodes * NODE.itemsize + 64, dtype=np.uint8)
-    memory = spare[-spare.ctypes.data % 64 :][: n_nodes * NODE.itemsize]  # starts on a cache line
+    memory = aligned_zeros(n_nodes, NODE).view(np.uint8)
     scratch = np.empty((3, max(tree.node_count for tree in trees)), dtype=np.int64)
+    no_subsets = read_only(np.zeros(scratch.shape[1] + 1, dtype=np.int64))  # a tree makes its own if asked
     nodes, mixed, first_mixed, depths = memory.view(NODE), [], 0, []
     for root, tree in enumerate(trees):
-        value = tree.value.reshape(tree.node_count, n_values)
+        value = tree.value.reshape(tree.node_count, n_values // n_scores)
+        rate = 1.0 if rates is None else float(rates[root])
         parts = tree.children_right, tree.feature, tree.threshold, tree.missing_go_to_left
-        described = int(trees[0].n_features), tuple(map(_plain, (*parts, tree.category_offsets, value)))
+        offsets = tree.category_offsets if len(tree.category_codes) else no_subsets
+        arrays = tuple(map(_plain, (*parts, offsets, value)))
+        described = int(trees[0].n_features), rate, root % n_scores, arrays
         n_subsets, n_mixed, depth = _pack_tree.run(nodes, root, free, described, spans, first_mixed, scratch)
         depths.append(depth)
-        mixed.append(value[scratch[0, :n_mixed]].reshape(-1))
+        if n_mixed:
+            mixed.append(value[scratch[0, :n_mixed]].reshape(-1))
         free, spans, first_mixed = free + tree.node_count - 1, spans[n_subsets:], first_mixed + n_mixed
     memory = devices.move(memory, device)
     return Forest(

@@ -66,6 +66,14 @@ def _is_inner(forest: Forest, node: index) -> bool:
 
 
 @inline
+def leaf_of(forest: Forest, rows: FlatRows, row: index, node: index) -> index:
+    """A lone row has none to take turns with, and stays in registers."""
+    while _is_inner(forest, node):
+        node = _step(forest, rows, row, node, forest.has_subsets)
+    return node
+
+
+@inline
 def _step_each(
     forest: Forest,
     rows: FlatRows,
@@ -128,12 +136,9 @@ def _descend(
         for _ in range(SWEEPS):
             _sweep(forest, rows, cursors, start, stop, True)
         stop = _drop_finished(forest, cursors, start, stop, True)
-    if stop > start:  # a lone row has none to take turns with, and stays in registers
+    if stop > start:
         row = index(cursors.row[start])
-        node = index(cursors.node[row])
-        while _is_inner(forest, node):
-            node = _step(forest, rows, row, node, forest.has_subsets)
-        cursors.node[row] = node
+        cursors.node[row] = leaf_of(forest, rows, row, index(cursors.node[row]))
 
 
 @inline
@@ -145,7 +150,7 @@ def _run_has_infinity(cells: Array, first: index, count: index, stride: index) -
 
 
 @inline
-def _has_infinity(rows: FlatRows, start: index, stop: index) -> bool:
+def has_infinity(rows: FlatRows, start: index, stop: index) -> bool:
     """Reads a tile in the order of memory, so the walk finds it in the cache and the check is nearly free."""
     count, stride, n_runs, run_stride = rows.n_scanned, rows.feature_stride, stop - start, rows.row_stride
     if run_stride < stride:
@@ -163,7 +168,7 @@ def _has_infinity(rows: FlatRows, start: index, stop: index) -> bool:
 
 
 @inline
-def _add_leaf(forest: Forest, leaf: index, totals: Array, row_start: index) -> None:
+def add_leaf(forest: Forest, leaf: index, totals: Array, row_start: index) -> None:
     """Skipping the zeros of a leaf changes no bit of a total."""
     position = _word(forest, leaf, FIRST)
     if position < forest.n_values:
@@ -182,14 +187,14 @@ def walk_tile(
     """Add to the tile's ``totals`` (rows * values), or else fill its ``leaves`` (rows * trees)."""
     start = index(tile) * rows.per_tile
     stop = min(start + rows.per_tile, rows.n_rows)
-    if rows.n_scanned and _has_infinity(rows, start, stop):
+    if rows.n_scanned and has_infinity(rows, start, stop):
         infinite[0] = 1
     for tree in range(forest.n_trees):
         _descend(forest, rows, cursors, index(tree), start, stop)
         for row in range(start, stop):
             leaf = index(cursors.node[row])
             if adds:
-                _add_leaf(forest, leaf, totals, index(row) * forest.n_values)
+                add_leaf(forest, leaf, totals, index(row) * forest.n_values)
             else:
                 leaves[index(row) * forest.n_trees + index(tree)] = _word(forest, leaf, NUMBER)
 

@@ -14,6 +14,7 @@ from gputree.kernels.predict.packing import pack
 from gputree.kernels.predict.sparse import walk_sparse
 from gputree.kernels.predict.walk import Cursors, flat_rows, walk_tile
 from gputree.problem import Array, FoundInfinity, SparseRows
+from gputree.runtime import devices
 from gputree.runtime.backend import namespace
 from gputree.tree import Tree
 
@@ -28,9 +29,13 @@ class FusedWalker:
     takes_sparse = True
     scans = False
 
-    def __init__(self, trees: Sequence[Tree], device: str) -> None:
-        self.forest = pack(trees, device)
-        self.value_shape = trees[0].value.shape[1:]
+    def __init__(
+        self, trees: Sequence[Tree], device: str, rates: np.ndarray | None = None, baseline: Any = None
+    ) -> None:
+        """``rates`` and ``baseline`` are a booster's."""
+        self.forest = pack(trees, device, rates, 1 if baseline is None else len(baseline))
+        self.baseline: Array = None if baseline is None else devices.move(baseline, device)
+        self.value_shape = trees[0].value.shape[1:] if baseline is None else baseline.shape
         self.on_gpu = device != "cpu"
         work = sum(tree.max_depth + 1 + tree.value[0].size // 4 for tree in trees)
         self.chunk_rows = max(1, min(2**24, 2**34 // work) if self.on_gpu else min(2**15, 2**26 // work))
@@ -52,6 +57,8 @@ class FusedWalker:
     def totals(self, rows: Array) -> Array:
         xp = _namespace(rows)
         totals = xp.zeros((rows.shape[0], *self.value_shape))
+        if self.baseline is not None:
+            totals += self.baseline
         self._walk(rows, True, totals.reshape(-1), xp.empty(1, dtype=xp.int64))
         return totals
 
