@@ -22,13 +22,16 @@ from gputree.tree import LEAF, UNDEFINED
 N_TREES = 12
 
 
-@pytest.fixture(params=["python", "array", "paths", "lanes"])
+# Costs of a test and of a step that leave the compiled walker one way to go, for many rows.
+COSTS = {"paths": (1e9, 1e9), "lanes": (0, 1), "lanes and steps": (1e-9, 2e-8)}
+
+
+@pytest.fixture(params=["python", "array", *COSTS])
 def settings(request, monkeypatch):
-    """Each walker, with the compiled one held to one of its two ways for many rows."""
-    if request.param in ("python", "array"):
+    if request.param not in COSTS:
         return Settings(request.param)
-    monkeypatch.setattr("gputree.kernels.predict.boosted.COLUMN", 0)
-    monkeypatch.setattr("gputree.kernels.predict.boosted.TEST_BYTE", 0 if request.param == "lanes" else 1e9)
+    for name, cost in zip(["TEST_BYTE", "STEP", "COLUMN"], [*COSTS[request.param], 0], strict=True):
+        monkeypatch.setattr(f"gputree.kernels.predict.lane_packing.{name}", cost)
     return Settings("fused")
 
 
@@ -129,14 +132,17 @@ def test_compiled_links_give_the_same_bits(monkeypatch, link):
         assert to_predictions(link, each, "auto").tobytes() == expected.tobytes()
 
 
-def test_lanes_are_for_small_trees_only():
-    from gputree.kernels.predict.boosted import BoostedWalker
+def test_small_trees_get_lanes_and_bushy_ones_steps():
+    from gputree.kernels.predict.lane_packing import lanes_if_quicker
+    from gputree.kernels.predict.packing import pack
 
-    X = np.random.default_rng(0).random((3_000, 4))
-    for depth, in_lanes in (4, True), (None, False):
+    X, n_steps = np.random.default_rng(0).random((8_000, 4)), []
+    for depth in 2, 6, None:
         model = GradientBoostingRegressor(n_estimators=1, max_depth=depth, engine="array").fit(X, X.sum(1))
-        walker = BoostedWalker(model._trees * 20, "cpu", np.ones(20), np.zeros(1))
-        assert (walker._lanes_if_quicker(X.dtype) is not None) == in_lanes
+        trees = model._trees * 20
+        lanes = lanes_if_quicker(pack(trees, "cpu"), [tree.node_count for tree in trees], X.dtype)
+        n_steps.append(lanes and lanes.n_steps.max())
+    assert n_steps == [0, 3, None]
 
 
 def test_memory_does_not_grow_as_classes_squared(settings):
@@ -153,14 +159,15 @@ def test_memory_does_not_grow_as_classes_squared(settings):
 def test_the_rehearsal_reaches_every_kernel():
     run_python("""
 import numpy as np
-from gputree.kernels.predict import boosted, lanes, links, packing, walk
+from gputree.kernels.predict import boosted, lane_packing, lanes, links, packing, walk
 from gputree.prediction.boosted import warmup_for
 from test_boosted_prediction import Settings, booster
 kernels = [boosted._score_few, lanes._score_tiles, links._link, packing._pack_tree, walk.walk_tile.on_cpu]
 warmup_for("cpu", "f", False).rehearse()
 before = [len(kernel.run.signatures) for kernel in kernels]
 summands, rows, _ = booster()
-for boosted.TEST_BYTE in 0, 1e9:
+for cost in 0, 1e9:
+    lane_packing.TEST_BYTE = lane_packing.STEP = cost
     for part in rows, rows[:1], np.asfortranarray(rows[:5]):
         booster()[0].predictions(part, Settings("fused"), True, "softmax")
 assert before == [len(kernel.run.signatures) for kernel in kernels] == [1] * 5

@@ -7,10 +7,13 @@ import pytest
 from cuda_checks import DEVICE, needs_numba_cuda, run_python, strict_device, to_device
 from random_trees import FLOATS, LAYOUTS, case, check, check_large_subsets
 from scipy import sparse
+from test_boosted_prediction import booster
 
 from bench.cubins import compile_for_h100
+from gputree.formulas import links, losses
 from gputree.prediction import predictor as prediction
 from gputree.runtime import devices
+from gputree.runtime.settings import Settings
 
 
 @pytest.fixture
@@ -49,6 +52,15 @@ def test_the_array_walker_on_a_strict_device(strict_gpu, monkeypatch, n_trees, c
         check(trees, devices.move(rows.copy(), home), expected, to_host, engine="array", device=device)
 
 
+def _check_booster(rows_on, to_host, **options):
+    summands, rows, stages = booster()
+    values, settings = rows_on(rows.copy()), Settings(**options)
+    np.testing.assert_array_equal(to_host(summands.scores(values, settings)), stages[-1])
+    np.testing.assert_array_equal(list(map(to_host, summands.staged_scores(values, settings))), stages)
+    chances = to_host(summands.predictions(values, settings, True, losses.SOFTMAX))
+    np.testing.assert_array_equal(chances, links.to_predictions(losses.SOFTMAX, stages[-1]))
+
+
 def _check_walker(n_rows, dtype, launch):
     """Run the compiled walker on host arrays, with a GPU's tiles."""
     from gputree.kernels.predict.walker import FusedWalker
@@ -62,6 +74,7 @@ def _check_walker(n_rows, dtype, launch):
 
 
 def _walk_in_shuffled_order():
+    from gputree.kernels.predict import lane_packing
     from gputree.kernels.predict.walk import walk_tile
 
     def launch(n_tiles, *args):
@@ -74,6 +87,9 @@ def _walk_in_shuffled_order():
         for layout in LAYOUTS.values():
             check(trees, layout(rows), expected, engine="fused")
     check_large_subsets()
+    for step_cost in 1, 0:
+        lane_packing.TEST_BYTE, lane_packing.STEP = 1e-9, step_cost
+        _check_booster(np.asarray, np.asarray, engine="fused")
     with pytest.raises(IndexError):  # the checks are on
         _check_walker(600, np.float32, lambda n_tiles, *args: launch(n_tiles, *args[:-1], args[-1][:-1]))
 
@@ -143,3 +159,12 @@ def test_answers_return_to_the_rows_from_another_device(engine):
     for device in devices.usable_devices()[1:]:
         check(trees, rows, expected, engine=engine, device=device)
         check(trees, sparse.csr_array(rows), expected, engine=engine, device=device)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("engine", ["auto", "array", "fused"])
+def test_a_booster_gives_the_same_bits_on_a_gpu(engine):
+    import cupy
+
+    _check_booster(cupy.asarray, cupy.ndarray.get, engine=engine)
+    _check_booster(np.asarray, np.asarray, engine=engine, device="cuda")

@@ -7,7 +7,7 @@ from numpy import uint64 as index  # Numba would test a signed index for being n
 
 from gputree.formulas import losses
 from gputree.kernels.jit.compile import Kernel
-from gputree.kernels.predict.lane_packing import Lanes, pack_lanes
+from gputree.kernels.predict.lane_packing import Lanes, lanes_if_quicker
 from gputree.kernels.predict.lanes import scores_in_lanes
 from gputree.kernels.predict.links import to_predictions
 from gputree.kernels.predict.packing import Forest
@@ -17,8 +17,6 @@ from gputree.problem import Array, FoundInfinity
 from gputree.tree import Tree
 
 FEW_ROWS = 8  # up to which each row goes alone
-# A row's costs in lanes, as shares of one step down a path: for each byte of a test's key, and for a column.
-TEST_BYTE, COLUMN = 0.008, 0.6
 
 
 @Kernel
@@ -50,7 +48,7 @@ class BoostedWalker(FusedWalker):
             if len(rows) <= FEW_ROWS:
                 return self.few_totals(rows, self.scans)
             if rows.dtype not in self._lanes:
-                self._lanes[rows.dtype] = self._lanes_if_quicker(rows.dtype)
+                self._lanes[rows.dtype] = lanes_if_quicker(self.forest, self._sizes, rows.dtype)
             if lanes := self._lanes[rows.dtype]:
                 return scores_in_lanes(lanes, rows, self.baseline, self.scans)
         return super().totals(rows)
@@ -61,11 +59,3 @@ class BoostedWalker(FusedWalker):
         if _score_few.run(self.forest, cells, len(rows), self.baseline, totals.ravel()) and scan:
             raise FoundInfinity
         return totals
-
-    def _lanes_if_quicker(self, dtype: np.dtype) -> Lanes | None:
-        n_steps, test = self.forest.openings.sum() + len(self._sizes), TEST_BYTE * dtype.itemsize
-        if sum(self._sizes) // 2 * test > n_steps:  # not worth packing
-            return None
-        lanes = pack_lanes(self.forest, self._sizes, dtype)
-        cost = len(lanes.tests.start) * test + len(lanes.columns.feature) * COLUMN
-        return lanes if cost <= n_steps else None

@@ -11,6 +11,9 @@ A row passes if ``key & mask > limit``, in integers as wide as its values. Keys 
 - A threshold reads ``sign * value`` as an integer of the same order, with NaN lowest. Its mask has every bit.
 - A subset has a test for each *word* of codes that it touches. The key has the bit of the row's code, if
   that is in the word, the mask has those of the subset's codes, and the limit is zero.
+
+A bushy tree has most of its splits near its leaves. So the tests may stop some levels short, at nodes that
+they take for leaves, and each row takes the last *steps* alone.
 """
 
 from typing import NamedTuple
@@ -20,7 +23,9 @@ import numpy as np
 from gputree.kernels.predict.packing import NODE, Forest
 from gputree.problem import Array
 
-TILE_ROWS = 32
+TILE_ROWS, MOST_STEPS = 32, 4
+# A row's costs, as shares of a step of ``walk.py``: for each byte of a test's key, a step, and a column.
+TEST_BYTE, STEP, COLUMN = 0.009, 0.55, 0.5
 
 
 class Columns(NamedTuple):
@@ -37,22 +42,41 @@ class Tests(NamedTuple):
     target: Array
 
 
+class Steps(NamedTuple):
+    """By node. A row goes to ``child``, or to the next if its key exceeds ``limit``, as at no leaf."""
+
+    start: Array  # as a test's
+    limit: Array
+    child: Array  # uint32
+
+
 class Lanes(NamedTuple):
     columns: Columns
     tests: Tests
+    steps: Steps
+    value: Array  # float64, by node
     offsets: Array  # (trees + 1,) uint64: each tree's range of tests
     default_leaf: Array  # (trees,) int32
-    value: Array  # float64, by leaf
+    n_steps: Array  # (trees,) int64
 
 
-def pack_lanes(forest: Forest, sizes: list[int], dtype: np.dtype) -> Lanes:
+def lanes_if_quicker(forest: Forest, sizes: list[int], dtype: np.dtype) -> Lanes | None:
     """For a booster's ``forest`` on the host, whose trees have ``sizes`` nodes, and rows of ``dtype``."""
+    by_paths, test = forest.openings.sum() + len(sizes), TEST_BYTE * dtype.itemsize
+    if sum(sizes) // 2 ** (1 + MOST_STEPS) * test > by_paths:  # not worth packing
+        return None
+    lanes = _pack(forest, sizes, dtype)
+    cost = len(lanes.tests.start) * test + lanes.n_steps.sum() * STEP + len(lanes.columns.feature) * COLUMN
+    return lanes if cost <= by_paths else None
+
+
+def _pack(forest: Forest, sizes: list[int], dtype: np.dtype) -> Lanes:
     nodes, n_trees, key_type = forest.words.view(NODE), len(sizes), np.dtype(f"i{dtype.itemsize}")
-    tree_of = np.concatenate([np.arange(n_trees + n_trees % 2), np.repeat(range(n_trees), np.add(sizes, -1))])
-    splits = np.flatnonzero(np.abs(nodes["sign"]) == 1)
+    roots = np.arange(n_trees + n_trees % 2) % n_trees  # with the unused place after them
+    tree_of = np.append(roots, np.repeat(range(n_trees), np.add(sizes, -1)))
+    splits, child = np.flatnonzero(np.abs(nodes["sign"]) == 1), nodes["child"].copy()
     by_order, by_subset = splits[nodes["last"][splits] == 0], splits[nodes["last"][splits] > 0]
-    n_bits = 8 * dtype.itemsize - 1
-    owners, words, masks = _words(nodes, by_subset, forest.codes, n_bits)
+    owners, words, masks = _words(nodes, by_subset, forest.codes, n_bits := 8 * dtype.itemsize - 1)
 
     feature = nodes["feature"].astype(np.int64)
     signed, signed_at = np.unique(2 * feature[by_order] + (nodes["sign"][by_order] < 0), return_inverse=True)
@@ -62,24 +86,47 @@ def pack_lanes(forest: Forest, sizes: list[int], dtype: np.dtype) -> Lanes:
         sign=(1 - 2 * (signed & 1)).astype(dtype),
         first_code=(worded & (2**32 - 1)) * float(n_bits),
     )
+    steps = Steps(np.zeros_like(child), np.full(len(nodes), np.iinfo(key_type).max, key_type), child)
+    steps.start[by_order] = TILE_ROWS * signed_at
+    steps.limit[by_order] = _keys(nodes["threshold"][by_order], dtype)
+
+    heights = _heights(nodes, by_order)
+    n_steps = _best_steps(heights[by_order], tree_of[by_order], n_trees, TEST_BYTE * dtype.itemsize)
+    is_tested = heights > n_steps[tree_of]
+    default = _default_leaves(np.where(is_tested, child, np.arange(len(nodes))))
+    by_order = by_order[is_tested[by_order]]
     tested = np.append(by_order, owners)
     order = np.lexsort((tested, tree_of[tested]))
-    default = _default_leaves(nodes)
-    limits = _keys(nodes["threshold"][by_order], dtype).astype(np.int64)
+    word_starts = TILE_ROWS * (len(signed) + worded_at)
     tests = Tests(
-        start=(TILE_ROWS * np.append(signed_at, len(signed) + worded_at)).astype(np.uint32)[order],
+        start=np.append(steps.start[by_order], word_starts).astype(np.uint32)[order],
         mask=np.append(np.full(len(by_order), -1), masks).astype(key_type)[order],
-        limit=np.append(limits, 0 * masks).astype(key_type)[order],
+        limit=np.append(steps.limit[by_order], 0 * masks).astype(key_type)[order],
         source=default[tested][order],
-        target=default[nodes["child"][tested] + 1][order],
+        target=default[child[tested] + 1][order],
     )
     offsets = np.searchsorted(tree_of[tested][order], np.arange(n_trees + 1)).astype(np.uint64)
-    return Lanes(columns, tests, offsets, default[:n_trees].copy(), nodes["threshold"].copy())
+    return Lanes(columns, tests, steps, nodes["threshold"].copy(), offsets, default[:n_trees].copy(), n_steps)
 
 
-def _default_leaves(nodes: np.ndarray) -> np.ndarray:
+def _heights(nodes: np.ndarray, by_order: np.ndarray) -> np.ndarray:
+    """By node: the steps to its furthest leaf, or more than ``MOST_STEPS`` if they pass a subset split."""
+    heights, first = np.where(np.isnan(nodes["sign"]), 0, MOST_STEPS + 1), nodes["child"][by_order]
+    for _ in range(MOST_STEPS):
+        heights[by_order] = 1 + np.maximum(heights[first], heights[first + 1])
+    return heights.clip(max=MOST_STEPS + 1)
+
+
+def _best_steps(heights: np.ndarray, tree_of: np.ndarray, n_trees: int, test_cost: float) -> np.ndarray:
+    """For each tree, the number of steps that saves the most. They replace the splits of no more height."""
+    counts = np.bincount(heights * n_trees + tree_of, minlength=(MOST_STEPS + 2) * n_trees)
+    replaced = counts.reshape(-1, n_trees)[:-1].cumsum(axis=0)
+    return np.argmax(test_cost * replaced - STEP * np.arange(MOST_STEPS + 1)[:, None], axis=0)
+
+
+def _default_leaves(first_child: np.ndarray) -> np.ndarray:
     """Each pass doubles the number of first children followed."""
-    reached = nodes["child"].astype(np.int32)
+    reached = first_child.astype(np.int32)
     while not np.array_equal(further := reached[reached], reached):
         reached = further
     return reached

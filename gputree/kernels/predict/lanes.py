@@ -10,8 +10,8 @@ from numpy import uint64 as index  # Numba would test a signed index for being n
 
 from gputree.formulas.elementwise import where
 from gputree.kernels.jit.compile import Kernel, inline
-from gputree.kernels.jit.simd import WIDTH, lane_of, load, pick, splat, store, with_lane
-from gputree.kernels.predict.lane_packing import TILE_ROWS, Columns, Lanes, Tests
+from gputree.kernels.jit.simd import WIDTH, load, pick, splat, store, with_lane
+from gputree.kernels.predict.lane_packing import TILE_ROWS, Columns, Lanes, Steps, Tests
 from gputree.kernels.predict.packing import aligned_zeros
 from gputree.kernels.predict.walk import FlatRows, flat_rows, has_infinity
 from gputree.problem import Array, FoundInfinity
@@ -25,6 +25,7 @@ class Tile(NamedTuple):
     keys: Array  # (columns * TILE,)
     numbers: Array  # what the keys are made from, in the rows' type
     bits: Array  # the same memory, in the keys' type
+    nodes: Array  # (TILE,) int32: where each row is in the present tree
     scores: Array  # (scores * TILE,) float64
     highest_key: Any
 
@@ -65,11 +66,19 @@ def _test(tests: Tests, test: int, keys: Array, lane: index, leaves: Any, has_su
 
 
 @inline
-def _add_leaves(value: Array, leaves: Any, scores: Array, at: index) -> None:
-    steps = splat(0.0)
-    for lane in range(WIDTH):
-        steps = with_lane(steps, lane, value[np.uint32(lane_of(leaves, lane))])
-    store(scores, at, load(scores, at) + steps)
+def _step(steps: Steps, tile: Tile) -> None:
+    for row in range(TILE):
+        node = np.uint32(tile.nodes[row])
+        tile.nodes[row] = steps.child[node] + (tile.keys[steps.start[node] + row] > steps.limit[node])
+
+
+@inline
+def _add_leaves(value: Array, tile: Tile, at: index) -> None:
+    for first in range(index(0), TILE, EIGHT):
+        values = splat(0.0)
+        for lane in range(EIGHT):
+            values = with_lane(values, lane, value[np.uint32(tile.nodes[first + lane])])
+        store(tile.scores, at + first, load(tile.scores, at + first) + values)
 
 
 @inline
@@ -83,10 +92,11 @@ def _add_trees(lanes: Lanes, tile: Tile, has_subsets: bool) -> None:
             second = _test(tests, test, keys, EIGHT, second, has_subsets)
             third = _test(tests, test, keys, index(2) * EIGHT, third, has_subsets)
             fourth = _test(tests, test, keys, index(3) * EIGHT, fourth, has_subsets)
-        _add_leaves(lanes.value, first, tile.scores, at)
-        _add_leaves(lanes.value, second, tile.scores, at + EIGHT)
-        _add_leaves(lanes.value, third, tile.scores, at + index(2) * EIGHT)
-        _add_leaves(lanes.value, fourth, tile.scores, at + index(3) * EIGHT)
+        for part, leaves in enumerate((first, second, third, fourth)):
+            store(tile.nodes, part * WIDTH, leaves)
+        for _ in range(lanes.n_steps[tree]):
+            _step(lanes.steps, tile)
+        _add_leaves(lanes.value, tile, at)
         at = at + TILE if at + TILE < index(len(tile.scores)) else index(0)
 
 
@@ -118,7 +128,8 @@ def scores_in_lanes(lanes: Lanes, rows: np.ndarray, baseline: np.ndarray, scan: 
     keys = aligned_zeros(len(lanes.columns.feature) * TILE_ROWS, key_type := lanes.tests.limit.dtype)
     highest_key = key_type.type(np.iinfo(key_type).max)
     numbers = np.zeros(len(keys), rows.dtype)
-    tile = Tile(keys, numbers, numbers.view(key_type), np.empty(len(baseline) * TILE_ROWS), highest_key)
+    nodes, scores = np.empty(TILE_ROWS, np.int32), np.empty(len(baseline) * TILE_ROWS)
+    tile = Tile(keys, numbers, numbers.view(key_type), nodes, scores, highest_key)
     totals = np.empty((len(rows), len(baseline)))
     if _score_tiles.run(lanes, flat_rows(rows, TILE_ROWS, scan), baseline, tile, totals):
         raise FoundInfinity
