@@ -19,7 +19,6 @@ from gputree.formulas.criteria import GINI, POISSON, SQUARED_ERROR, Criterion
 from gputree.prediction.boosted import to_predictions
 from gputree.problem import Array
 from gputree.runtime import devices
-from gputree.runtime.backend import namespace
 from gputree.sklearn_internals import HasMethods, Interval, constraints
 
 _BOOSTING = parameters.GROWTH | constraints(
@@ -172,9 +171,8 @@ class GradientBoostingClassifier(BoostedModel, Classifier):
         return map(self._linked, self._staged_scores(X))
 
     def _likeliest(self, scores: Array) -> Array:
-        xp = namespace(scores)
         with devices.using_device_of(scores):
-            codes = xp.astype(scores[0] >= 0, xp.int64) if scores.shape[0] == 1 else xp.argmax(scores, axis=0)
+            codes = (scores[0] >= 0).astype(np.int64) if scores.shape[0] == 1 else scores.argmax(axis=0)
             return self._labelled(codes[:, None])
 
     def __sklearn_tags__(self) -> Tags:

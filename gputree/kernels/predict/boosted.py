@@ -6,31 +6,45 @@ import numpy as np
 from numpy import uint64 as index  # Numba would test a signed index for being negative
 
 from gputree.formulas import losses
-from gputree.kernels.jit.compile import Kernel
+from gputree.kernels.jit.compile import Kernel, inline
 from gputree.kernels.predict.lane_packing import Lanes, lanes_if_quicker
 from gputree.kernels.predict.lanes import scores_in_lanes
 from gputree.kernels.predict.links import to_predictions
 from gputree.kernels.predict.packing import Forest
-from gputree.kernels.predict.walk import FlatRows, add_leaf, has_infinity, leaf_of
+from gputree.kernels.predict.walk import FlatRows, add_leaf, has_infinity, is_inner, step
 from gputree.kernels.predict.walker import FusedWalker
 from gputree.problem import Array, FoundInfinity
 from gputree.tree import Tree
 
 FEW_ROWS = 8  # up to which each row goes alone
+GROUP = 8  # the trees that take turns with such a row, so that their waits for memory overlap
+
+
+@inline
+def _add_group(forest: Forest, rows: FlatRows, row: index, first: index, nodes: Array, totals: Array) -> None:
+    count, is_walking = min(index(GROUP), forest.n_trees - first), True
+    for at in range(count):
+        nodes[at] = first + at
+    while is_walking:
+        is_walking = False
+        for at in range(count):
+            nodes[at] = node = step(forest, rows, row, nodes[at], forest.has_subsets)
+            is_walking |= is_inner(forest, node)
+    for at in range(count):
+        add_leaf(forest, nodes[at], totals, row * forest.n_values)
 
 
 @Kernel
-def _score_few(forest: Forest, cells: Array, n_rows: int, baseline: Array, totals: Array) -> bool:
-    """``cells`` and ``totals`` are flat, row by row. Returns whether a cell is infinite."""
-    width = index(len(cells) // n_rows)
-    rows = FlatRows(cells, width, index(1), index(n_rows), index(1), width)
-    for row in range(rows.n_rows):
+def _score_few(forest: Forest, values: Array, baseline: Array, nodes: Array, totals: Array) -> bool:
+    """Fill ``totals`` (rows, scores), with ``nodes`` for scratch. Returns whether a value is infinite."""
+    n_rows, width = index(values.shape[0]), index(values.shape[1])
+    rows = FlatRows(values.flat, width, index(1), n_rows, index(1), width)
+    for row in range(n_rows):
         for score in range(forest.n_values):
-            totals[row * forest.n_values + score] = baseline[score]
-        for root in range(forest.n_trees):
-            leaf = leaf_of(forest, rows, index(row), index(root))
-            add_leaf(forest, leaf, totals, row * forest.n_values)
-    return has_infinity(rows, index(0), rows.n_rows)
+            totals[row, score] = baseline[score]
+        for first in range(index(0), forest.n_trees, index(GROUP)):
+            _add_group(forest, rows, index(row), index(first), nodes, totals.flat)
+    return has_infinity(rows, index(0), n_rows)
 
 
 class BoostedWalker(FusedWalker):
@@ -55,7 +69,7 @@ class BoostedWalker(FusedWalker):
 
     def few_totals(self, rows: np.ndarray, scan: bool) -> np.ndarray:
         totals = np.empty((len(rows), len(self.baseline)))
-        cells = rows.astype(np.float64, order="C").ravel()  # a copy, so one kernel serves every table
-        if _score_few.run(self.forest, cells, len(rows), self.baseline, totals.ravel()) and scan:
+        values = np.array(rows, np.float64, order="C")  # a copy, so one kernel serves every table
+        if _score_few.run(self.forest, values, self.baseline, np.empty(GROUP, np.uint64), totals) and scan:
             raise FoundInfinity
         return totals

@@ -174,7 +174,7 @@ def pack(trees: Sequence[Tree], device: str, rates: np.ndarray | None = None, n_
     codes, spans = hash_subsets(trees)
     if max(n_nodes + n_values, len(codes)) >= 2**32:
         raise ValueError('This model is too large for 32-bit node numbers. Predict with engine="array".')
-    memory = aligned_zeros(n_nodes, NODE).view(np.uint8)
+    memory = aligned_zeros(n_nodes * NODE.itemsize, np.dtype(np.uint8))
     scratch = np.empty((3, max(tree.node_count for tree in trees)), dtype=np.int64)
     no_subsets = read_only(np.zeros(scratch.shape[1] + 1, dtype=np.int64))  # a tree makes its own if asked
     nodes, mixed, first_mixed, depths = memory.view(NODE), [], 0, []
@@ -191,12 +191,13 @@ def pack(trees: Sequence[Tree], device: str, rates: np.ndarray | None = None, n_
             mixed.append(value[scratch[0, :n_mixed]].reshape(-1))
         free, spans, first_mixed = free + tree.node_count - 1, spans[n_subsets:], first_mixed + n_mixed
     memory = devices.move(memory, device)
+    mixed.append(np.zeros(1))  # an empty array has no address on a GPU
     return Forest(
         doubles=memory.view(np.float64),
         floats=memory.view(np.float32),
         words=memory.view(np.uint32),
         codes=devices.move(codes, device),
-        mixed=devices.move(np.concatenate([*mixed, [0.0]]), device),  # an empty array has no address on a GPU
+        mixed=devices.move(np.concatenate(mixed), device),
         openings=devices.move(np.array([_opening(tree) for tree in trees], dtype=np.int64), device),
         depths=devices.move(np.array(depths, dtype=np.int64), device),
         n_trees=index(len(trees)),

@@ -49,7 +49,7 @@ def _word(forest: Forest, node: index, field: index) -> index:
 
 
 @inline
-def _step(forest: Forest, rows: FlatRows, row: index, node: index, has_subsets: bool) -> index:
+def step(forest: Forest, rows: FlatRows, row: index, node: index, has_subsets: bool) -> index:
     feature = _word(forest, node, FEATURE)
     value = rows.cells[row * rows.row_stride + feature * rows.feature_stride]
     sign, threshold = forest.floats[index(8) * node + SIGN], forest.doubles[index(4) * node]
@@ -61,16 +61,8 @@ def _step(forest: Forest, rows: FlatRows, row: index, node: index, has_subsets: 
 
 
 @inline
-def _is_inner(forest: Forest, node: index) -> bool:
+def is_inner(forest: Forest, node: index) -> bool:
     return _word(forest, node, CHILD) != node
-
-
-@inline
-def leaf_of(forest: Forest, rows: FlatRows, row: index, node: index) -> index:
-    """A lone row has none to take turns with, and stays in registers."""
-    while _is_inner(forest, node):
-        node = _step(forest, rows, row, node, forest.has_subsets)
-    return node
 
 
 @inline
@@ -86,7 +78,7 @@ def _step_each(
     nodes = cursors.current if packed else cursors.node
     for cursor in range(start, stop):
         row = index(cursors.row[cursor]) if packed else index(cursor)
-        nodes[cursor] = node = _step(forest, rows, row, index(nodes[cursor]), has_subsets)
+        nodes[cursor] = node = step(forest, rows, row, index(nodes[cursor]), has_subsets)
         if fetches:
             _fetch(forest.words, index(8) * node)
 
@@ -111,9 +103,9 @@ def _drop_finished(forest: Forest, cursors: Cursors, start: index, stop: index, 
     for cursor in range(start, stop):
         row = index(cursors.row[cursor]) if packed else index(cursor)
         node = index(cursors.current[cursor] if packed else cursors.node[cursor])
-        is_inner = _is_inner(forest, node)
+        walks_on = is_inner(forest, node)
         cursors.node[row], cursors.row[kept], cursors.current[kept] = node, row, node
-        kept += index(is_inner)
+        kept += index(walks_on)
     return kept
 
 
@@ -124,7 +116,7 @@ def _descend(
     """Leave one tree's leaves in ``cursors.node[start:stop]``."""
     if stop > start + index(1):
         for cursor in range(start, stop):
-            cursors.node[cursor] = _step(forest, rows, index(cursor), root, forest.has_subsets)
+            cursors.node[cursor] = step(forest, rows, index(cursor), root, forest.has_subsets)
         for _ in range(1, forest.openings[root]):
             _sweep(forest, rows, cursors, start, stop, False)
         if forest.openings[root] >= forest.depths[root]:
@@ -136,9 +128,12 @@ def _descend(
         for _ in range(SWEEPS):
             _sweep(forest, rows, cursors, start, stop, True)
         stop = _drop_finished(forest, cursors, start, stop, True)
-    if stop > start:
+    if stop > start:  # a lone row has none to take turns with, and stays in registers
         row = index(cursors.row[start])
-        cursors.node[row] = leaf_of(forest, rows, row, index(cursors.node[row]))
+        node = index(cursors.node[row])
+        while is_inner(forest, node):
+            node = step(forest, rows, row, node, forest.has_subsets)
+        cursors.node[row] = node
 
 
 @inline
