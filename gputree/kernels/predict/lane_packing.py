@@ -25,7 +25,7 @@ from gputree.problem import Array
 
 TILE_ROWS, MOST_STEPS = 32, 4
 # A row's costs, as shares of a step of ``walk.py``: for each byte of a test's key, a step, and a column.
-TEST_BYTE, STEP, COLUMN = 0.009, 0.55, 0.5
+TEST_BYTE, STEP, COLUMN = 0.009, 0.55, 0.4
 
 
 class Columns(NamedTuple):
