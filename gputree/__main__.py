@@ -12,7 +12,7 @@ from sklearn.model_selection import train_test_split
 
 from gputree import DecisionTreeClassifier, engines
 from gputree.formulas.plan import KernelOptions
-from gputree.prediction import predictor
+from gputree.prediction import boosted, predictor
 from gputree.prediction.shap import explainer
 from gputree.runtime import devices, kernel_cache
 from gputree.tree import Tree
@@ -65,7 +65,7 @@ def _store_usual_kernels(device: str) -> None:
     flags = product((False, True), repeat=2)
     usual = [KernelOptions(False, categorical, False, False, boosting) for boosting, categorical in flags]
     warmups = [engines.warmup_for(device, options) for options in usual]
-    warmups += [predictor.warmup_for(device, dtype, False) for dtype in "fd"]
+    warmups += [each.warmup_for(device, dtype, False) for each in (predictor, boosted) for dtype in "fd"]
     for warmup in [*warmups, explainer.warmup_for(device)]:
         warmup.run(warmup.rehearse, may_wait=True)
 

@@ -57,8 +57,10 @@ class BoostedModel(BoostedFit):
     def init_(self) -> Any:
         """The fitted estimator that gives the first scores, or "zero"."""
         self._check_fitted()
-        if self._init is not None or self.init == "zero":
-            return "zero" if self._init is None else self._init
+        if self._init is not None:
+            return self._init
+        if self.init == "zero" and not self._baseline.any():  # the parameter may have been set since the fit
+            return "zero"
         return boosting_init.dummy(to_predictions(self._link, self._baseline[:, None], "array")[0], self)
 
     @property

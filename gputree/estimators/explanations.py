@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gputree.boosting.baseline import to_predictions
 from gputree.data import read_rows
 from gputree.data.schema import Schema
 from gputree.estimators.base import Model
@@ -13,6 +12,7 @@ from gputree.export.explain import read_row
 from gputree.export.members import check_is_ours, check_no_init
 from gputree.export.shap_explanation import ShapExplanation
 from gputree.fitted import classes_by_output
+from gputree.prediction.boosted import to_predictions
 from gputree.problem import Array
 from gputree.runtime import devices
 
@@ -40,7 +40,7 @@ def explain_row(model: Model, row: Any) -> ForestExplanation:
     shap = _explained(model, rows)
     if model._is_booster:
         scores = prepared.summands.scores(rows, settings)
-        return explain_booster(model, scores[:, 0], to_predictions(model._link, scores)[0], shap)
+        return explain_booster(model, scores[:, 0], to_predictions(model._link, scores, "array")[0], shap)
     return explain_forest(model, prepared.predictor.mean_value(rows, settings)[0], shap)
 
 
