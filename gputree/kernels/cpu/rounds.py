@@ -49,7 +49,9 @@ class CpuRounds(Rounds):
         if self.can_bank:
             self.data, (n_rows, _) = coded.plain_data(plan), coded.table.values.shape
             most_codes = min(N_CODES, n_rows // (2 * most_leaves(plan, n_rows)))
-            self.bundles = make_bundles(coded.table, self.data.buckets, most_codes, coded.n_threads)
+            self.bundles = make_bundles(
+                coded.table, coded.matrix, self.data.buckets, most_codes, coded.n_threads
+            )
 
     def grow(
         self, gradients: np.ndarray, step: float, sample: Sample, worker: int

@@ -118,7 +118,7 @@ def _n_parts(work: Work, side: int) -> int:
     job = work.job[0]
     if job.first + side == job.n_nodes or not work.states[job.first + side].is_open:
         return 0
-    return work.found.shape[1] if job.first == 0 else (work.found.shape[1] + 1) // 2
+    return work.found.shape[1]
 
 
 @section
@@ -152,7 +152,8 @@ def _make_nodes(plan: Plan, data: Data, work: Work, categories: Categories | Non
 def _fill_group(work: Work, buffers: Buffers, item: int) -> None:
     job, bundles, first = work.job[0], work.bundles, item * work.group_size
     record, count = work.nodes[job.smaller], min(work.group_size, len(bundles.n_codes) - first)
-    own = work.bank[work.branches[job.smaller].histogram]
+    histogram = work.branches[job.smaller].histogram
+    own, limits = work.bank[histogram], work.limits[histogram]
     start, stop = record.start, record.start + record.size
     order, steps = work.order[record.depth & 1, start:stop], work.steps[record.depth & 1, start:stop]
     bank.fill(
@@ -160,7 +161,7 @@ def _fill_group(work: Work, buffers: Buffers, item: int) -> None:
     )
     parent = work.bank[work.branches[job.parent].histogram] if job.first else own[:0]
     for lane in range(count):
-        bank.deposit(bundles, first + lane, buffers.bins[lane * bank.BUNDLE_WORDS :], own, parent)
+        bank.deposit(bundles, first + lane, buffers.bins[lane * bank.BUNDLE_WORDS :], own, limits, parent)
 
 
 @large_section
@@ -173,8 +174,8 @@ def _search_part(
     number, ordered = job.first + side, data.tails.plain
     branch, node, totals = work.branches[number], work.states[number], work.totals[number]
     banked = bank.Banked(
-        work.bundles, work.bank[branch.histogram], work.row_steps, work.weights, work.marks,
-        branch.mark, job.step, job.weight_bits, branch.total, branch.lowest,
+        work.bundles, work.bank[branch.histogram], work.limits[branch.histogram], work.row_steps,
+        work.weights, work.marks, branch.mark, job.step, job.weight_bits, branch.total, branch.lowest,
     )  # fmt: skip
     done, last = len(ordered) * part // n_parts, len(ordered) * (part + 1) // n_parts
     capacity = capacity_for(scratch, node)

@@ -69,6 +69,7 @@ class Work(NamedTuple):
     order: np.ndarray  # (2, places) uint32: a node's rows, at its depth % 2, in any order
     steps: np.ndarray  # (2, places): their gradients
     bank: np.ndarray  # (histograms, 2 x bins)
+    limits: np.ndarray  # (histograms, bins)
     spare: np.ndarray  # a stack of the histograms that no node has
     nodes: np.ndarray  # NODE
     states: np.ndarray  # STATE
@@ -110,7 +111,7 @@ def n_histograms(plan: Plan, n_rows: int) -> int:
 
 
 def bank_bytes(plan: Plan, n_rows: int) -> int:
-    return 8 * BUNDLE_WORDS * plan.n_features * n_histograms(plan, n_rows)
+    return 24 * N_CODES * plan.n_features * n_histograms(plan, n_rows)
 
 
 def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, most_categories: int, n_workers: int) -> Work:
@@ -127,6 +128,7 @@ def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, most_categories: 
         order=np.empty((2, n_rows), np.uint32),
         steps=np.empty((2, n_rows), np.int64),
         bank=np.empty((n_kept, 2 * bundles.first_bin[-1]), np.int64),
+        limits=np.empty((n_kept, bundles.first_bin[-1]), np.int64),
         spare=np.empty(n_kept, np.int64),
         nodes=np.zeros(n_nodes, NODE),
         states=np.empty(n_nodes, STATE),

@@ -3,6 +3,10 @@
 That needs one fixed point for the whole tree, which a round of boosting has: its gradients are whole numbers
 of *steps*. A bin is two words, which a row adds to at once. The first sums the steps. The second sums the
 weights in its low bits, and in the rest the steps' magnitudes, shifted down by as many bits and rounded up.
+
+The magnitudes bound a bin's *swing*: twice the furthest that its running sum strays from half of its total.
+A scan measures the swing, which is far less. A row that then leaves adds at most its magnitude, so the larger
+child inherits a *limit*, the measured swing plus the magnitudes at that time, to take its own from.
 """
 
 from typing import Any, NamedTuple
@@ -16,10 +20,9 @@ from gputree.kernels.cpu.workspace import Node, Scratch, Segment
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, add_pair, as_word, load, load_pair
 
-BUNDLE_WORDS = (
-    2 * N_CODES + 8
-)  # not a whole page, or the bundles' bins would compete for the same cache lines
+BUNDLE_WORDS = 2 * N_CODES + 8  # not a whole page, or bundles would compete for the same cache lines
 CHUNK = 256  # rows
+NO_LIMIT = 1 << 62
 
 
 class Banked(NamedTuple):
@@ -27,6 +30,7 @@ class Banked(NamedTuple):
 
     bundles: Bundles
     histogram: np.ndarray
+    limits: np.ndarray  # per bin
     steps: np.ndarray  # per row of the table, as are the next two
     weights: np.ndarray  # empty if all are 1
     marks: np.ndarray
@@ -90,12 +94,15 @@ def fill(
 
 
 @large_section
-def deposit(bundles: Bundles, bundle: int, bins: np.ndarray, own: np.ndarray, parent: np.ndarray) -> None:
+def deposit(
+    bundles: Bundles, bundle: int, bins: np.ndarray, own: np.ndarray, limits: np.ndarray, parent: np.ndarray
+) -> None:
     """Empty a bundle's bins into its features' in a node's histogram, and take those from the parent's."""
     members = bundles.members[bundles.first_member[bundle] : bundles.first_member[bundle + 1]]
     first_bin, n_words = bundles.first_bin, 2 * bundles.n_codes[bundle]
     for feature in members:
         alone = own[2 * first_bin[feature] : 2 * first_bin[feature + 1]]
+        limits[first_bin[feature] : first_bin[feature + 1]] = NO_LIMIT
         for word in range(len(alone)):
             alone[word] = bins[word] if len(members) == 1 else 0
     for code in range(bundles.n_codes[bundle] if len(members) > 1 else 0):
@@ -126,8 +133,19 @@ def withdraw(
         weights[code] = amounts[code] = 0
     if segment.bounded:  # no row is further from the mean than the two are from zero
         drifts = scratch.drifts[segment.start : segment.stop]
+        limits = banked.limits[banked.bundles.first_bin[segment.feature] :]
         per_magnitude = float(factor) * float(node.weight) * float(1 << bits)
         per_weight = float(factor) * abs(float(banked.total))
         for code in range(n_codes):
-            magnitude = to_value(bins[2 * code + 1] >> bits, 1.0)
-            drifts[code] = magnitude * per_magnitude + to_value(weights[code], 1.0) * per_weight
+            magnitude = bins[2 * code + 1] >> bits
+            swing = to_value(min(magnitude, limits[code] - magnitude), 1.0)
+            drifts[code] = swing * per_magnitude + to_value(weights[code], 1.0) * per_weight
+
+
+@section
+def note_swing(banked: Banked, node: Node, feature: int, code: int, drift: float) -> None:
+    """From the drift that a scan has measured, which is relative to the node's mean."""
+    at, bits = banked.bundles.first_bin[feature] + code, banked.weight_bits
+    magnitude, weight = banked.histogram[2 * at + 1] >> bits, banked.histogram[2 * at + 1] & (1 << bits) - 1
+    steps = (drift / magnification(banked.step, node) + weight * abs(float(banked.total))) / node.weight
+    banked.limits[at] = magnitude + int(steps * (1.0 + 1e-9) / (1 << bits)) + 4  # which covers rounding

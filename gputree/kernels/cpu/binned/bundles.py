@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Buckets
+from gputree.kernels.jit.compile import Kernel
 from gputree.kernels.jit.simd import WIDTH
+from gputree.kernels.matrix import Matrix, value_at
 from gputree.problem import Table
 from gputree.runtime.threads import run_items
 
@@ -36,7 +39,7 @@ class _Bundle(NamedTuple):
     code_of: dict[int, np.ndarray]  # by feature
 
 
-def make_bundles(table: Table, buckets: Buckets, most_codes: int, n_threads: int) -> Bundles:
+def make_bundles(table: Table, matrix: Matrix, buckets: Buckets, most_codes: int, n_threads: int) -> Bundles:
     """Features share a bundle only up to ``most_codes``, since each must read all those in every node."""
     n_rows, n_features = table.values.shape
     columns = np.ascontiguousarray(buckets.codes[:n_rows].T)
@@ -64,7 +67,7 @@ def make_bundles(table: Table, buckets: Buckets, most_codes: int, n_threads: int
     return Bundles(
         by_row, by_bundle, np.array([each.n_codes for each in bundles]), bundle_of, bundle_of.argsort(),
         np.append(0, np.bincount(bundle_of).cumsum()), np.append(0, sizes.cumsum()), code_of,
-        *_presorted(table, buckets, columns, n_threads),
+        *_presorted(table, matrix, buckets, columns, n_threads),
     )  # fmt: skip
 
 
@@ -80,24 +83,46 @@ def _joined(first: _Bundle, second: _Bundle, most_codes: int) -> _Bundle | None:
 
 
 def _presorted(
-    table: Table, buckets: Buckets, columns: np.ndarray, n_threads: int
+    table: Table, matrix: Matrix, buckets: Buckets, columns: np.ndarray, n_threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    is_mixed, mixed = (
-        buckets.low < buckets.high,
-        np.flatnonzero(~buckets.exact & (table.n_categories == 0)).tolist(),
-    )
-    counts = np.zeros((len(columns), N_CODES + 1), np.int64)
-    for feature in mixed:
-        counts[feature, 1 : 1 + is_mixed.shape[1]] = (
-            np.bincount(columns[feature], minlength=is_mixed.shape[1]) * is_mixed[feature]
-        )
+    features = np.flatnonzero(~buckets.exact & (table.n_categories == 0))
+    counts, is_mixed = np.zeros((len(columns), N_CODES + 1), np.int64), buckets.low < buckets.high
+    for feature in features:
+        held = np.bincount(columns[feature], minlength=is_mixed.shape[1])
+        counts[feature, 1 : 1 + len(held)] = held * is_mixed[feature]
     starts = counts.cumsum().reshape(counts.shape)
     sorted_rows = np.empty(starts[-1, -1], np.uint32)
 
     def sort(item: int, _: int) -> None:
-        feature = mixed[item]
-        rows = np.flatnonzero(is_mixed[feature].take(columns[feature]))
-        sorted_rows[starts[feature, 0] : starts[feature, -1]] = rows[table.values[:, feature][rows].argsort()]
+        feature, room = features[item], counts[features[item]].max() + WIDTH
+        own = starts[feature] - starts[feature, 0]
+        rows, keys = sorted_rows[starts[feature, 0] : starts[feature, -1]], np.empty(own[-1])
+        space = (
+            np.empty((2, room)),
+            np.empty((2, room), np.uint32),
+            np.empty(min(1 << 14, 256 + room), np.int64),
+        )
+        _sort_buckets.run(matrix, feature, columns[feature], own, own.copy(), rows, keys, *space)
 
-    run_items(sort, len(mixed), n_threads)
+    run_items(sort, len(features), n_threads)
     return sorted_rows, starts
+
+
+@Kernel
+def _sort_buckets(
+    matrix: Matrix, feature: int, codes: np.ndarray, starts: np.ndarray, ends: np.ndarray, rows: np.ndarray,
+    values: np.ndarray, keys: np.ndarray, places: np.ndarray, tally: np.ndarray,
+) -> None:  # fmt: skip
+    """Fill each bucket's range of ``rows``. ``ends`` starts as ``starts``, and the rest is working space."""
+    for row in range(np.uint64(len(codes))):
+        code = np.uint64(codes[row])
+        if ends[code] < starts[code + np.uint64(1)]:
+            at = np.uint64(ends[code])
+            rows[at], values[at], ends[code] = row, value_at(matrix, row, feature), ends[code] + 1
+    for code in range(N_CODES):
+        own, own_values = rows[starts[code] : ends[code]], values[starts[code] :]
+        for cell in range(len(own)):
+            keys[0, cell], places[0, cell] = own_values[cell], own[cell]
+        sort_cells(keys[0], places[0], keys[1], places[1], tally, len(own))
+        for cell in range(len(own)):
+            own[cell] = places[0, cell]

@@ -48,8 +48,10 @@ def refine(
         for candidate in opened:
             if scratch.bounds[candidate] >= best[CUTOFF]:
                 members = places[: list_members(banked, feature, candidate - segment.start, places)]
-                read_candidate(scratch.left, scratch.sums, stride, node.width, candidate - 1)
-                scan_members(data, banked, scratch, members, segment, node, totals, best)
+                if len(members):
+                    scan_members(
+                        data, banked, scratch, stride, segment, candidate, members, node, totals, best
+                    )
         return
     for candidate in opened:
         is_open[candidate - segment.start] = True
@@ -68,15 +70,17 @@ def refine(
             keys[cell] = value_at(data.matrix, rows.order[place], feature)
         sort_cells(keys, places, scratch.other_keys, scratch.other_places, scratch.tally, count)
         if keys[0] < keys[count - 1]:
-            read_candidate(scratch.left, scratch.sums, stride, node.width, candidate - 1)
             if banked is None:
+                read_candidate(scratch.left, scratch.sums, stride, node.width, candidate - 1)
                 scan_range(
                     best, node, totals, rows, scratch, 0, count - 1, count, feature, direction, variant
                 )
             else:
                 for cell in range(count):
                     places[cell] = rows.order[places[cell]]
-                scan_members(data, banked, scratch, places[:count], segment, node, totals, best)
+                scan_members(
+                    data, banked, scratch, stride, segment, candidate, places[:count], node, totals, best
+                )
         elif count == node.size:
             scratch.constant_until[feature] = node.start + node.size
 

@@ -44,10 +44,7 @@ def search_histograms(
         count, stop = count + 1, stop + length
     stride = min(needed, capacity) + WIDTH
 
-    if banked is not None:
-        for segment in segments[:count]:
-            withdraw(banked, scratch, stride, segment, node, buckets.last_code[segment.feature] + 1)
-    elif shift != PAIRED:
+    if banked is None and shift != PAIRED:
         for slot in range(node.width):
             for at in range(slot * stride, slot * stride + stop, WIDTH):
                 store(sums, at, splat(0))
@@ -59,12 +56,14 @@ def search_histograms(
             sums, stride, scratch.bases[:count], shift, node, buckets.codes,
             rows.order, rows.slots, rows.amounts, scratch.drifts, row_drifts,
         )  # fmt: skip
-    elif node.classify or node.width > 2:
+    elif banked is None and (node.classify or node.width > 2):
         list_by_slot(scratch.members, scratch.tally, node, rows.slots, rows.amounts)
 
     first_slot, top, index, n_segments = emphasise(scratch.emphases, node, totals), splat(NEVER), 0, count
     while index < n_segments:  # a feature with missing values in the node adds a segment
         segment, copy = segments[index], segments[n_segments]
+        if banked is not None and index < count:
+            withdraw(banked, scratch, stride, segment, node, buckets.last_code[segment.feature] + 1)
         if banked is None and shift == PAIRED:
             missing = _read_pairs(data, rows, scratch.cuts, node, segment, stop)
             sum_pairs(sums, stride, node, scratch.cuts, segment, rows.amounts, scratch.members, scratch.tally)
