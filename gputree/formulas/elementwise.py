@@ -55,6 +55,8 @@ def to_int(values: Array) -> Array:
 
 def ulp(values: Array) -> Array:
     """The distance from a non-negative float64 to the next: a power of two, at least values / 2**53."""
+    if type(values) is float:
+        return math.ulp(values) if values < math.inf else math.nan
     xp = namespace(values)
     return xp.nextafter(values, xp.full_like(values, np.inf)) - values
 
