@@ -1,11 +1,20 @@
 """A table and a target as the CPU kernel reads them."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
 from gputree.formulas.criteria import NO_BOUND
 from gputree.formulas.plan import Plan, kernel_options
-from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets, no_buckets, read_only, tapered_samples
+from gputree.kernels.cpu.binned.buckets import (
+    STRIP,
+    as_matrix,
+    make_buckets,
+    no_buckets,
+    read_only,
+    tapered_samples,
+)
 from gputree.kernels.cpu.binned.listing import dense_tails, no_tails, sparse_tails
 from gputree.kernels.cpu.workspace import Buckets, Data, Tails
 from gputree.problem import Table, Target
@@ -63,10 +72,11 @@ class CodedTable:
         )
 
     def plain_data(self, plan: Plan) -> Data:
-        """With buckets whatever they cost, and no target. The features that split by order are plain."""
-        self._buckets = make_buckets(self.table.values, self.matrix, self.n_threads, tapered_samples)
-        tails = no_tails(0)._replace(plain=np.flatnonzero(self.table.n_categories == 0))
-        return self.data(self._buckets, tails, Target(np.empty((0, 0))), plan)
+        """With buckets whatever they cost, and with neither tails nor a target."""
+        is_narrow = self.table.values.shape[1] <= STRIP  # or the strips take the threads
+        sample = partial(tapered_samples, n_threads=self.n_threads if is_narrow else 1)
+        self._buckets = make_buckets(self.table.values, self.matrix, self.n_threads, sample)
+        return self.data(self._buckets, no_tails(plan.n_features), Target(np.empty((0, 0))), plan)
 
 
 class Inputs:

@@ -2,6 +2,7 @@
 
 A *leader* posts a step's items on a board, and takes them one by one along with any *hands* that are waiting
 inside the same kernel. It never waits for a hand to come, only for the items that have been taken.
+The leader takes the first items and hands the last, so that data tends to stay in one core's cache.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ from numba.extending import intrinsic
 from gputree.kernels.jit.numba_internals import section
 
 LINE = 16  # words that threads should not share
-# A ticket is the step's items << 32 | the next one. A hand leaves after ``PATIENCE`` looks at an empty board.
+# A ticket is the items left, as stop << 32 | start. A hand leaves after ``PATIENCE`` looks at an empty board.
 TICKET, PATIENCE, UNFINISHED, BOARD_WORDS = 0, 1, LINE, 2 * LINE
 MILLISECOND = 1 << 21  # in looks, roughly
 
@@ -56,15 +57,19 @@ def post(board: np.ndarray, n_items: int) -> None:
 
 
 @section
+def _has_items(ticket: int) -> bool:
+    return ticket & 0xFFFFFFFF < ticket >> 32
+
+
+@section
 def take(board: np.ndarray, is_leader: bool) -> int:
     """The next item. -1 tells a leader that the step is finished, and a hand that none has come for long."""
     n_looks = 0
     while is_leader or n_looks < _look(board, PATIENCE):
-        ticket = _look(board, TICKET)
-        if ticket & 0xFFFFFFFF < ticket >> 32:
-            ticket = fetch_add(board, TICKET, 1)
-            if ticket & 0xFFFFFFFF < ticket >> 32:
-                return ticket & 0xFFFFFFFF
+        if _has_items(_look(board, TICKET)):
+            ticket = fetch_add(board, TICKET, 1 if is_leader else -1 << 32)
+            if _has_items(ticket):
+                return ticket & 0xFFFFFFFF if is_leader else (ticket >> 32) - 1
         if is_leader and _look(board, UNFINISHED) == 0:
             break
         n_looks += 1

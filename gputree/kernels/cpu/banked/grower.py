@@ -33,7 +33,7 @@ class Grower:
     ) -> None:
         """If it ``lingers``, its hands wait for the next tree rather than leave the cores to other work."""
         most_categories, n_rows = int(data.n_categories.max()), bundles.by_bundle.shape[1]
-        self.work = work = make_work(plan, bundles, first.weights is not None, most_categories, n_threads)
+        self.work = work = make_work(plan, bundles, first.weights is not None, data.n_categories, n_threads)
         self.plan, self.lingers = plan._replace(max_leaves=0), lingers  # the kernel keeps to the budget
         places = np.arange(n_rows if most_categories else 0)  # only categories need each row's amounts
         like = make_rows(plan, Sample(0, places, None, True, 0.0, 1.0), 0)._replace(weights=work.weights)

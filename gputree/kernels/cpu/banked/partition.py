@@ -6,12 +6,12 @@ from gputree.formulas.plan import Plan
 from gputree.formulas.splitting import MISSING_LEFT
 from gputree.kernels.cpu.banked.summary import note_range
 from gputree.kernels.cpu.banked.workspace import (
+    BACK,
     BY_VALUE,
     CHUNK,
+    FRONT,
     LEFT,
-    LEFT_END,
     RIGHT,
-    RIGHT_START,
     Buffers,
     Work,
 )
@@ -22,7 +22,7 @@ from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, bits, load, store
 from gputree.kernels.matrix import value_at
 from gputree.kernels.records import describe_split
-from gputree.kernels.ties import CUT, FEATURE, VARIANT
+from gputree.kernels.ties import CUT, FEATURE, LEFT_WEIGHT, VARIANT
 
 # For each byte, the numbers of its set bits and then padding, and how many there are.
 _FLAGS = np.arange(256)[:, None] >> np.arange(WIDTH) & 1
@@ -63,8 +63,20 @@ def choose_sides(data: Data, work: Work) -> None:
 
 
 @section
+def make_room(work: Work) -> None:
+    record, cursors = work.nodes[work.job[0].parent], work.cursors
+    cursors[FRONT + LEFT], cursors[BACK + RIGHT] = record.start, record.start + record.size
+    cursors[BACK + LEFT] = cursors[FRONT + RIGHT] = record.start + int(
+        work.best[work.job[0].parent, LEFT_WEIGHT]
+    )
+
+
+@section
 def send_chunk(data: Data, work: Work, buffers: Buffers, item: int, worker: int) -> None:
-    """Left rows fill the node's range from its start, and right rows from its end."""
+    """The leader fills each side from the front and hands from the back, which keeps rows near their order.
+
+    With weights the sides' sizes are unknown, so they grow from the node's two ends.
+    """
     job = work.job[0]
     record, best = work.nodes[job.parent], work.best[job.parent]
     start, stop = record.start + item * CHUNK, record.start + min(item * CHUNK + CHUNK, record.size)
@@ -79,10 +91,10 @@ def send_chunk(data: Data, work: Work, buffers: Buffers, item: int, worker: int)
         _compare_values(data, sides, order, feature, best[CUT], work.gaps[worker], buffers.cells[0])
     for side in range(2):
         cells = buffers.cells[side, : _list_cells(buffers.cells[side], sides, len(order), side)]
-        if side == LEFT:
-            at = fetch_add(work.cursors, LEFT_END, len(cells))
+        if (side == LEFT) if len(work.weights) else (worker == 0):
+            at = fetch_add(work.cursors, FRONT + side, len(cells))
         else:
-            at = fetch_add(work.cursors, RIGHT_START, -len(cells)) - len(cells)
+            at = fetch_add(work.cursors, BACK + side, -len(cells)) - len(cells)
         new_order, new_steps = (
             work.order[there, at : at + len(cells)],
             work.steps[there, at : at + len(cells)],
@@ -146,7 +158,8 @@ def describe(plan: Plan, data: Data, work: Work) -> None:
     record, best = work.nodes[number], work.best[number]
     for worker in range(len(work.gaps)):
         low, high = max(low, work.gaps[worker, 0]), min(high, work.gaps[worker, 1])
-    n_left, is_subset = work.cursors[LEFT_END] - record.start, data.n_categories[int(best[FEATURE])] > 0
+    n_left = work.cursors[FRONT + LEFT] - record.start if len(work.weights) else int(best[LEFT_WEIGHT])
+    is_subset = data.n_categories[int(best[FEATURE])] > 0
     describe_split(
         plan, record, work.states[number], best, is_subset, n_left, best[CUT], low, high,
         record.saw_missing != 0, record.missing_left != 0,

@@ -5,7 +5,7 @@ Its leader stays inside for a whole tree, since a round may take less time than 
 
 from gputree.formulas.plan import Plan
 from gputree.kernels.cpu.banked import partition, subsets, summary
-from gputree.kernels.cpu.banked.workspace import CHUNK, LEFT_END, RIGHT_START, Buffers, Work
+from gputree.kernels.cpu.banked.workspace import CHUNK, Buffers, Work
 from gputree.kernels.cpu.binned import bank
 from gputree.kernels.cpu.binned.search import capacity_for, search_histograms
 from gputree.kernels.cpu.step import is_worth_making
@@ -15,7 +15,7 @@ from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.records import make_children
 from gputree.kernels.ties import CUTOFF, FEATURE, LEFT_WEIGHT, MIDDLE, forget, offer
 
-START, LOAD, FILL, SEARCH, PARTITION, NUMBER, DONE = range(7)  # the phases of a ``Job``
+START, LOAD, FILL, SEARCH, PARTITION, DONE = range(6)  # the phases of a ``Job``
 CALL_ITEMS = 1 << 13  # between returns to Python, which hears Ctrl-C
 
 
@@ -44,25 +44,23 @@ def _do_item(
     categories: Categories | None, buffers: Buffers, item: int, worker: int,
 ) -> None:  # fmt: skip
     job = work.job[0]
-    n_searches = _n_parts(work, 0) + _n_parts(work, 1) if job.phase == SEARCH else 0
     if job.phase == LOAD:
         summary.load_rows(work, item, worker)
     elif job.phase == FILL:
         _fill_group(work, buffers, item)
     elif job.phase == PARTITION:
         partition.send_chunk(data, work, buffers, item, worker)
-    elif job.phase == NUMBER:
-        marks, leaves = work.marks[item * CHUNK :][:CHUNK], work.leaves[item * CHUNK :]
-        for row in range(len(marks)):
-            leaves[row] = work.leaf_of[marks[row]]
-    elif item < n_searches:
-        side = int(item >= _n_parts(work, 0))
-        own = rows[work.nodes[job.first].depth & 1]
-        _search_part(plan, data, work, own, scratch, categories, side, item - side * _n_parts(work, 0))
-    else:
-        chunk, n_first = item - n_searches, _n_chunks(work.nodes[job.first].size)
-        side = int(chunk >= n_first)
-        summary.sum_errors(work, job.first + side, chunk - side * n_first, work.findings[worker], side)
+    else:  # the searches are the longest items, so they come at both ends, around the chunks
+        n_nodes, n_parts = job.n_nodes - job.first, work.found.shape[1]
+        n_before, n_first = n_nodes * ((n_parts + 1) // 2), _n_chunks(work.nodes[job.first].size)
+        chunk, n_chunks = item - n_before, _n_latest_chunks(work)
+        if 0 <= chunk < n_chunks:
+            side = int(chunk >= n_first)
+            summary.sum_errors(work, job.first + side, chunk - side * n_first, work.findings[worker], side)
+        else:
+            part, side = divmod(item - n_chunks * (chunk >= 0), n_nodes)
+            own = rows[work.nodes[job.first].depth & 1]
+            _search_part(plan, data, work, own, scratch, categories, side, part)
 
 
 @section
@@ -81,30 +79,25 @@ def _next_step(
     if job.phase in (LOAD, PARTITION):
         job.phase = FILL
         any_open = _make_nodes(plan, data, work, categories)
-        return -(-len(work.bundles.n_codes) // work.group_size) if any_open else 0
+        return len(work.group_starts) - 1 if any_open else 0
     if job.phase == FILL:
-        job.phase, count = SEARCH, 0
-        for number in range(job.first, job.n_nodes):
-            count += _n_parts(work, number - job.first) + _n_chunks(work.nodes[number].size)
-        return count
-    if job.phase == NUMBER:
-        job.phase = DONE
-        return 0
+        job.phase = SEARCH
+        return (job.n_nodes - job.first) * work.found.shape[1] + _n_latest_chunks(work)
     _settle_nodes(plan, work)
     if job.n_waiting and job.n_nodes != 2 * plan.max_leaves - 1:
         job.phase, job.parent, job.first = PARTITION, _next_split(plan, work), job.n_nodes
         record, best = work.nodes[job.parent], work.best[job.parent]
         job.smaller = job.first + (2 * best[LEFT_WEIGHT] > work.states[job.parent].weight)
-        work.cursors[LEFT_END], work.cursors[RIGHT_START] = record.start, record.start + record.size
+        partition.make_room(work)
         summary.forget_findings(work)
         if categories is not None and data.n_categories[int(best[FEATURE])]:
             subsets.choose_sides(plan, data, work, rows[record.depth & 1], scratch, categories)
         else:
             partition.choose_sides(data, work)
         return _n_chunks(record.size)
-    job.phase = NUMBER
+    job.phase = DONE
     _number_nodes(work)
-    return _n_chunks(len(work.marks))
+    return 0
 
 
 @section
@@ -113,12 +106,11 @@ def _n_chunks(n_rows: int) -> int:
 
 
 @section
-def _n_parts(work: Work, side: int) -> int:
-    """Of the search of one of the latest nodes."""
+def _n_latest_chunks(work: Work) -> int:
     job = work.job[0]
-    if job.first + side == job.n_nodes or not work.states[job.first + side].is_open:
-        return 0
-    return work.found.shape[1]
+    return _n_chunks(work.nodes[job.first].size) + (job.first > 0) * _n_chunks(
+        work.nodes[job.n_nodes - 1].size
+    )
 
 
 @section
@@ -150,8 +142,8 @@ def _make_nodes(plan: Plan, data: Data, work: Work, categories: Categories | Non
 
 @section
 def _fill_group(work: Work, buffers: Buffers, item: int) -> None:
-    job, bundles, first = work.job[0], work.bundles, item * work.group_size
-    record, count = work.nodes[job.smaller], min(work.group_size, len(bundles.n_codes) - first)
+    job, bundles, first = work.job[0], work.bundles, work.group_starts[item]
+    record, count = work.nodes[job.smaller], work.group_starts[item + 1] - first
     histogram = work.branches[job.smaller].histogram
     own, limits = work.bank[histogram], work.limits[histogram]
     start, stop = record.start, record.start + record.size
@@ -170,16 +162,18 @@ def _search_part(
     side: int, part: int,
 ) -> None:  # fmt: skip
     """The first part also covers the categories."""
-    job, n_parts, best = work.job[0], _n_parts(work, side), work.found[side, part]
-    number, ordered = job.first + side, data.tails.plain
+    job, best = work.job[0], work.found[side, part]
+    number, ordered = job.first + side, work.ordered
     branch, node, totals = work.branches[number], work.states[number], work.totals[number]
     banked = bank.Banked(
         work.bundles, work.bank[branch.histogram], work.limits[branch.histogram], work.row_steps,
         work.weights, work.marks, branch.mark, job.step, job.weight_bits, branch.total, branch.lowest,
     )  # fmt: skip
-    done, last = len(ordered) * part // n_parts, len(ordered) * (part + 1) // n_parts
+    done, last = work.part_starts[part], work.part_starts[part + 1]
     capacity = capacity_for(scratch, node)
     forget(best)
+    if not node.is_open:
+        return
     while done < last:
         done += search_histograms(
             data, rows, scratch, node, totals, best, ordered[done:last], 0, capacity, banked
@@ -197,7 +191,7 @@ def _settle_nodes(plan: Plan, work: Work) -> None:
         side, node, best = number - job.first, work.states[number], work.best[number]
         summary.set_impurity(work, number, side)
         forget(best)
-        for part in range(_n_parts(work, side)):
+        for part in range(work.found.shape[1]):
             offer(best, node, work.found[side, part], 1.0)
         if best[FEATURE] >= 0 and is_worth_making(plan, work.nodes[number], node, best, float(job.weight)):
             work.waiting[job.n_waiting], job.n_waiting = number, job.n_waiting + 1
@@ -218,8 +212,9 @@ def _next_split(plan: Plan, work: Work) -> int:
     return number
 
 
-@section
+@large_section
 def _number_nodes(work: Work) -> None:
+    """Depth first. Also gives each row its leaf."""
     stack, height = work.waiting, 1
     stack[0] = 0
     for position in range(work.job[0].n_nodes):
@@ -230,3 +225,6 @@ def _number_nodes(work: Work) -> None:
             stack[height], stack[height + 1], height = branch.left_child + 1, branch.left_child, height + 2
         else:
             work.leaf_of[branch.mark] = position
+    leaves, leaf_of, marks = work.leaves, work.leaf_of, work.marks
+    for row in range(len(marks)):
+        leaves[row] = leaf_of[marks[row]]

@@ -19,7 +19,7 @@ LOWEST, HIGHEST, TOTAL = range(3)
 ERRORS = 6  # + side
 LEFT, RIGHT, BY_VALUE = range(3)  # in ``Work.sides``
 NO_MARK = 2**16 - 1
-LEFT_END, RIGHT_START = range(2)  # in ``Work.cursors``
+FRONT, BACK = 0, LINE  # + side, in ``Work.cursors``: the ends of the room that is left for its rows
 
 
 class Branch:
@@ -89,7 +89,9 @@ class Work(NamedTuple):
     cursors: np.ndarray
     board: np.ndarray
     job: np.ndarray  # one JOB
-    group_size: int  # the bundles in an item
+    ordered: np.ndarray  # the features that split by order, bundle by bundle
+    part_starts: np.ndarray  # (parts + 1,) in those
+    group_starts: np.ndarray  # (groups + 1,): the bundles that are filled at once
 
 
 class Buffers(NamedTuple):
@@ -114,10 +116,14 @@ def bank_bytes(plan: Plan, n_rows: int) -> int:
     return 24 * N_CODES * plan.n_features * n_histograms(plan, n_rows)
 
 
-def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, most_categories: int, n_workers: int) -> Work:
+def make_work(
+    plan: Plan, bundles: Bundles, is_weighted: bool, n_categories: np.ndarray, n_workers: int
+) -> Work:
     n_bundles, n_rows = bundles.by_bundle.shape
     n_nodes, n_kept = 2 * most_leaves(plan, n_rows), n_histograms(plan, n_rows)
     n_groups = min(n_bundles, -(-n_bundles // (MOST_GROUPED * n_workers)) * n_workers)
+    ordered, most_categories = bundles.members[n_categories[bundles.members] == 0], int(n_categories.max())
+    n_parts = min(n_workers, n_bundles)
     return Work(
         bundles,
         row_steps=np.empty(n_rows, np.int64),
@@ -142,13 +148,15 @@ def make_work(plan: Plan, bundles: Bundles, is_weighted: bool, most_categories: 
         sides=np.empty(N_CODES, np.uint8),
         label_sides=np.empty(most_categories + 1, np.uint8),
         listed=np.empty(min(n_nodes * most_categories, n_rows * plan.max_depth), np.int64),
-        found=np.empty((2, min(n_workers, plan.n_features), LINE)),
+        found=np.empty((2, n_parts, LINE)),
         findings=np.empty((n_workers, LINE), np.int64),
         gaps=np.empty((n_workers, LINE)),
-        cursors=np.empty(LINE, np.int64),
+        cursors=np.empty(2 * LINE, np.int64),
         board=np.zeros(BOARD_WORDS, np.int64),
         job=np.zeros(1, JOB),
-        group_size=-(-n_bundles // n_groups),
+        ordered=ordered,
+        part_starts=bundles.bundle_of[ordered].searchsorted(np.arange(n_parts + 1) * n_bundles // n_parts),
+        group_starts=np.arange(n_groups + 1) * n_bundles // n_groups,
     )
 
 

@@ -55,7 +55,7 @@ def thin_samples(columns: np.ndarray) -> np.ndarray:
     return samples
 
 
-def tapered_samples(columns: np.ndarray) -> np.ndarray:
+def tapered_samples(columns: np.ndarray, n_threads: int) -> np.ndarray:
     """The same from all the rows, so that no rare value shares a frequent one's bucket, padded with NaN.
 
     They are denser at the ends, where a bin's bound would otherwise be loose.
@@ -63,14 +63,17 @@ def tapered_samples(columns: np.ndarray) -> np.ndarray:
     even = np.linspace(0, 1, min(TAPERED_ROWS, len(columns)))
     places = 0.25 * even + 0.75 * np.sin(even * np.pi / 2) ** 2
     samples = np.full((columns.shape[1], 2 * len(even)), np.nan)
-    for column, sample in zip(columns.T, samples, strict=True):
-        ordered = np.sort(column)
+
+    def fill(feature: int, _: int) -> None:
+        ordered = np.sort(columns[:, feature])
         if count := int(ordered.searchsorted(ordered.dtype.type(np.nan))):
             drawn = ordered[(places * (count - 1)).round().astype(np.intp)]
             others = ordered[: count - 1][ordered[1:count] != ordered[: count - 1]]
             if len(others) > len(even) // 4:  # then only those just below a drawn value
                 others = np.unique(others[(others.searchsorted(drawn) - 1).clip(0)])
-            sample[: len(drawn) + len(others)] = np.sort(np.concatenate([drawn, others]))
+            samples[feature, : len(drawn) + len(others)] = np.sort(np.concatenate([drawn, others]))
+
+    run_items(fill, len(samples), n_threads)
     return samples
 
 

@@ -55,6 +55,7 @@ def make_bundles(table: Table, matrix: Matrix, buckets: Buckets, most_codes: int
         else:
             bundles.append(own)
 
+    bundles = [each for first in range(n_threads) for each in bundles[first::n_threads]]  # large ones for all
     bundle_of, code_of = np.empty(n_features, np.int64), np.zeros((n_features, N_CODES), np.uint8)
     for number, bundle in enumerate(bundles):
         for feature, codes in bundle.code_of.items():
