@@ -60,7 +60,7 @@ def made_up_fits(engine: Engine[Any], options: KernelOptions) -> Iterator[list[T
 def made_up_rounds(engine: Engine[Any], options: KernelOptions) -> None:
     """Each of boosting's passes, and trees with and without weights."""
     values, n_categories = made_up_values(), np.zeros(N_FEATURES, np.int64)
-    n_categories[0] = 4 * options.categorical
+    n_categories[0], values[:, -1] = 4 * options.categorical, np.arange(N_ROWS)  # more values than buckets
     truth = devices.move((values[:, 0] % 2).astype(float), engine.device)
     layout, xp = sparse.csc_array if options.sparse else np.asarray, namespace(truth)
     for dtype, (loss, n_trees), weights in product(
