@@ -126,3 +126,22 @@ def test_one_row_and_constant_columns(loss):
     model = booster(loss).fit(np.ones((9, 3)), np.arange(9))
     assert_finite(model)
     assert not model.feature_importances_.any()
+
+
+@pytest.mark.parametrize("weight", [0, 1e-60])
+@pytest.mark.parametrize(("loss", "fill"), [("squared_error", -1e20), ("poisson", 1e20), ("huber", 1e20)])
+def test_a_masked_fill_value_changes_nothing(loss, fill, weight):
+    X, y, _ = table_for(loss)
+    X[0], y[0], weights = 100, fill, np.append(weight, np.ones(len(y) - 1))
+    model = booster(loss, max_depth=5, learning_rate=0.5, min_samples_leaf=1)
+    score = model.fit(X[1:], y[1:]).score(X[1:], y[1:])
+    masked = model.fit(X, y, weights).score(X[1:], y[1:])
+    assert masked == pytest.approx(score, abs=0.1 if weight else 1e-9)
+
+
+def test_more_rounds_than_were_fitted_are_refused():
+    X, y, _ = table_for("squared_error")
+    model = booster("squared_error").fit(X, y)
+    model.estimators_ = np.vstack([model.estimators_] * 2)
+    with pytest.raises(ValueError, match="estimators_ has shape"):
+        model.predict(X[:2])

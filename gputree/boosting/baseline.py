@@ -33,8 +33,8 @@ def best_constant(
     if n_classes:
         totals = exact_sums(weights, to_int(truth), n_classes)
         return totals / totals.sum()
-    lowest = float(xp.min(truth))  # so that a constant target is its own mean
-    return lowest + exact_sums((truth - lowest) * weights, one_group, 1) / exact_sums(weights, one_group, 1)
+    origin = float(truth[xp.argmax(weights)])  # so that a constant target is its own mean
+    return origin + exact_sums((truth - origin) * weights, one_group, 1) / exact_sums(weights, one_group, 1)
 
 
 def to_scores(link: str, predictions: Any) -> np.ndarray:

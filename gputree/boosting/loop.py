@@ -10,7 +10,7 @@ import numpy as np
 
 from gputree.boosting import leaves as leaf_values
 from gputree.formulas import fixed_point, losses, randomness
-from gputree.formulas.elementwise import to_float
+from gputree.formulas.elementwise import to_float, where
 from gputree.formulas.losses import Loss
 from gputree.growth.pruning import prune
 from gputree.growth.rounds import Rounds, exact_sums
@@ -68,6 +68,8 @@ class Booster:
             if loss is losses.HUBER:
                 parameter, terms = self._huber_reach(everyone), None
             gradients, before = terms or rounds.terms(loss, rows.truth, rows.scores, parameter)
+            if weights is not None and everyone.rows.shape[0] < weights.shape[0]:
+                gradients = where(weights > 0.0, gradients, 0.0)  # or rows without weight could set the step
             sample, in_bag, out_of_bag = everyone, weights, None
             if self.recipe.subsample < 1:
                 sample, in_bag, out_of_bag = self._draw(everyone, weights, own_seeds[0])
@@ -90,7 +92,8 @@ class Booster:
         (loss, _, rate, _, penalty, ccp_alpha), rows, rounds = self.recipe, self.rows, self.rounds
         gradients, scores = all_gradients[channel, :], rows.scores[channel, :]
         largest = _check_converges(rounds.largest(gradients), DIVERGED)
-        step = fixed_point.round_step(largest, sample.total if sample.integer_weights else gradients.shape[0])
+        # With fractional weights no engine gains by rounding, and a light row may have a vast gradient.
+        step = fixed_point.round_step(largest if sample.integer_weights else 0.0, sample.total)
         grown, leaves = rounds.grow(gradients, step, sample._replace(seed=seeds[channel]), worker)
         tree = prune(grown, ccp_alpha)
         if leaves is None or tree is not grown or sample.rows.shape[0] < gradients.shape[0]:

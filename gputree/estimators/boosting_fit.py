@@ -64,6 +64,8 @@ class BoostedFit(Model):
             )
         n_earlier = len(getattr(self, "estimators_", ())) if self.warm_start else 0
         check_adds_trees(self.n_estimators, n_earlier)
+        if n_earlier:
+            self._check_members()
         rows, schema, classes = self._read_rows(X, y, sample_weight, resume=n_earlier > 0)
         parts = self._divide(rows, (X_val, y_val, sample_weight_val), schema, classes)
         job = self._job(*parts, schema, len(classes[0]) if classes else 0, resume=n_earlier > 0)
@@ -171,6 +173,14 @@ class BoostedFit(Model):
     def _trees(self) -> list[Tree]:
         self._check_fitted()
         return [member.tree_ for member in self.estimators_.flat]
+
+    def _check_members(self) -> None:
+        shape, most = np.shape(self.estimators_), (len(self._rates), len(self._baseline))
+        if shape[1:] != most[1:] or not 0 < shape[0] <= most[0]:
+            raise ValueError(
+                f"estimators_ has shape {shape}, but the fit gave it {most}. Its last rounds may be dropped; "
+                "to add rounds, fit with warm_start=True."
+            )
 
     @property
     def _random_splits(self) -> bool:
