@@ -223,7 +223,7 @@ def run_covering_variants():
         problems.append(lowered(drawn))
     seen = set()
     for problem in problems:
-        if (variant := kernel_options(problem[0], make_plan(*problem[:3]))) in COVERING:
+        if (variant := kernel_options(problem[0], make_plan(*problem[:3]))[:4]) in COVERING:
             grow(problem, engine="fused", device="cpu", n_threads=2)
             seen.add(variant)
     return len(seen)
