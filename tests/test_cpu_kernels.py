@@ -15,7 +15,7 @@ from problems import grow, lowered, search_root
 from scipy import sparse
 
 from gputree.formulas.plan import kernel_options, make_plan
-from gputree.kernels.cpu import cells, scheduler
+from gputree.kernels.cpu import scans, scheduler
 from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets
 from gputree.kernels.cpu.encoding import CodedTable, Inputs
 from gputree.kernels.cpu.engine import CpuEngine
@@ -113,18 +113,43 @@ def test_a_scan_of_many_classes_is_soon_halted(criterion, most_cells, monkeypatc
     root, scanned = search_root(many_classes(10_000, 10_000, criterion)), []
 
     def scan_and_halt(*args):
-        scanned.append(range(*args[8:10]))
+        scanned.append(range(*(args[8][:2] if criterion == "entropy" else args[8:10])))
         halt[0] = True
 
-    monkeypatch.setattr(cells, "scan_cells", scan_and_halt)
+    monkeypatch.setattr(scans, "_scan_entropy" if criterion == "entropy" else "scan_cells", scan_and_halt)
     scratch = root.scratch._replace(halt=(halt := np.zeros(1, bool)))
-    cells.scan_range(None, root.node, root.totals, root.rows, scratch, 0, 10_000, 10_000, 0, 0, 0)
+    scans.scan_range(None, root.node, root.totals, root.rows, scratch, 0, 10_000, 10_000, 0, 0, 0)
     assert len(scanned) == 1 and 0 < len(scanned[0]) <= most_cells
 
 
 def test_a_scan_in_short_pieces_finds_the_same_split():
     problem = many_classes(6000, 3000)
     assert_same_trees(*(grow(problem, engine=engine, device="cpu") for engine in ("array", "fused")))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_many_outputs_and_many_classes(seed):
+    rng, criterion = np.random.default_rng(seed), ["squared_error", "poisson", "entropy"][seed % 3]
+    n_rows = 9000 if seed < 3 else 400  # which takes more than one piece of a scan
+    values = rng.normal(size=(n_rows, 3)).round(2) * (rng.random((n_rows, 3)) < 0.7)
+    values[rng.random(values.shape) < 0.1 * (seed % 2)] = np.nan
+    noise = rng.integers(30, size=(n_rows, 1 if criterion == "entropy" else 40))
+    targets = noise + (values[:, :1] > 0.5) * (seed % 5 == 0)
+    target = Target(targets.astype(np.int32), (31,)) if criterion == "entropy" else Target(targets * 0.1)
+    table = Table((sparse.csc_array if seed % 4 == 3 else np.asarray)(values), np.zeros(3, np.int64))
+    weights = [None, rng.integers(4, size=n_rows), rng.random(n_rows)][seed // 3 % 3]
+    compare(
+        (table, target, Rules(criterion, 1 if seed < 3 else 4, min_samples_leaf=1 + seed // 12 * 4), weights)
+    )
+
+
+@pytest.mark.parametrize("step", [7.0, 0.7])
+def test_a_frequent_value_has_a_bucket_to_itself(step):
+    values = np.repeat([100 * step, 300 * step], 10_000)[:, None]
+    values[1:40:2, 0] = step * np.arange(10, 400, 20)  # most of which the sample misses
+    buckets = make_buckets(values, as_matrix(values), 1)
+    for code in buckets.codes[[0, 19_999], 0]:
+        assert buckets.low[0, code] == buckets.high[0, code]
 
 
 def test_a_halted_fit_does_not_join_its_nodes(monkeypatch):

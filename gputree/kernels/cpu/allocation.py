@@ -8,6 +8,7 @@ from gputree.formulas.splitting import EXHAUSTIVE_CATEGORIES
 from gputree.growth.sample import Sample
 from gputree.kernels.cpu.median_subsets import STRIDE
 from gputree.kernels.cpu.medians import n_intervals
+from gputree.kernels.cpu.scans import SCANNED_CELLS
 from gputree.kernels.cpu.search import PAIRED_ROWS
 from gputree.kernels.cpu.workspace import SEGMENT, Categories, Data, Medians, Rows, Scratch, TailSums
 from gputree.kernels.jit.simd import WIDTH
@@ -39,11 +40,15 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
     memory = np.empty(3 * MOST_CANDIDATES + min(MOST_CANDIDATES * width, MOST_SUMS) + WIDTH)
     memory = memory[-memory.ctypes.data % 64 // 8 :]
     per_candidate = memory[: 3 * MOST_CANDIDATES].reshape(3, -1)
+    triples = np.zeros(
+        0 if plan.classify else 4 * min(MOST_CANDIDATES, 528 * plan.n_features) + 8 * WIDTH, np.int64
+    )
     return Scratch(
         keys=np.empty(size),
         places=np.empty(size, np.uint32),
         other_keys=np.empty(size),
         other_places=np.empty(size, np.uint32),
+        running=np.empty((2, min(size, SCANNED_CELLS + WIDTH) * (plan.n_outputs > 1))),
         fractions=np.empty(0 if rows.integer_weights else size),
         codes=np.empty(size, np.uint8),
         pivots=np.empty((SHUFFLE_ROUNDS, 2), np.int64),
@@ -55,6 +60,7 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         segments=np.empty(MOST_CANDIDATES // WIDTH, SEGMENT),
         bases=np.empty((MOST_CANDIDATES // WIDTH, 2), np.uint64),
         sums=memory[3 * MOST_CANDIDATES :].view(np.int64),
+        triples=triples[-triples.ctypes.data % 64 // 8 :],
         members=np.empty((PAIRED_ROWS * len(rows.slots), 2), np.int64),
         cuts=per_candidate[0],
         drifts=per_candidate[0],  # only paired candidates have cuts, and only binned ones have drifts

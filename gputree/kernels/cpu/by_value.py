@@ -4,9 +4,10 @@ import numpy as np
 
 from gputree.formulas import splitting
 from gputree.formulas.plan import Plan
-from gputree.kernels.cpu.cells import read_stored, read_values, scan_range
+from gputree.kernels.cpu.cells import read_stored, read_values
 from gputree.kernels.cpu.medians import score_medians
 from gputree.kernels.cpu.random_splits import draw_threshold, try_threshold
+from gputree.kernels.cpu.scans import scan_range
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.subsets import search_subsets
 from gputree.kernels.cpu.workspace import Categories, Data, Medians, Node, Rows, Scratch, Stored

@@ -2,15 +2,11 @@
 
 import numpy as np
 
-from gputree.formulas.criteria import SQUARES
 from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch, Stored
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import prefetch
-from gputree.kernels.matrix import Matrix, value_at
-from gputree.kernels.scan import scan_cells
+from gputree.kernels.matrix import Matrix
 
-# The most work between looks at the halt flag. Each cell may be scored in every slot.
-SCANNED_CELLS, SCANNED_SQUARES, SCANNED_LOGARITHMS = 8192, 1 << 26, 1 << 22
 ROWS_PER_SEARCH = 12  # stored entries that can be passed over in the time of one binary search
 
 
@@ -34,13 +30,20 @@ def read_values(
 
 @section
 def read_dense(data: Data, order: np.ndarray, feature: int, keys: np.ndarray) -> None:
-    column = np.uint64(feature)
+    column, matrix = np.uint64(feature), data.matrix
     if data.buckets.exact[column]:  # the codes are more often in the cache
         for cell in range(len(order)):
             keys[cell] = data.buckets.low[column, data.buckets.codes[order[cell], column]]
+    elif len(matrix.doubles):
+        _gather(matrix.doubles[column * matrix.column_step :], matrix.row_step, order, keys)
     else:
-        for cell in range(len(order)):
-            keys[cell] = as_key(value_at(data.matrix, order[cell], feature))
+        _gather(matrix.singles[column * matrix.column_step :], matrix.row_step, order, keys)
+
+
+@section
+def _gather(values: np.ndarray, step: np.uint64, order: np.ndarray, keys: np.ndarray) -> None:
+    for cell in range(len(order)):
+        keys[cell] = as_key(values[order[cell] * step])
 
 
 @section
@@ -81,21 +84,3 @@ def read_stored(
             keys[count], places[count] = as_key(stored.values[first]), start + cell
             count += 1
     return count
-
-
-@section
-def scan_range(
-    best: np.ndarray, node: Node, totals: np.ndarray, rows: Rows, scratch: Scratch,
-    start: int, stop: int, end: int, feature: int, direction: int, variant: int,
-) -> None:  # fmt: skip
-    """``scan_cells`` on ``scratch.keys`` from ``scratch.left``, in pieces so that Ctrl-C is heard."""
-    piece = SCANNED_CELLS
-    if (stop - start) * node.width > SCANNED_LOGARITHMS:  # spares the many short scans a division
-        most = SCANNED_SQUARES if node.bound == SQUARES else SCANNED_LOGARITHMS
-        piece = min(piece, most // node.width + 1)
-    while start < stop and not scratch.halt[0]:
-        scan_cells(
-            best, node, totals, scratch.left, rows.slots, rows.amounts, scratch.keys, scratch.places,
-            start, min(start + piece, stop), end, feature, direction, variant,
-        )  # fmt: skip
-        start += piece

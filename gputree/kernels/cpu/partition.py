@@ -67,7 +67,7 @@ def _send(order: np.ndarray, spare: np.ndarray, first: int, n_left: np.uint64, l
     """
     for lane in range(WIDTH):
         cell = np.uint64(first + lane)
-        if cell == len(order):
+        if cell == np.uint64(len(order)):  # or both would become floats
             break
         order[n_left] = spare[cell - n_left] = order[cell]
         n_left += np.uint64(lefts >> lane & 1)

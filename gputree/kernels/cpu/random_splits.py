@@ -17,6 +17,7 @@ from gputree.kernels.scan import consider
 from gputree.kernels.sums import has_one_channel
 from gputree.kernels.ties import CUTOFF
 
+LANE_ROWS, LANE_FEATURES = 24, 6  # with more rows and fewer features, each is quicker by itself
 AHEAD, FAR_ROWS = 12, 256  # in a node of this many rows, fetch each that far ahead
 
 
@@ -74,15 +75,18 @@ def _try_lanes(
     while lanes:
         scratch.constant_until[features[lowest_bit(lanes)]] = node.start + node.size
         lanes &= lanes - 1
-    for lane in range(WIDTH):
+    if not varies:
+        return
+    store(thresholds, 0, splat(0.0))
+    lanes = varies
+    while lanes:
+        lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
         thresholds[lane] = randomness.random_threshold(node.key, features[lane], lows[lane], highs[lane])
     store(stand_ins, 0, splat(np.inf))
     while missing:
         lane, missing = lowest_bit(missing), missing & (missing - 1)
         if randomness.random_missing_left(node.key, features[lane], lows[lane], highs[lane]):
             stand_ins[lane] = -np.inf
-    if not varies:
-        return
 
     threshold, stand_in, last = load(thresholds, 0), load(stand_ins, 0), node.width - 1
     in_registers, weight, last_sum = has_one_channel(node) and not node.counted, splat(0), splat(0)
@@ -144,15 +148,30 @@ def draw_threshold(
         for cell in range(count):
             code = keys[cell] if keys[cell] < np.inf else np.nan
             keys[cell] = randomness.random_category_value(node.key, feature, code)
-    low, high = (np.inf, -np.inf) if count == node.size else (0.0, 0.0)
-    missing = False
-    for cell in range(count):
-        low = min(low, keys[cell])
-        high = max(high, keys[cell] if keys[cell] < np.inf else -np.inf)
-        missing |= keys[cell] == np.inf
+    lows, highs, lacking = splat(np.inf), splat(-np.inf), 0
+    store(keys, count, splat(np.nan if count == node.size else 0.0))
+    for at in range(0, count + (count < node.size), WIDTH):
+        values = load(keys, at)
+        lows, highs = smaller(values, lows), larger(pick(values < np.inf, values, -np.inf), highs)
+        lacking |= bits(values == np.inf)
+    low, high, missing = -simd.highest(0.0 - lows), simd.highest(highs), lacking != 0
     threshold = randomness.random_threshold(node.key, feature, low, high)
     varies = low < high or (missing and low == high)
     return varies, threshold, randomness.random_missing_left(node.key, feature, low, high)
+
+
+@large_section
+def _sum_left(
+    keys: np.ndarray, threshold: float, missing_left: bool, classify: bool, labels: np.ndarray,
+    weights: np.ndarray, amounts: np.ndarray,
+) -> tuple[int, int]:  # fmt: skip
+    """The weight and the last slot of a node with one channel, whose keys are in the order of its places."""
+    weight = last_sum = 0
+    for cell in range(len(keys)):
+        mask = -np.int64((keys[cell] <= threshold) | (missing_left & (keys[cell] == np.inf)))
+        weight += weights[cell] & mask
+        last_sum += amounts[cell] & mask & (-np.int64(labels[cell]) if classify else -1)
+    return weight, last_sum
 
 
 @section
@@ -161,6 +180,12 @@ def try_threshold(
     count: int, threshold: float, missing_left: bool, feature: int, direction: int,
 ) -> None:  # fmt: skip
     keys, places, left, slots, amounts = scratch.keys, scratch.places, scratch.left, rows.slots, rows.amounts
+    if count == node.size and has_one_channel(node) and not node.counted:
+        own = slots[0, node.start :], amounts[0, node.start :], amounts[len(amounts) - 1, node.start :]
+        weight, left[1] = _sum_left(keys[:count], threshold, missing_left, node.classify != 0, *own)
+        left[0] = weight - left[1] * node.classify
+        consider(best, node, totals, left, feature, direction, int(missing_left), threshold)
+        return
     zero_left = threshold >= 0.0  # start with every row on the side of zero, and move the cells that differ
     for slot in range(node.width):
         left[slot] = totals[slot] * zero_left

@@ -9,15 +9,17 @@ from gputree.kernels.cpu.binned.search import capacity_for, search_histograms
 from gputree.kernels.cpu.binned.tails import bound_tails, list_rivals
 from gputree.kernels.cpu.by_value import search_feature
 from gputree.kernels.cpu.draws import draw, keep_winner
-from gputree.kernels.cpu.random_splits import try_in_lanes
+from gputree.kernels.cpu.random_splits import LANE_FEATURES, LANE_ROWS, try_in_lanes
 from gputree.kernels.cpu.workspace import Categories, Data, Extras, Medians, Node, Rows, Scratch, Stored
 from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH
+from gputree.kernels.sums import has_one_channel
 from gputree.kernels.ties import CUTOFF, FEATURE
 
 PAIRED_ROWS = 48  # the most rows for which comparing all pairs beats bins
 SUMS_PER_ROW = 5  # bins x slots that a row repays
 MOST_SUMS_PER_ROW = 24  # beyond which sorting is quicker
+MANY_OUTPUTS = 32  # beyond which a bin's bound, from the worst case of each, rules out too little
 BY_PAIRS, FINE, COARSE, BY_VALUE = range(4)  # methods, and the rows of ``Scratch.features``
 
 
@@ -60,7 +62,8 @@ def _search_listed(
     features, n_listed = scratch.features, scratch.n_listed
     n_listed[FINE], n_listed[COARSE], n_listed[BY_PAIRS], n_listed[BY_VALUE] = 0, 0, 0, count
     fits_lanes = 2 * WIDTH * node.width <= len(scratch.sums)
-    if at_random is not None and stored is None and medians is None and fits_lanes:
+    lanes_pay = node.size <= LANE_ROWS or count >= (LANE_FEATURES if has_one_channel(node) else 2)
+    if at_random is not None and stored is None and medians is None and fits_lanes and lanes_pay:
         n_ordered = n_listed[BY_VALUE] = 0
         for feature in features[BY_VALUE, :count]:
             features[FINE, n_ordered] = features[BY_VALUE, n_listed[BY_VALUE]] = feature
@@ -94,6 +97,7 @@ def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node
     wanted, shift = min(most_bins, node.size, SUMS_PER_ROW * node.size // node.width), 0
     while 256 >> shift > max(wanted, 32):
         shift += 1
+    has_many_outputs = not node.classify and node.width > MANY_OUTPUTS
     n_drawn, n_listed[BY_VALUE] = n_listed[BY_VALUE], 0
     for feature in features[BY_VALUE, :n_drawn]:
         column = np.uint64(feature)
@@ -102,7 +106,7 @@ def _assign_methods(data: Data, features: np.ndarray, n_listed: np.ndarray, node
             method = BY_VALUE
         elif paired and not (exact and n_codes < min(node.size, most_bins)):
             method = BY_PAIRS
-        elif not len(data.buckets.codes):
+        elif not len(data.buckets.codes) or (has_many_outputs and not exact):
             method = BY_VALUE
         elif n_codes <= most_bins and (exact or n_codes <= 256 >> shift):
             method = FINE

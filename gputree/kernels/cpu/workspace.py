@@ -119,6 +119,7 @@ class Scratch(NamedTuple):
     places: np.ndarray  # uint32 per cell
     other_keys: np.ndarray
     other_places: np.ndarray
+    running: np.ndarray  # (2, cells) float64, for several outputs
     fractions: np.ndarray  # float64 per cell: fractional weights before rounding
     codes: np.ndarray  # uint8 per cell
     pivots: np.ndarray  # (rounds, 2): the shuffle of the node under way
@@ -130,6 +131,7 @@ class Scratch(NamedTuple):
     segments: np.ndarray  # SEGMENT
     bases: np.ndarray  # (features, 2): a feature, and the candidate of its code 0
     sums: np.ndarray
+    triples: np.ndarray  # 4 int64 per candidate of a regression; zeros between uses
     members: np.ndarray
     cuts: np.ndarray  # float64 per candidate, as are the next three
     drifts: np.ndarray  # see binned/bounds.py

@@ -164,6 +164,20 @@ def add_pair(_: Any, words: Any, at: Any, pair: Any) -> Any:
 
 
 @intrinsic
+def add_triple(_: Any, words: Any, at: Any, first: Any, second: Any, third: Any) -> Any:
+    """The same for the first three of four words."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        amounts = ir.Constant(ir.VectorType(ir.IntType(64), 4), None)
+        for lane, amount in enumerate(args[2:]):
+            amounts = builder.insert_element(amounts, amount, ir.IntType(32)(lane))
+        address = builder.bitcast(_address(context, builder, signature, args, 4), amounts.type.as_pointer())
+        builder.store(builder.add(builder.load(address, align=8), amounts), address, align=8)
+
+    return numba.none(words, at, numba.int64, numba.int64, numba.int64), emit
+
+
+@intrinsic
 def with_lane(_: Any, lanes: Any, lane: Any, number: Any) -> Any:
     """``lanes`` with one replaced. Eight of these are quicker than many CPUs' own gather instruction."""
     signature = lanes(lanes, numba.int64, lanes.dtype)

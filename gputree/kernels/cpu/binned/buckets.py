@@ -20,6 +20,7 @@ MAX_EDGES = 254  # one more bucket takes values above the sample's, and code 0 i
 GRID = 2048  # a value's place on a grid gives its bucket, or a few to choose from
 STRIP = 32  # features coded together
 CHUNK = 128  # rows coded together
+FREQUENT = 64  # a value in this part of the sample
 TAPERED_ROWS = 4096
 PART_CELLS = 1 << 26  # per call, so that Ctrl-C is heard
 
@@ -125,7 +126,9 @@ def _grid_cell(value: float, start: float, offset: float, scale: float) -> np.ui
 
 
 @section
-def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recipe: np.ndarray) -> None:
+def _plan_buckets(
+    sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recipe: np.ndarray, is_thin: bool
+) -> None:
     """Choose each bucket's upper edge from a sorted sample. ``recipe`` gets the grid's three numbers,
     the first step of the binary search that tells apart the edges in one grid cell, and for whole numbers
     what to add to put a value's code in its lowest byte."""
@@ -148,6 +151,12 @@ def _plan_buckets(sample: np.ndarray, edges: np.ndarray, grid: np.ndarray, recip
         if at + 1 < size and sample[at] == sample[at + 1]:
             continue
         n_distinct -= 1
+        # Values that the sample missed must not share a frequent one's bucket, which would often be sorted.
+        below = sample[at] - 1.0 if integral else np.nextafter(sample[at], -np.inf)
+        is_frequent = is_thin and at >= size // FREQUENT and sample[at - size // FREQUENT] == sample[at]
+        has_room = MAX_EDGES - n_edges > max(2, n_distinct + 1 if n_distinct < MAX_EDGES - n_edges else 0)
+        if is_frequent and has_room and below < sample[at] and (n_edges == 0 or edges[n_edges - 1] < below):
+            edges[n_edges], n_edges = below, n_edges + 1
         room = MAX_EDGES - n_edges
         full = (at + 1 - bucket_start) * room >= size - bucket_start
         frequent_next = at + 2 * share < size and sample[at + 1] == sample[at + 2 * share]
@@ -179,7 +188,13 @@ def _code_strip(
     edges: np.ndarray, grid: np.ndarray, recipes: np.ndarray,
 ) -> None:  # fmt: skip
     for column in range(len(samples)):
-        _plan_buckets(samples[column], edges[column], grid[column], recipes[column])
+        _plan_buckets(
+            samples[column],
+            edges[column],
+            grid[column],
+            recipes[column],
+            samples.shape[1] < len(codes) - WIDTH,
+        )
     for chunk in range(first_row, last_row, CHUNK):
         rows = range(np.uint64(chunk), np.uint64(min(chunk + CHUNK, last_row)))
         for column in range(len(samples)):

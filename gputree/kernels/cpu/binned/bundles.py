@@ -120,8 +120,8 @@ def _sort_buckets(
         if ends[code] < starts[code + np.uint64(1)]:
             at = np.uint64(ends[code])
             rows[at], values[at], ends[code] = row, value_at(matrix, row, feature), ends[code] + 1
-    for code in range(N_CODES):
-        own, own_values = rows[starts[code] : ends[code]], values[starts[code] :]
+    for bucket in range(N_CODES):
+        own, own_values = rows[starts[bucket] : ends[bucket]], values[starts[bucket] :]
         for cell in range(len(own)):
             keys[0, cell], places[0, cell] = own_values[cell], own[cell]
         sort_cells(keys[0], places[0], keys[1], places[1], tally, len(own))

@@ -15,7 +15,18 @@ import numpy as np
 from gputree.kernels.cpu.workspace import Node, Segment
 from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import large_section, section
-from gputree.kernels.jit.simd import WIDTH, as_word, lane_of, load, pick, prefetch, splat, store, with_lane
+from gputree.kernels.jit.simd import (
+    WIDTH,
+    add_triple,
+    as_word,
+    lane_of,
+    load,
+    pick,
+    prefetch,
+    splat,
+    store,
+    with_lane,
+)
 
 PAIRED = -1  # as a shift
 AHEAD = 12  # rows
@@ -35,29 +46,30 @@ def bin_of(code: Any, shift: Any) -> Any:
 
 @section
 def measure_drifts(drifts: np.ndarray, node: Node, totals: np.ndarray, amounts: np.ndarray) -> None:
-    """The most that each row of a regression moves any output's imbalance, up or down."""
-    weights, weight = amounts[0, node.start :], float(node.weight)
+    """The most that each row of a regression moves any output's imbalance, over the node's weight."""
+    weights = amounts[0, node.start :]
     for output in range(node.width - node.first_channel):
-        own, total = amounts[1 + output, node.start :], float(totals[node.first_channel + output])
+        own, mean = amounts[1 + output, node.start :], totals[node.first_channel + output] // node.weight
         for cell in range(len(drifts)):
-            drift = abs(float(own[cell]) * weight - float(weights[cell]) * total)
+            drift = abs(own[cell] - weights[cell] * mean) + weights[cell]  # for the mean's lost fraction
             drifts[cell] = max(drift, drifts[cell]) if output else drift
 
 
 @large_section
 def fill_histograms(
     sums: np.ndarray, stride: int, bases: np.ndarray, shift: int, node: Node, codes: np.ndarray,
-    order: np.ndarray, slots: np.ndarray, amounts: np.ndarray, drifts: np.ndarray, row_drifts: np.ndarray,
+    order: np.ndarray, slots: np.ndarray, amounts: np.ndarray, triples: np.ndarray, row_drifts: np.ndarray,
 ) -> None:  # fmt: skip
     """Add the node's rows into bins. Each row of ``bases`` is a feature and the candidate of its code 0.
 
-    ``row_drifts`` is empty if ``drifts`` are not wanted.
+    A regression's weights, first output and drifts go to ``triples``, with one addition for all three.
     """
-    start, stop, addend, bins = node.start, node.start + node.size, 0, (sums, stride, shift, drifts)
+    start, stop, addend = node.start, node.start + node.size, 0
     while addend < len(slots):
-        both = addend == 0 and not node.classify  # a regression's weight and first output share a pass
+        both = addend == 0 and not node.classify
         own, outputs = amounts[addend, start:], amounts[addend + both, start:]
         per_row = order[start:stop], slots[addend, start:], own, outputs, row_drifts
+        bins = triples if both else sums, stride, shift
         for chunk in range(0, node.size, CHUNK):
             done, cells = 0, (np.uint64(chunk), np.uint64(min(chunk + CHUNK, node.size)))
             while done < len(bases):
@@ -75,6 +87,30 @@ def fill_histograms(
         addend += 1 + both
 
 
+@large_section
+def unpack(
+    triples: np.ndarray, sums: np.ndarray, drifts: np.ndarray, stride: int, stop: int, node: Node
+) -> None:
+    """Empty the triples of the candidates up to ``stop`` into their slots and drifts."""
+    weights, amounts, weight = (
+        sums[node.counted * stride :],
+        sums[(node.counted + 1) * stride :],
+        float(node.weight),
+    )
+    for at in range(0, stop, WIDTH):
+        own_weights = own_amounts = own_drifts = splat(0)
+        for lane in range(WIDTH):
+            two = load(triples, 4 * at + lane // 2 * WIDTH)
+            own_weights = with_lane(own_weights, lane, lane_of(two, lane % 2 * 4))
+            own_amounts = with_lane(own_amounts, lane, lane_of(two, lane % 2 * 4 + 1))
+            own_drifts = with_lane(own_drifts, lane, lane_of(two, lane % 2 * 4 + 2))
+        store(weights, at, own_weights)
+        store(amounts, at, own_amounts)
+        store(drifts, at, simd.reals(own_drifts) * weight)
+        for part in range(4):
+            store(triples, 4 * at + part * WIDTH, splat(0))
+
+
 @section
 def _group(features: np.ndarray) -> tuple[int, bool]:
     """How many features to take next, and whether one load reaches all their codes."""
@@ -86,11 +122,11 @@ def _group(features: np.ndarray) -> tuple[int, bool]:
 
 @section
 def _add_rows(
-    bins: tuple[np.ndarray, int, int, np.ndarray], group: np.ndarray, codes: np.ndarray,
+    bins: tuple[np.ndarray, int, int], group: np.ndarray, codes: np.ndarray,
     per_row: tuple[np.ndarray, ...], cells: tuple[Any, Any], options: tuple[bool, bool],
 ) -> None:  # fmt: skip
     """Each feature has a lane. A row's candidates are found one row ahead: see ``scatter.py``."""
-    (sums, stride, shift, drifts), (order, slots, amounts, outputs, row_drifts) = bins, per_row
+    (sums, stride, shift), (order, slots, amounts, outputs, row_drifts) = bins, per_row
     (start, stop), last, (are_near, both) = cells, np.uint64(len(order) - 1), options
     first, step, plane_size = group[0, 0], np.uint64(shift), np.uint64(stride)
     for lane in range(len(group)):
@@ -112,20 +148,17 @@ def _add_rows(
                 own = with_lane(own, lane, np.uint64(codes[order[cell], group[lane, 0]]))
         return ((own + offsets) >> step) + (np.uint64(0) if both else slots[cell] * plane_size)
 
-    first_plane = slots[0] * plane_size if both else np.uint64(0)
-    following, weight_sums = candidates_of(start), sums[first_plane:]
-    output_sums, with_drifts = weight_sums[stride:], both and len(row_drifts) > 0
+    following = candidates_of(start)
     for cell in range(start, stop):
         prefetch(codes[order[min(cell + np.uint64(AHEAD), last)]], first)
         candidates, following = following, candidates_of(min(cell + np.uint64(1), last))
-        amount, output, drift = amounts[cell], outputs[cell], row_drifts[cell] if with_drifts else 0.0
+        amount, output, drift = amounts[cell], outputs[cell], row_drifts[cell] if both else 0
         for lane in range(WIDTH):
             candidate = lane_of(candidates, lane)
-            weight_sums[candidate] += amount
             if both:
-                output_sums[candidate] += output
-            if with_drifts:
-                drifts[candidate] += drift
+                add_triple(sums, candidate << np.uint64(2), amount, output, drift)
+            else:
+                sums[candidate] += amount
             if lane + 1 == len(group):
                 break
 

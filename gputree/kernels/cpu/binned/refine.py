@@ -9,7 +9,8 @@ from gputree.kernels.cpu.binned.bank import Banked
 from gputree.kernels.cpu.binned.bounds import read_candidate, value_range
 from gputree.kernels.cpu.binned.histogram import bin_of
 from gputree.kernels.cpu.binned.presorted import list_members, presorting_pays, scan_members
-from gputree.kernels.cpu.cells import fetch_value, scan_range
+from gputree.kernels.cpu.cells import fetch_value
+from gputree.kernels.cpu.scans import scan_range
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Data, Node, Rows, Scratch, Segment
 from gputree.kernels.jit.numba_internals import large_section, section

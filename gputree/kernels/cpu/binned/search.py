@@ -46,16 +46,18 @@ def search_histograms(
 
     if banked is None and shift != PAIRED:
         for slot in range(node.width):
-            for at in range(slot * stride, slot * stride + stop, WIDTH):
-                store(sums, at, splat(0))
-        row_drifts = scratch.keys[:0]
+            if node.classify or not node.counted <= slot <= node.counted + 1:
+                for at in range(slot * stride, slot * stride + stop, WIDTH):
+                    store(sums, at, splat(0))
+        row_drifts = scratch.keys.view(np.int64)[: node.size]  # garbage does no harm where they are not read
         if any_bounded and not node.classify:
-            scratch.drifts[:stop], row_drifts = 0.0, scratch.keys[: node.size]
             histogram.measure_drifts(row_drifts, node, totals, rows.amounts)
         histogram.fill_histograms(
             sums, stride, scratch.bases[:count], shift, node, buckets.codes,
-            rows.order, rows.slots, rows.amounts, scratch.drifts, row_drifts,
+            rows.order, rows.slots, rows.amounts, scratch.triples, row_drifts,
         )  # fmt: skip
+        if not node.classify:
+            histogram.unpack(scratch.triples, sums, scratch.drifts, stride, stop, node)
     elif banked is None and (node.classify or node.width > 2):
         list_by_slot(scratch.members, scratch.tally, node, rows.slots, rows.amounts)
 
