@@ -54,8 +54,31 @@ def flat(array: Array) -> Array:
 
 
 def gather(values: Array, index: Array) -> Array:
-    """Elements of a flat array, in the shape of the index. Quicker in NumPy than ``values[index]``."""
-    return values.take(index) if isinstance(values, np.ndarray) else values[index]
+    """``values[..., index]``, which NumPy does more slowly. One of the two is flat."""
+    if isinstance(values, np.ndarray):
+        return values.take(index, -1, mode="wrap")  # twice as fast as the mode that checks each index
+    return values[index] if values.ndim == 1 else namespace(values).take(values, index, axis=1)
+
+
+def transposed(matrix: Array) -> Array:
+    """In C order."""
+    return namespace(matrix).reshape(flat(matrix.T), matrix.shape[::-1])
+
+
+def stacked(parts: list[Array]) -> Array:
+    """A matrix of these rows and matrices. A single one is not copied."""
+    matrices = [part[None, :] if part.ndim == 1 else part for part in parts]
+    return matrices[0] if len(parts) == 1 else namespace(parts[0]).concat(matrices)
+
+
+def add_in_order(total: Array, terms: Array) -> Array:
+    """Add a row of floats, or a matrix's rows one after another. The terms may be overwritten."""
+    if terms.ndim == 1:
+        return total + terms
+    if isinstance(terms, np.ndarray) and terms.shape[1] > 1 and terms.flags.c_contiguous:
+        terms[0] += total
+        return np.add.reduce(terms)  # which sums pairwise only along the axis that is contiguous
+    return sum((terms[row, :] for row in range(terms.shape[0])), total)
 
 
 def widen(values: Array) -> Array:
@@ -71,11 +94,18 @@ def widen(values: Array) -> Array:
 
 
 def prefix_sum(values: Array) -> Array:
-    """The int64 sums of the first 0, 1, .. len(values) values.
+    """The int64 sums of the first 0, 1, .. len(values) values, along the last axis.
 
     They may wrap around, which leaves the differences between them right.
     """
     xp = namespace(values)
+    if values.ndim > 1:
+        if xp is not np:
+            return xp.cumulative_sum(xp.astype(values, xp.int64), axis=1, include_initial=True)
+        sums = np.empty((values.shape[0], values.shape[1] + 1), np.int64)
+        sums[:, 0] = 0
+        values.cumsum(1, np.int64, sums[:, 1:])
+        return sums
     if not hasattr(values, "cumsum"):
         return xp.cumulative_sum(xp.astype(values, xp.int64), include_initial=True)
     sums = xp.empty(values.shape[0] + 1, dtype=xp.int64, device=values.device)

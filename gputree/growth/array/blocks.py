@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from gputree.formulas import randomness
 from gputree.formulas.elementwise import where
+from gputree.growth.array.amounts import Amounts
 from gputree.growth.array.segments import Segments
-from gputree.growth.array.summary import Amounts, Level
+from gputree.growth.array.summary import Level
 from gputree.problem import Array
-from gputree.runtime.backend import arange, flat, namespace, where_true
+from gputree.runtime.backend import arange, flat, gather, namespace, where_true
 
 # A search takes this many cells at a time. A CPU wants them in cache; a GPU wants few launches.
 HOST_BLOCK_CELLS, DEVICE_BLOCK_CELLS = 1 << 17, 1 << 25
@@ -46,15 +49,15 @@ class Band:
 
     @cached_property
     def rows(self) -> Array:
-        return self.level.rows if self.covers_level else self.level.rows[self.places]
+        return self.level.rows if self.covers_level else gather(self.level.rows, self.places)
 
     @cached_property
     def amounts(self) -> Amounts:
         """Without the last classes, if none of these nodes has them."""
         amounts, xp = self.level.amounts, namespace(self.nodes)
         amounts = amounts if self.covers_level else amounts.take(self.places)
-        if len(amounts.outputs) == 1 and amounts.n_channels > 2:
-            return amounts._replace(output_of=amounts.output_of[: 1 + int(xp.max(amounts.outputs[0]))])
+        if amounts.has_one_class and amounts.n_channels > 2:
+            return amounts._replace(output_of=amounts.output_of[: 1 + int(xp.max(amounts.outputs))])
         return amounts
 
     def draw(self, draws: Array) -> Block:
@@ -62,8 +65,21 @@ class Band:
         plan, draw = self.level.plan, draws[:, None]
         if plan.n_drawn == plan.n_features:
             return Block(self, draw, namespace(draw).zeros_like(draw))
-        features = randomness.shuffled(self.level.nodes.key[self.nodes], draw, plan.n_features)
+        features = _shuffled(self.level.nodes.key[self.nodes], draw, plan.n_features)
         return Block(self, features, where(draw < plan.n_drawn, 0, draw))
+
+
+def _shuffled(keys: Array, draws: Array, n_features: int) -> Array:
+    """``randomness.shuffled``. It needs only 32 bits of any number, and NumPy is quicker with those."""
+    if namespace(keys) is not np:
+        return randomness.shuffled(keys, draws, n_features)
+    keys, numbers, count = keys.astype(np.uint32), draws.astype(np.int32), cast(int, np.int64(n_features))
+    for step in range(randomness.SHUFFLE_ROUNDS):
+        pivot, coins = randomness.shuffle_pivot(keys, step, count)
+        numbers = randomness.shuffle_step(
+            numbers, pivot.astype(np.int32), coins.view(np.int32), step, n_features
+        )
+    return numbers.astype(np.int64)
 
 
 class Block:
@@ -99,9 +115,3 @@ class Block:
     def spread(self, per_pair: Array) -> Array:
         """Each cell's pair's value."""
         return self.band.by_node.spread(self.xp.reshape(per_pair, self.shape))
-
-    @cached_property
-    def by_pair(self) -> Segments:
-        """Of the cells, flattened."""
-        sizes = self.level.nodes.size[self.pairs.node]
-        return Segments.of_sizes(sizes, self.shape[0] * self.band.by_node.length)

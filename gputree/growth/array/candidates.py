@@ -5,10 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 
 from gputree.formulas.splitting import MISSING_RIGHT
 from gputree.formulas.stopping import both_reach
+from gputree.growth.array.amounts import COUNT, WEIGHT, Statistic
 from gputree.growth.array.blocks import Pairs
 from gputree.growth.array.segments import Segments
-from gputree.growth.array.summary import COUNT, WEIGHT, Level
+from gputree.growth.array.summary import Level
 from gputree.problem import Array
+from gputree.runtime.backend import gather
 
 
 @dataclass
@@ -26,13 +28,13 @@ class Candidates:
 
 
 class Sides:
-    """``left(statistic)`` sums each candidate's left side. One at a time, so that channels cost no memory."""
+    """``left(statistic)`` sums each candidate's left side. When asked, so that channels cost no memory."""
 
-    def __init__(self, level: Level, candidates: Candidates, left: Callable[[int], Array]) -> None:
+    def __init__(self, level: Level, candidates: Candidates, left: Callable[[Statistic], Array]) -> None:
         self.level, self.candidates, self.left = level, candidates, left
         self.weights = self.sums(WEIGHT)
 
-    def sums(self, statistic: int) -> tuple[Array, Array]:
+    def sums(self, statistic: Statistic) -> tuple[Array, Array]:
         left = self.left(statistic)
         return left, self.of_node(self.level.total(statistic)) - left
 
@@ -47,4 +49,4 @@ class Sides:
 
     def of_node(self, per_node: Array) -> Array:
         """Each candidate's node's value."""
-        return self.candidates.by_pair.spread(per_node[self.candidates.pairs.node])
+        return self.candidates.by_pair.spread(gather(per_node, self.candidates.pairs.node))

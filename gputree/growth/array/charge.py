@@ -7,10 +7,11 @@ import numpy as np
 
 from gputree.formulas import charge
 from gputree.formulas.elementwise import to_float, where
+from gputree.growth.array.amounts import COUNT, PULL, WEIGHT, batches
 from gputree.growth.array.runs import Runs
-from gputree.growth.array.summary import COUNT, PULL, WEIGHT, Level, precise_sum
+from gputree.growth.array.summary import Level, precise_sum
 from gputree.problem import Array
-from gputree.runtime.backend import namespace
+from gputree.runtime.backend import add_in_order, gather, namespace
 from gputree.runtime.threads import check_halt
 
 
@@ -36,9 +37,13 @@ def _squared_residuals(level: Level, weights: Array) -> Array:
         return 1.0
     means = to_float(level.totals) / to_float(level.weight)
     if plan.classify:
-        squares: Array = sum(means[channel, :] * means[channel, :] for channel in range(plan.n_channels))
-        return charge.class_residual(plan, squares[node], sum(means[channel, node] for channel in outputs))
-    return sum(charge.squared_distance(own, weights, means[at, :][node]) for at, own in enumerate(outputs))
+        own = sum(means[outputs[output, :], node] for output in range(plan.n_outputs))
+        return charge.class_residual(plan, add_in_order(0.0, means * means)[node], own)
+    squares = 0.0
+    for batch in batches(0, plan.n_outputs, level.by_node.length):
+        mean = gather(means[batch, :], node)
+        squares = add_in_order(squares, charge.squared_distance(outputs[batch, :], weights, mean))
+    return squares
 
 
 def credit_of_pairs(level: Level, runs: Runs, n_labels: Array) -> Callable[[Array, Array], Array]:
@@ -71,10 +76,10 @@ def credit_of_pairs(level: Level, runs: Runs, n_labels: Array) -> Callable[[Arra
 def _explained(level: Level, runs: Runs, repeats: Array) -> Array:
     """The share of its node's variation that each pair's categories explain."""
     node, weight, squares = runs.by_pair.spread(runs.pairs.node), runs.sums(WEIGHT), 0.0
-    for channel in range(runs.n_channels):
+    for batch in batches(0, runs.n_channels, runs.by_pair.length):
         check_halt()
-        mean = to_float(level.total(channel)) / to_float(level.weight)
-        squares += charge.squared_distance(runs.sums(channel), weight, mean[node])
+        mean = to_float(level.total(batch)) / to_float(level.weight)
+        squares = add_in_order(squares, charge.squared_distance(runs.sums(batch), weight, gather(mean, node)))
     variation = where(repeats, level.variation[node], level.pull[node])
     steps = charge.explained_steps(squares, weight, where(repeats, weight, runs.sums(COUNT)), variation)
     return to_float(runs.by_pair.sums(steps)) / charge.SHARE_STEPS

@@ -10,6 +10,8 @@ from gputree.growth.array.ranks import Ranked, rank_columns
 from gputree.problem import Array, Table
 from gputree.runtime.backend import flat, gather, namespace, to_device_of, widen
 
+LONG_COLUMN = 2048  # from this many rows, a call for each feature is quicker than an index for each cell
+
 
 class Columns:
     """A dense table on any device. Ranks are made on first use, since random splits need none."""
@@ -52,10 +54,22 @@ class Columns:
 
     def ranks(self, rows: Array, features: Array) -> Array:
         """The two broadcast together, here and in ``values``."""
-        return gather(flat(self.ranked.ranks), features * self.n_rows + rows)
+        return _cells(self.ranked.ranks, rows, features)
 
     def values(self, rows: Array, features: Array) -> Array:
-        return widen(self.table.values[rows, features])
+        values = self.table.values
+        if isinstance(values, np.ndarray) and values.flags.f_contiguous:
+            return widen(_cells(values.T, rows, features))
+        if isinstance(values, np.ndarray) and values.flags.c_contiguous:
+            return widen(gather(flat(values), rows * values.shape[1] + features))
+        return widen(values[rows, features])
+
+
+def _cells(by_feature: Array, rows: Array, features: Array) -> Array:
+    """From a contiguous (features, rows) array."""
+    if isinstance(rows, np.ndarray) and features.shape[1:] == (1,) and len(rows) >= LONG_COLUMN:
+        return np.stack([gather(by_feature[feature], rows) for feature in features[:, 0]])
+    return gather(flat(by_feature), features * by_feature.shape[1] + rows)
 
 
 class SparseColumns(Columns):

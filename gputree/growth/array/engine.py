@@ -22,7 +22,7 @@ from gputree.runtime import devices
 from gputree.runtime.backend import keep_freed_memory
 from gputree.tree import Tree
 
-HOST_BATCH_ROWS, DEVICE_BATCH_ROWS = 1 << 17, 1 << 25  # of the trees that share a level
+HOST_BATCH_ROWS, DEVICE_BATCH_ROWS = 1 << 18, 1 << 25  # of the trees that share a level
 THREADED_CELLS = 1 << 16  # fewer are not worth another thread
 
 
@@ -88,5 +88,5 @@ class ArrayEngine(Engine[Columns]):
     def _trees_per_batch(self, table: Table, plan: Plan, n_trees: int) -> int:
         size = table.values.shape[0] + (table.values.nnz if issparse(table.values) else 0)
         most = HOST_BATCH_ROWS if self.device == "cpu" else DEVICE_BATCH_ROWS
-        count = min(n_trees, most // (size * (1 + plan.n_channels // 8)))
+        count = min(n_trees, most // (size * (1 + plan.n_channels // 16)))
         return trees_that_fit(count, partial(self.batch_bytes, table, plan), self.device)

@@ -7,20 +7,20 @@ import numpy as np
 
 from gputree.formulas.elementwise import where
 from gputree.formulas.splitting import MISSING_LEFT
+from gputree.growth.array.bands import LEAST_CELLS, group_nodes
 from gputree.growth.array.blocks import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS, Band, Block
 from gputree.growth.array.charge import with_variation
 from gputree.growth.array.columns import Columns
-from gputree.growth.array.random_splits import random_sides
-from gputree.growth.array.runs import Runs, counted_runs, sorted_runs
+from gputree.growth.array.random_splits import random_candidates, random_sides
+from gputree.growth.array.runs import BINS_PER_CELL, Runs, counted_runs, sorted_runs
+from gputree.growth.array.shortlist import may_shortlist, shortlisted
 from gputree.growth.array.subsets import search_subsets, subset_sides
 from gputree.growth.array.summary import Level, without_absent_classes
-from gputree.growth.array.thresholds import best_thresholds
+from gputree.growth.array.thresholds import argmax_per_node, best_thresholds, score_splits
 from gputree.growth.array.ties import Splits, joined, keep_best
 from gputree.problem import Array
 from gputree.runtime.backend import flat, namespace, prefix_sum, scatter, to_device_of
 from gputree.runtime.threads import run_items
-
-BINS_PER_CELL = 4  # up to this many sums, counting the cells is quicker on a CPU than sorting them
 
 
 class Finder:
@@ -31,12 +31,14 @@ class Finder:
     def find(self, level: Level, nodes: Array) -> Splits:
         """The best split of each of these nodes that has one. A node draws more features until one splits."""
         level = with_variation(level) if level.plan.category_penalty else level
+        level = without_absent_classes(level)
         n_features, last = level.plan.n_features, level.plan.n_drawn
         found = [self.search_draws(level, nodes, range(last))]
         while last < n_features and found[-1].node.shape[0] < nodes.shape[0]:
             split = found[-1].node
             nodes = nodes[scatter(split, split, level.by_node.count, -1)[nodes] < 0]
-            first, last = last, min(4 * last, n_features)
+            is_dear = self.xp is np and level.nodes.size[nodes].sum() * last > LEAST_CELLS
+            first, last = last, min((2 if is_dear else 4) * last, n_features)
             found.append(self.search_draws(level, nodes, range(first, last)))
         splits = joined(found)
         return splits if len(found) == 1 else splits.take(self.xp.argsort(splits.node, stable=True))
@@ -47,24 +49,27 @@ class Finder:
 
     def search_blocks(self, level: Level, nodes: Array, draws: range) -> list[Splits]:
         """Contenders for that, from blocks of draws that each fit the memory budget."""
-        band = Band(without_absent_classes(level), nodes)
-        blocks = list(self.group_draws(band, draws))
+        bands = [Band(level, alike) for alike in group_nodes(level, nodes, len(draws))]
+        blocks = [(band, group) for band in bands for group in self.group_draws(band, draws)]
         found: dict[int, list[Splits]] = {}
 
         def search_block(index: int, worker: int) -> None:
-            own = found.setdefault(worker, [])
+            own, (band, group) = found.setdefault(worker, []), blocks[index]
             with np.errstate(all="ignore"):  # a split with an empty side divides by zero, and is forbidden
-                own += self.search(band.draw(to_device_of(blocks[index], nodes)))
+                own += self.search(band.draw(to_device_of(group, nodes)))
             if sum(splits.node.shape[0] for splits in own) > self.block_cells + nodes.shape[0]:
                 own[:] = [keep_best(level, own)]
 
-        largest = max(self.block_cells, band.by_node.length)
+        largest = max(self.block_cells, *(band.by_node.length for band in bands))
         run_items(search_block, len(blocks), min(self.columns.n_threads, max(1, CELLS_IN_FLIGHT // largest)))
         return [splits for own in found.values() for splits in own]
 
     def group_draws(self, band: Band, draws: range) -> Iterator[np.ndarray]:
         """Where each draw is one feature, leave out the constant ones and keep apart the different kinds."""
-        plan, step = band.level.plan, max(1, self.block_cells // band.by_node.length)
+        plan, cells = band.level.plan, self.block_cells
+        if self.xp is np and plan.n_outputs > 2:  # each makes its own passes, which pay for more calls
+            cells = max(LEAST_CELLS, cells // plan.n_outputs)
+        step = max(1, cells // band.by_node.length)
         groups = [np.arange(draws.start, draws.stop)]
         n_ranks = None if plan.random_splits else self.columns.n_ranks  # ranked before any thread starts
         if n_ranks is not None and plan.n_drawn == plan.n_features:
@@ -76,9 +81,12 @@ class Finder:
     def search(self, block: Block) -> Iterator[Splits]:
         """The block's splits that could win."""
         level = block.level
-        if level.plan.random_splits:
+        if level.plan.random_splits and level.plan.by_median:  # which needs each side's cells
             goes_right = self.xp.astype(~random_sides(self.columns, block)[0], self.xp.int64)
             yield best_thresholds(level, self.runs(block, goes_right, self.xp.full_like(block.pairs.node, 2)))
+        elif level.plan.random_splits:
+            sides = random_candidates(self.columns, block)
+            yield argmax_per_node(sides, score_splits(sides))
         elif not self.columns.any_categorical:
             yield from self.search_ordered(block)
         else:
@@ -91,7 +99,7 @@ class Finder:
 
     def search_ordered(self, block: Block) -> Iterator[Splits]:
         for runs in self.with_missing_on_each_side(self.ranked_runs(block)):
-            yield best_thresholds(block.level, runs)
+            yield best_thresholds(block.level, shortlisted(block.level, runs))
 
     def with_missing_on_each_side(self, runs: Runs) -> Iterator[Runs]:
         """The runs as they are, with the missing values last; and if there are any, with those first."""
@@ -113,10 +121,11 @@ class Finder:
         """From each cell's rank, and the number of ranks of each pair."""
         band, amounts, first_bin = block.band, block.band.amounts._replace(pull=pull), prefix_sum(n_ranks)
         bins, n_bins = block.spread(first_bin[:-1]) + rank, int(first_bin[-1])
-        if block.level.plan.by_median:
-            return sorted_runs(block.pairs, amounts, bins, first_bin, n_bins, band.places)
-        method = counted_runs if self.should_count(band, n_bins, block.shape[0]) else sorted_runs
-        return method(block.pairs, amounts, bins, first_bin, n_bins)
+        plan = block.level.plan
+        if not plan.by_median and self.should_count(band, n_bins, block.shape[0]):
+            return counted_runs(block.pairs, amounts, bins, first_bin, n_bins)
+        places = band.places if plan.by_median or may_shortlist(plan, amounts) else None
+        return sorted_runs(block.pairs, amounts, bins, first_bin, n_bins, places)
 
     def should_count(self, band: Band, n_bins: Array, n_draws: int) -> Array:
         most = BINS_PER_CELL * n_draws * band.by_node.length if self.xp is np else 0

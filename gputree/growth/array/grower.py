@@ -16,7 +16,7 @@ from gputree.growth.engine import Progress
 from gputree.growth.records import root_records
 from gputree.growth.sample import Sample
 from gputree.problem import Array, Target
-from gputree.runtime.backend import namespace, to_device_of, where_true
+from gputree.runtime.backend import gather, namespace, to_device_of, where_true
 
 
 def grow_levels(
@@ -41,7 +41,7 @@ def grow_levels(
         nodes, by_node, rows = split.children, split.by_child, split.rows
         if not by_node.count:
             break
-        weights = None if weights is None else weights[split.source]
+        weights = None if weights is None else gather(weights, split.source)
         progress(max(1 - rows.shape[0] / n_rows, (depth + 1) / (plan.max_depth + 1)))
     return journal
 

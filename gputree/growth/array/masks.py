@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from gputree.formulas.splitting import ALL_SUBSETS
+from gputree.growth.array.amounts import Statistic
 from gputree.growth.array.candidates import Candidates
 from gputree.growth.array.runs import Runs
 from gputree.growth.array.segments import Segments
 from gputree.problem import Array
-from gputree.runtime.backend import arange, namespace
+from gputree.runtime.backend import arange, gather, namespace
 
 
 @dataclass
@@ -19,9 +20,9 @@ class Masks(Candidates):
     count: int  # of each pair's categories
     mask: Array
 
-    def left(self, statistic: int) -> Array:
+    def left(self, statistic: Statistic) -> Array:
         sums, first = self.runs.sums(statistic), self.by_pair.spread(self.first_run)
-        return sum(sums[first + bit] * ((self.mask >> bit) & 1) for bit in range(self.count - 1))
+        return sum(gather(sums, first + bit) * ((self.mask >> bit) & 1) for bit in range(self.count - 1))
 
 
 def all_subsets(runs: Runs, chosen: Array, count: int) -> Masks:

@@ -5,11 +5,12 @@ from functools import partial
 
 from gputree.formulas import criteria, fixed_point, splitting
 from gputree.formulas.elementwise import to_float, where
+from gputree.growth.array.amounts import COUNT
 from gputree.growth.array.candidates import Sides
 from gputree.growth.array.masks import Masks
 from gputree.growth.array.runs import Runs
 from gputree.growth.array.segments import Segments
-from gputree.growth.array.summary import COUNT, Level
+from gputree.growth.array.summary import Level
 from gputree.problem import Array
 from gputree.runtime.backend import arange, namespace, prefix_sum, scatter, trues_first
 from gputree.runtime.threads import check_halt
@@ -55,7 +56,7 @@ def _cells(level: Level, places: Array, output: int) -> tuple[Array, Array, Arra
     """The position, weight and amount of the rows at these places."""
     amounts = level.amounts
     weight = namespace(places).ones_like(places) if amounts.weight is None else amounts.weight[places]
-    return level.medians[output].position[places], weight, amounts.outputs[output][places]
+    return level.medians[output].position[places], weight, amounts.outputs[output, :][places]
 
 
 def _among_runs(level: Level, runs: Runs, output: int, n_bits: int) -> Seek:

@@ -15,7 +15,7 @@ from gputree.growth.array.segments import Segments
 from gputree.growth.array.summary import Frontier, Level
 from gputree.growth.array.ties import Splits
 from gputree.problem import MAX_CATEGORIES, Array
-from gputree.runtime.backend import arange, flat, namespace, trues_first, where_true
+from gputree.runtime.backend import arange, flat, gather, namespace, trues_first, where_true
 
 
 class Partition(NamedTuple):
@@ -59,16 +59,18 @@ def partition(finder: Finder, level: Level, splits: Splits) -> Partition | None:
         goes_left, threshold = finder.goes_left(block, splits)
     goes_left = flat(goes_left)
     left_size, source = band.by_node.sums(goes_left), trues_first(goes_left)
-    source = source if band.covers_level else band.places[source]
+    source = source if band.covers_level else gather(band.places, source)
     side, split = arange(2 * count, source) // count, xp.tile(arange(count, source), (2,))
     children = _children(level, splits, split, side, left_size, record.get("bottleneck"))
     by_child = Segments.of_sizes(children.size, source.shape[0])
 
     # The gap lies between the highest value on the left and the lowest on the right.
-    rows = level.rows[source]
+    rows = gather(level.rows, source)
     values = columns.values(rows, by_child.spread(splits.feature[split]))
     outward = values * by_child.spread(1.0 - 2.0 * to_float(side))
-    weight = children.size if level.amounts.weight is None else by_child.sums(level.amounts.weight[source])
+    weight = (
+        children.size if level.amounts.weight is None else by_child.sums(gather(level.amounts.weight, source))
+    )
     seen = (xp.zeros_like(splits.node, dtype=xp.bool),) * 2
     if columns.any_missing:
         missing = xp.isnan(values)

@@ -15,7 +15,7 @@ NAN_BITS = 2**31 - 1
 
 
 class Ranked(NamedTuple):
-    ranks: Array  # (features, rows) int32. Missing values come after all others.
+    ranks: Array  # (features, rows), int32 or narrower. Missing values come after all others.
     n_values: np.ndarray  # per feature, on the host: the distinct values, not counting missing ones
     has_missing: np.ndarray
 
@@ -41,6 +41,8 @@ def rank_columns(values: Array, n_threads: int) -> Ranked:
     n_threads = min(n_threads, max(1, CELLS_IN_FLIGHT // (step * n_rows)))
     groups = run_items(rank_group, -(-n_features // step), n_threads)
     n_ranks, has_missing = (to_host(xp.concat(field)) for field in zip(*groups, strict=True))
+    if xp is np:  # narrow ranks stay in the cache
+        ranks = ranks.astype(np.min_scalar_type(-int(n_ranks.max())), copy=False)
     return Ranked(ranks, n_ranks - has_missing, has_missing)
 
 

@@ -16,30 +16,32 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+from gputree.growth.array.amounts import COUNT, Amounts, Statistic, is_channel
 from gputree.growth.array.blocks import Pairs
 from gputree.growth.array.candidates import Candidates
 from gputree.growth.array.segments import Segments
-from gputree.growth.array.summary import COUNT, Amounts
 from gputree.problem import Array
 from gputree.runtime import backend
-from gputree.runtime.backend import arange, group_sums, namespace, prefix_sum, sort_with, where_true
+from gputree.runtime.backend import arange, gather, group_sums, namespace, prefix_sum, sort_with, where_true
+
+BINS_PER_CELL = 4  # up to this many sums, counting the cells is quicker on a CPU than sorting them
 
 
 @dataclass
 class Runs(Candidates):
     """A candidate is the split after a run."""
 
-    before: Callable[[int], Array]  # a statistic's prefix sum over the runs of all pairs, (runs + 1,)
-    places: Array | None = None  # per cell, run by run; kept only for absolute error
+    before: Callable[[Statistic], Array]  # a statistic's prefix sum over the runs of all pairs, (runs + 1,)
+    places: Array | None = None  # per cell, run by run; kept only for absolute error and shortlists
 
-    def prefix_sum(self, statistic: int) -> Array:
+    def prefix_sum(self, statistic: Statistic) -> Array:
         """The sum over each run and those before it in its pair."""
         before = self.before(statistic)
-        return before[1:] - self.by_pair.spread(before[self.by_pair.offsets[:-1]])
+        return before[..., 1:] - self.by_pair.spread(gather(before, self.by_pair.offsets[:-1]))
 
-    def sums(self, statistic: int) -> Array:
+    def sums(self, statistic: Statistic) -> Array:
         before = self.before(statistic)
-        return before[1:] - before[:-1]
+        return before[..., 1:] - before[..., :-1]
 
     def numbers(self) -> Array:
         return arange(self.by_pair.length, self.by_pair.offsets)
@@ -57,7 +59,7 @@ class Runs(Candidates):
         return replace(
             self,
             cut=lambda run: self.cut(order[run]),
-            before=lambda statistic: prefix_sum(self.sums(statistic)[order]),
+            before=lambda statistic: prefix_sum(gather(self.sums(statistic), order)),
             places=places,
         )
 
@@ -69,23 +71,26 @@ def sorted_runs(
 
     ``bins`` is (draws, rows of ``amounts``). ``first_bin`` has each pair's, and then the end of the last.
     """
-    xp = namespace(bins)
-    if amounts.is_one_label:  # which can travel with its cell, and leaves the keys short
-        bins, labels = sort_with(bins, n_bins, amounts.outputs[0], amounts.n_channels)
-        amounts = amounts._replace(outputs=(labels,))
+    xp, members = namespace(bins), None
+    if amounts.has_one_class and amounts.weight is None and amounts.pull is None and places is None:
+        # The label says all. It can travel with its cell, and leaves the keys short.
+        bins, labels = sort_with(bins, n_bins, amounts.outputs, amounts.n_channels)
+        amounts = amounts._replace(outputs=labels[None, :])
     else:
         bins, members = sort_with(bins, n_bins, arange(bins.shape[1], bins), bins.shape[1])
-        amounts, places = amounts.take(members), None if places is None else places[members]
+        members = xp.astype(members, xp.int64, copy=False)
+        places = None if places is None else gather(places, members)
     edges = backend.run_offsets(bins)
-    n_runs = edges.shape[0] - 1
+    n_runs, n_cells = edges.shape[0] - 1, bins.shape[0]
     first_cell = xp.searchsorted(bins, xp.astype(first_bin, bins.dtype))
     by_pair = Segments(xp.searchsorted(edges, first_cell), n_runs)
 
-    def before(statistic: int) -> Array:
+    def before(statistic: Statistic) -> Array:
         amount = amounts.of(statistic)
         if amount is None:
             return edges
-        return prefix_sum(amount) if n_runs == bins.shape[0] else prefix_sum(amount)[edges]
+        sums = prefix_sum(amount if members is None else gather(amount, members))
+        return sums if n_runs == n_cells else gather(sums, edges)
 
     cut = partial(_rank, lambda run: bins[edges[run]], first_bin)
     return Runs(pairs, by_pair, amounts.n_channels, cut, before, places)
@@ -106,9 +111,8 @@ def counted_runs(pairs: Pairs, amounts: Amounts, bins: Array, first_bin: Array, 
         amount = amounts.of(statistic)
         return weight if amount is amounts.weight else group_sums(amount, bins, n_bins)
 
-    def before(statistic: int) -> Array:
-        sums = channels[statistic, :] if statistic >= 0 else other(statistic)
-        return prefix_sum(sums[used])
+    def before(statistic: Statistic) -> Array:
+        return prefix_sum(gather(channels[statistic, :] if is_channel(statistic) else other(statistic), used))
 
     by_pair = Segments(xp.searchsorted(used, first_bin), used.shape[0])
     return Runs(pairs, by_pair, amounts.n_channels, partial(_rank, used.__getitem__, first_bin), before)

@@ -7,11 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from gputree.problem import Array
-from gputree.runtime.backend import arange, group_max, namespace, prefix_sum, segment_ids
+from gputree.runtime.backend import arange, flat, gather, group_max, namespace, prefix_sum, segment_ids
 
 
 class Segments:
-    """Segment i is the elements ``offsets[i] : offsets[i + 1]``. Only nonempty ones have a sum or a max."""
+    """Segment i is the elements ``offsets[i] : offsets[i + 1]``. Only nonempty ones have a sum or a max.
+
+    The elements lie along the last axis of an array, which may be a matrix.
+    """
 
     def __init__(self, offsets: Array, length: int | None = None) -> None:
         """Giving the length, ``offsets[-1]``, saves a wait for the device."""
@@ -32,11 +35,13 @@ class Segments:
         """Each element's segment."""
         return segment_ids(self.offsets, self.length)
 
+    def tiled(self, count: int) -> Segments:
+        """Of a matrix with this many rows, flattened."""
+        return Segments.of_sizes(self.xp.tile(self.sizes, (count,)), count * self.length)
+
     def spread(self, values: Array) -> Array:
-        """One value per segment, along the last axis, becomes one per element."""
-        if self.xp is not np:
-            return values[self.ids] if values.ndim == 1 else self.xp.take(values, self.ids, axis=1)
-        return values.repeat(self.sizes, -1) if self.is_coarse else values.take(self.ids, -1)
+        """One value per segment becomes one per element."""
+        return values.repeat(self.sizes, -1) if self.xp is np and self.is_coarse else gather(values, self.ids)
 
     def find(self, elements: Array) -> Array:
         """The segments of a few elements."""
@@ -48,15 +53,34 @@ class Segments:
 
     def sums(self, values: Array) -> Array:
         if self.xp is np:
-            return np.add.reduceat(values, self.offsets[:-1], dtype=np.int64)
-        at_offsets = prefix_sum(values)[self.offsets]
-        return at_offsets[1:] - at_offsets[:-1]
+            return np.add.reduceat(values, self.offsets[:-1], -1, np.int64)
+        at_offsets = gather(prefix_sum(values), self.offsets)
+        return at_offsets[..., 1:] - at_offsets[..., :-1]
 
     def max(self, values: Array) -> Array:
         """Of float64 values, none of them NaN."""
         if self.xp is np and self.is_coarse:
-            return np.maximum.reduceat(values, self.offsets[:-1])
-        return group_max(values, self.ids, self.count)
+            return np.maximum.reduceat(values, self.offsets[:-1], -1)
+        if values.ndim == 1:
+            return group_max(values, self.ids, self.count)
+        count = values.shape[0]
+        ids = flat(arange(count, values)[:, None] * self.count + self.ids)
+        return self.xp.reshape(group_max(flat(values), ids, count * self.count), (count, self.count))
 
     def min(self, values: Array) -> Array:
+        if self.xp is np and self.is_coarse:
+            return np.minimum.reduceat(values, self.offsets[:-1], -1)
         return -self.max(-values)
+
+
+class Singles(Segments):
+    """Of one element each."""
+
+    def spread(self, values: Array) -> Array:
+        return values
+
+    def max(self, values: Array) -> Array:
+        return values
+
+    def find(self, elements: Array) -> Array:
+        return elements

@@ -6,6 +6,7 @@ import numpy as np
 
 from gputree.formulas import randomness
 from gputree.formulas.elementwise import where
+from gputree.growth.array.amounts import Statistic
 from gputree.growth.array.blocks import Band, Pairs
 from gputree.growth.array.columns import SparseColumns
 from gputree.growth.array.finder import Finder
@@ -15,7 +16,7 @@ from gputree.growth.array.summary import Level
 from gputree.growth.array.thresholds import best_thresholds
 from gputree.growth.array.ties import Splits, keep_best
 from gputree.problem import Array
-from gputree.runtime.backend import arange, group_sums, prefix_sum, where_true
+from gputree.runtime.backend import arange, gather, group_sums, prefix_sum, where_true
 
 
 class SparseFinder(Finder):
@@ -48,9 +49,9 @@ class SparseFinder(Finder):
         stored = sorted_runs(pairs, amounts, bins, first_bin, n_pairs * columns.rank_limit)
         is_zero = stored.cut(stored.numbers()) == columns.entry_ranks[-1]
 
-        def before(statistic: int) -> Array:
+        def before(statistic: Statistic) -> Array:
             sums = stored.sums(statistic)
-            rest = level.total(statistic)[node] - stored.by_pair.sums(sums)
+            rest = gather(level.total(statistic), node) - stored.by_pair.sums(sums)
             return prefix_sum(where(is_zero, sums + stored.by_pair.spread(rest), sums))
 
         runs = replace(stored, before=before)

@@ -10,12 +10,13 @@ from gputree.formulas import splitting
 from gputree.formulas.elementwise import to_float, where
 from gputree.formulas.packing import pack
 from gputree.formulas.splitting import CATEGORY_ORDERS, EXHAUSTIVE_CATEGORIES, PACKED
+from gputree.growth.array.amounts import COUNT, WEIGHT
 from gputree.growth.array.candidates import Sides
 from gputree.growth.array.charge import credit_of_pairs
 from gputree.growth.array.masks import all_subsets
 from gputree.growth.array.runs import Runs
 from gputree.growth.array.segments import Segments
-from gputree.growth.array.summary import COUNT, WEIGHT, Level
+from gputree.growth.array.summary import Level
 from gputree.growth.array.thresholds import argmax_per_node, best_thresholds, score_splits
 from gputree.growth.array.ties import Splits
 from gputree.problem import Array

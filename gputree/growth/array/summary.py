@@ -5,15 +5,28 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from gputree.formulas import fixed_point, splitting, stopping
 from gputree.formulas.elementwise import to_float, to_int, where
 from gputree.formulas.plan import Plan
+from gputree.growth.array.amounts import WEIGHT, Amounts, Statistic, batches, is_channel
 from gputree.growth.array.segments import Segments
 from gputree.problem import Array, Target
 from gputree.runtime import backend
-from gputree.runtime.backend import arange, flat, group_sums, namespace, prefix_sum, scatter, where_true
-
-PULL, COUNT, WEIGHT = -3, -2, -1  # with the channels 0, 1, .., the statistics that are summed
+from gputree.runtime.backend import (
+    add_in_order,
+    arange,
+    flat,
+    gather,
+    group_sums,
+    namespace,
+    prefix_sum,
+    scatter,
+    stacked,
+    transposed,
+    where_true,
+)
 
 
 class Frontier(NamedTuple):
@@ -28,46 +41,6 @@ class Frontier(NamedTuple):
     upper: Array
     bottleneck: Array
     root_weight: Array
-
-
-class Amounts(NamedTuple):
-    """What each row adds to the statistics."""
-
-    weight: Array | None  # int64; None if all are 1
-    outputs: tuple[Array, ...]  # per output: the channel of the row's class, or its int64 amount
-    output_of: tuple[int, ...]  # per class channel; empty for regression
-    pull: Array | None = None  # only where categories are charged
-
-    @property
-    def n_channels(self) -> int:
-        return len(self.output_of or self.outputs)
-
-    @property
-    def is_one_label(self) -> bool:
-        """Whether a row's class says all."""
-        return self.weight is None and self.pull is None and len(self.outputs) == 1 and bool(self.output_of)
-
-    def take(self, places: Array) -> Amounts:
-        weight, pull = (None if own is None else own[places] for own in (self.weight, self.pull))
-        return Amounts(weight, tuple(output[places] for output in self.outputs), self.output_of, pull)
-
-    def of(self, statistic: int) -> Array | None:
-        """Each row's amount; None stands for ones."""
-        if statistic < 0:
-            return {PULL: self.pull, COUNT: None, WEIGHT: self.weight}[statistic]
-        if not self.output_of:
-            return self.outputs[statistic]
-        member = self.outputs[self.output_of[statistic]] == statistic
-        return member if self.weight is None else where(member, self.weight, 0)
-
-    def channel_sums(self, group: Array, n_groups: int) -> Array:
-        """(channels, groups). The rows are along the last axis of ``group``."""
-        xp = namespace(group)
-        if not self.output_of:
-            return xp.stack([group_sums(amount, group, n_groups) for amount in self.outputs])
-        size = len(self.output_of) * n_groups
-        first, *rest = (group_sums(self.weight, channel * n_groups + group, size) for channel in self.outputs)
-        return xp.reshape(sum(rest, first), (-1, n_groups))
 
 
 class Medians(NamedTuple):
@@ -106,8 +79,8 @@ class Level:
     pull: Array = None
     pulls: Array = None  # per place
 
-    def total(self, statistic: int) -> Array:
-        if statistic >= 0:
+    def total(self, statistic: Statistic) -> Array:
+        if is_channel(statistic):
             return self.totals[statistic, :]
         return self.weight if statistic == WEIGHT else self.nodes.size
 
@@ -132,13 +105,17 @@ def summarise(
     else:
         least_weight = xp.ones_like(weight)
     level = Level(
-        plan, integer_weights, nodes, rows, by_node, Amounts(weights, (), ()), fractions, weight,
+        plan, integer_weights, nodes, rows, by_node, Amounts(weights, None, ()), fractions, weight,
         to_float(weight) if fractions is None else precise_sum(fractions, by_node.ids, nodes.size),
         weight_unit, least_weight,
         totals=None, origin=zeros, unit=zeros + fixed_point.FINER, gain_unit=zeros, medians=[],
         values=None, impurity=zeros, pure=None,
     )  # fmt: skip
-    outputs = [target.values[:, output][rows] for output in range(plan.n_outputs)]
+    outputs = (
+        gather(target.values.T, rows)
+        if plan.n_outputs == 1
+        else transposed(xp.take(target.values, rows, axis=0))
+    )
     if plan.classify:
         _sum_classes(level, outputs, target.n_classes)
     else:
@@ -152,11 +129,11 @@ def without_absent_classes(level: Level) -> Level:
     if not level.plan.classify or level.plan.n_outputs > 1 or level.plan.binary:
         return level
     number = flat(xp.cumulative_sum(xp.astype(level.totals > 0, xp.int64), axis=0)) - 1
-    labels = number[level.amounts.outputs[0] * n_nodes + level.by_node.ids]
+    labels = gather(number, level.amounts.outputs[0, :] * n_nodes + level.by_node.ids)
     present = where_true(flat(level.totals) > 0)
     moved = number[present] * n_nodes + present % n_nodes
     totals = xp.reshape(scatter(moved, flat(level.totals)[present], number.shape[0], 0), (-1, n_nodes))
-    return replace(level, amounts=level.amounts._replace(outputs=(labels,)), totals=totals)
+    return replace(level, amounts=level.amounts._replace(outputs=labels[None, :]), totals=totals)
 
 
 def precise_sum(terms: Array, group: Array, sizes: Array) -> Array:
@@ -170,38 +147,40 @@ def precise_sum(terms: Array, group: Array, sizes: Array) -> Array:
 def _mean(level: Level, values: Array, largest: Array, weights: Array) -> Array:
     """Each node's weighted mean of values whose magnitude is at most ``largest``."""
     if level.fractions is not None:
-        total = precise_sum(values * level.fractions, level.by_node.ids, level.nodes.size)
-        return total / level.precise_weight
+        by_node = level.by_node if values.ndim == 1 else level.by_node.tiled(values.shape[0])
+        total = precise_sum(flat(values * level.fractions), by_node.ids, by_node.sizes)
+        return namespace(total).reshape(total, largest.shape) / level.precise_weight
     unit = fixed_point.value_unit(largest, level.weight)
     steps = fixed_point.weighted_steps(values, level.by_node.spread(unit), weights, True)
     return fixed_point.from_steps(to_float(level.by_node.sums(steps)) / level.precise_weight, unit)
 
 
-def _sum_classes(level: Level, labels: list[Array], n_classes: tuple[int, ...]) -> None:
+def _sum_classes(level: Level, labels: Array, n_classes: tuple[int, ...]) -> None:
     xp = namespace(level.rows)
-    first, *rest = (xp.astype(label, xp.int64) for label in labels)
-    level.amounts = Amounts(
-        level.amounts.weight,
-        (first, *(label + sum(n_classes[: output + 1]) for output, label in enumerate(rest))),
-        tuple(output for output, count in enumerate(n_classes) for _ in range(count)),
-    )
+    channels = xp.astype(labels, xp.int64)
+    if len(n_classes) > 1:
+        channels += backend.to_device_of(np.cumsum((0, *n_classes[:-1])), labels)[:, None]
+    output_of = tuple(output for output, count in enumerate(n_classes) for _ in range(count))
+    level.amounts = Amounts(level.amounts.weight, channels, output_of)
     level.totals = level.amounts.channel_sums(level.by_node.ids, level.weight.shape[0])
     level.values = level.totals
     if level.fractions is not None:
         n_nodes, sizes = level.weight.shape[0], xp.tile(level.nodes.size, (level.plan.n_channels,))
-        groups = xp.concat([channel * n_nodes + level.by_node.ids for channel in level.amounts.outputs])
-        sums = precise_sum(xp.tile(level.fractions, (len(labels),)), groups, sizes)
+        groups = flat(channels * n_nodes + level.by_node.ids)
+        sums = precise_sum(xp.tile(level.fractions, (len(n_classes),)), groups, sizes)
         level.values = xp.reshape(sums, (-1, n_nodes))
     level.pure = xp.count_nonzero(level.totals, axis=0) == len(n_classes)
 
 
-def _sum_values(level: Level, outputs: list[Array]) -> None:
+def _sum_values(level: Level, outputs: Array) -> None:
     xp = namespace(level.rows)
     plan, by_node, loss = level.plan, level.by_node, level.plan.criterion.loss
     assert loss is not None
     weights = xp.ones_like(level.rows) if level.amounts.weight is None else level.amounts.weight
-    lowest = xp.stack([by_node.min(output) for output in outputs])
-    highest = xp.stack([by_node.max(output) for output in outputs])
+    count = plan.n_outputs
+    parts = list(range(count)) if plan.by_median else batches(0, count, by_node.length)
+    lowest = stacked([by_node.min(outputs[part, :]) for part in parts])
+    highest = stacked([by_node.max(outputs[part, :]) for part in parts])
     origin, span, share = lowest, xp.max(highest - lowest, axis=0), 1.0
     if plan.is_rate:
         share = fixed_point.rate_share(xp.max(fixed_point.relative_span(lowest, highest), axis=0))
@@ -211,10 +190,10 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
     level.gain_unit = level.unit * share
     level.origin, level.pure = origin[-1, :], xp.all(lowest == highest, axis=0)
 
-    amounts, totals, values = [], [], []
-    for index, output in enumerate(outputs):
-        low, high, base = lowest[index, :], highest[index, :], origin[index, :]
-        distance, unit = output - by_node.spread(base), by_node.spread(level.unit)
+    amounts, totals, values, unit = [], [], [], by_node.spread(level.unit)
+    for part in parts:
+        output, low, high, base = outputs[part, :], lowest[part, :], highest[part, :], origin[part, :]
+        distance = output - by_node.spread(base)
         amount = fixed_point.target_amount(plan.is_rate, distance, unit, weights, level.integer_weights)
         anchor = fixed_point.summary_origin(plan.is_rate, low, high)
         offsets, ends = output - by_node.spread(anchor), (low - anchor, high - anchor)
@@ -227,13 +206,13 @@ def _sum_values(level: Level, outputs: list[Array]) -> None:
             value = xp.minimum(xp.maximum(anchor + centre, low), high)
         worst = xp.maximum(*(loss(end, centre) for end in ends))
         losses = loss(offsets, by_node.spread(centre))
-        level.impurity = level.impurity + _mean(level, losses, worst, weights)
+        level.impurity = add_in_order(level.impurity, _mean(level, losses, worst, weights))
         amounts.append(amount)
         totals.append(level.by_node.sums(amount))
         values.append(value)
-    level.amounts = Amounts(level.amounts.weight, tuple(amounts), ())
-    level.totals, level.values = xp.stack(totals), xp.stack(values)
-    level.impurity = level.impurity / len(outputs)
+    level.amounts = Amounts(level.amounts.weight, stacked(amounts), ())
+    level.totals, level.values = stacked(totals), stacked(values)
+    level.impurity = level.impurity / count
 
 
 def _find_median(level: Level, output: Array, origin: Array, weights: Array, amount: Array) -> Array:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from gputree.formulas import fixed_point, splitting, stopping
 from gputree.formulas.elementwise import to_float, where
+from gputree.growth.array.amounts import batches
 from gputree.growth.array.candidates import Sides
 from gputree.growth.array.medians import score_medians
 from gputree.growth.array.runs import Runs
 from gputree.growth.array.summary import Level
 from gputree.growth.array.ties import Splits
 from gputree.problem import Array
-from gputree.runtime.backend import group_max, group_min, namespace, where_true
+from gputree.runtime.backend import add_in_order, group_max, group_min, namespace, where_true
 from gputree.runtime.threads import check_halt
 
 
@@ -47,17 +48,17 @@ def _score_sums(sides: Sides) -> tuple[Array, list[Array]]:
     level, plan, criterion = sides.level, sides.level.plan, sides.level.plan.criterion
     assert criterion.term is not None
     terms, weights = 0.0, [to_float(weight) for weight in sides.weights]
-    for channel in range(plan.first_scored, sides.candidates.n_channels):
+    for channels in batches(plan.first_scored, sides.candidates.n_channels, weights[0].shape[0]):
         check_halt()
-        sums = sides.sums(channel)
-        terms += criterion.term(*map(to_float, sums), *weights)
-        if plan.is_rate:
-            terms = where(stopping.starves(*sums), -math.inf, terms)
+        sums = sides.sums(channels)
+        term = criterion.term(*map(to_float, sums), *weights)
+        terms = add_in_order(terms, where(stopping.starves(*sums), -math.inf, term) if plan.is_rate else term)
     score = criterion.score(terms, *weights)
     if not plan.monotonic:
         return score, []
     scale = sides.of_node(level.origin), sides.of_node(level.unit)
-    return score, [fixed_point.mean_value(*side, *scale) for side in zip(sums, sides.weights, strict=True)]
+    last = sums if sums[0].ndim == 1 else [side[-1, :] for side in sums]
+    return score, [fixed_point.mean_value(*side, *scale) for side in zip(last, sides.weights, strict=True)]
 
 
 def argmax_per_node(sides: Sides, scores: Scores) -> Splits:
