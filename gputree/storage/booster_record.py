@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from gputree.fitted import Fitted, classes_by_output
-from gputree.fitted_tree import FittedTree
 from gputree.formulas import losses
 from gputree.storage.tree_record import count, field, narrowed, read_trees, require, tree_record
 
@@ -17,7 +16,7 @@ HISTORY = {key: f"{key}_" for key in ("train_score", "oob_scores", "oob_improvem
 BOOSTED = {"_link", "_baseline", "_rates", *HISTORY.values()}
 
 
-def booster_record(model: Fitted, identify: Callable[[Fitted], Record]) -> Record:
+def booster_record(model: Fitted, identify: Callable[[Fitted], Record], by_node: bool) -> Record:
     members = model.estimators_.ravel().tolist()
     _check_grid(model.estimators_.shape, model._rates, model._baseline)
     for member in members:
@@ -29,7 +28,7 @@ def booster_record(model: Fitted, identify: Callable[[Fitted], Record]) -> Recor
         "link": model._link,
         "baseline": model._baseline,
         "learning_rates": model._rates[: len(model.estimators_)],
-        "trees": tree_record(*trees),
+        "trees": tree_record(*trees, by_node=by_node),
         "node_counts": narrowed(np.array([tree.node_count for tree in trees])),
         "seeds": [member.random_state for member in members],
         "runs": _runs(members, identify),
@@ -89,7 +88,7 @@ def read_booster(
         require(is_tree, "a booster's member is not a regression tree")
         first.schema_, first.max_features_ = model.schema_, count(run["max_features"], "max_features", np.inf)
         for _, (position, (tree, seed)) in zip(range(length), parts, strict=False):
-            members[position] = _like(first, tree_=FittedTree.of(tree), random_state=seed)
+            members[position] = _like(first, tree_=tree, random_state=seed)
 
     fitted = {name: _vector(record, key) for key, name in HISTORY.items() if key in record}
     if "oob_score" in record:

@@ -10,7 +10,7 @@ from gputree.storage.model_record import RECORDED, Record, read_fitted, refusing
 
 
 def get_state(model: Fitted) -> Record:
-    fitted = write_fitted(model, _identify) if is_fitted(model) else None
+    fitted = write_fitted(model, _identify, by_node=True) if is_fitted(model) else None
     return {"format": VERSION, "attributes": _attributes(model), "fitted": fitted}
 
 

@@ -18,12 +18,12 @@ _SPLITTERS = {
 }
 
 
-def search_record(model: Any) -> dict[str, Any]:
+def search_record(model: Any, by_node: bool) -> dict[str, Any]:
     return {
         "ccp_alpha": model.ccp_alpha_,
         "names": list(model.cv_results_),  # a file sorts the keys of a dict
         "columns": list(model.cv_results_.values()),
-        "unpruned": tree_record(model._unpruned),
+        "unpruned": tree_record(model._unpruned, by_node=by_node),
     }
 
 

@@ -1,12 +1,34 @@
-"""A tree's arrays as they are stored, and the checks that let kernels trust them afterwards."""
+"""A tree's arrays as they are stored, and the checks that let kernels trust them afterwards.
 
-from dataclasses import replace
+A file's record leaves out a leaf's unused fields. A pickle's has them, *by node*, and so moves nothing.
+Both are checked by node. Several trees may lie end to end, and each numbers its nodes from zero.
+"""
+
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gputree.fitted_tree import FittedTree
+from gputree.growth.layout import _left_children
 from gputree.problem import MAX_ROWS
-from gputree.tree import LEAF, UNDEFINED, Tree
+from gputree.runtime.backend import gather, prefix_sum
+from gputree.tree import LEAF, UNDEFINED, Tree, read_only
+
+type Record = dict[str, Any]
+
+AT_LEAVES = {
+    "feature": UNDEFINED,
+    "threshold": float(UNDEFINED),
+    "gap": np.nan,
+    "missing_go_to_left": 0,
+    "saw_missing": 0,
+    "category_counts": 0,
+    "credit": 1.0,
+}
+_FLOATS = ("impurity", "weighted_n_node_samples", "value", "threshold", "gap")
+_INTEGERS = ("n_node_samples", "feature", "missing_go_to_left", "saw_missing", "category_codes")
+_BAD_LINKS = "the nodes do not form a tree in depth-first order: there is a cycle or a stray link"
 
 
 def require(holds: Any, fault: str) -> None:
@@ -19,36 +41,33 @@ def count(value: Any, name: str, most: float = MAX_ROWS) -> int:
     return int(value)
 
 
-def tree_record(*trees: Tree) -> dict[str, np.ndarray]:
-    """Equal trees give equal arrays: a leaf's unused fields are left out, and each number has one form.
+def tree_record(*trees: Tree, by_node: bool = False) -> Record:
+    """Unless by node, equal trees give equal arrays: each number has one form.
 
-    Several trees lie end to end, and each numbers its nodes from zero.
+    A tree that a user has edited may hold anything, so it is checked and written as for a file.
     """
 
-    def joined(name: str, part: Any = slice(None)) -> np.ndarray:
-        arrays = [getattr(tree, name)[part] for tree in trees]
+    def joined(name: str) -> np.ndarray:
+        arrays = [getattr(tree, name) for tree in trees]
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
-    left, right = joined("children_left"), joined("children_right")
-    sizes = np.array([tree.node_count for tree in trees])
-    splits = _check_links(left, right, sizes)  # now, rather than when it is too late
-    credit = joined("credit")[splits]
-    n_listed = joined("category_offsets", slice(1, None)) - joined("category_offsets", slice(-1))
-    return ({"credit": _canonical(credit)} if (credit != 1.0).any() else {}) | {
-        "children_left": narrowed(left),
-        "children_right": narrowed(right),
-        "impurity": _canonical(joined("impurity")),
-        "n_node_samples": narrowed(joined("n_node_samples")),
-        "weighted_n_node_samples": _canonical(joined("weighted_n_node_samples")),
-        "value": _canonical(joined("value")),
-        "feature": narrowed(joined("feature")[splits]),
-        "threshold": _canonical(joined("threshold")[splits]),
-        "gap": _canonical(joined("gap").take(splits, axis=0)),
-        "missing_go_to_left": narrowed(joined("missing_go_to_left")[splits]),
-        "saw_missing": narrowed(joined("saw_missing")[splits]),
-        "category_counts": narrowed(n_listed[splits]),
-        "category_codes": narrowed(joined("category_codes")),
-    }
+    record: Record = {name: narrowed(joined(name)) for name in _INTEGERS}
+    record |= {name: np.asarray(joined(name), np.float64) for name in _FLOATS}
+    record["children_right"] = narrowed(right := joined("children_right"))
+    if len(record["category_codes"]):
+        record["category_counts"] = narrowed(
+            np.concatenate([np.diff(tree.category_offsets) for tree in trees])
+        )
+    else:
+        record["category_counts"] = np.zeros(len(right), np.int8)
+    if (is_charged := (credit := joined("credit")) != 1.0).any() and (is_charged & (right != LEAF)).any():
+        record["credit"] = np.asarray(credit, np.float64)
+    if by_node and all("_is_unedited" in vars(tree) for tree in trees):
+        return record | {"by_node": True}
+    record["children_left"], sizes = joined("children_left"), np.array([tree.node_count for tree in trees])
+    splits = _check_links(record["children_left"], right, sizes)  # now, rather than when it is too late
+    record |= {name: record[name].take(splits, axis=0) for name in AT_LEAVES if name in record}
+    return {name: (_canonical if own.dtype.kind == "f" else narrowed)(own) for name, own in record.items()}
 
 
 def narrowed(integers: np.ndarray) -> np.ndarray:
@@ -62,134 +81,162 @@ def _canonical(numbers: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def field(record: dict[str, Any], name: str, kind: str, *shape: int) -> np.ndarray:
-    """An array of a record, checked for its shape and kind of number, and widened to 64 bits."""
-    array = record[name]
+def _stored(record: Record, name: str, kind: str, *shape: int) -> np.ndarray:
+    """An array of a record, checked for its shape and kind of number. Floats are widened to 64 bits."""
+    array = base = record[name]
     fits = isinstance(array, np.ndarray) and array.dtype.kind == kind and array.shape == shape
     require(fits, f"the array {name} has the wrong type or shape")
-    # Writable and owned, whatever joblib made of it: a kernel is compiled for one kind of array.
-    return np.require(array, f"{kind}8", ["C", "W", "A", "E"])
+    while isinstance(base, np.ndarray):
+        base = base.base
+    # Whatever joblib made of it, a kernel is compiled for one kind of array. A read-only one is copied in
+    # case it maps a file that can change, unless it lies in bytes.
+    dtype = np.float64 if kind == "f" else array.dtype.newbyteorder("=")
+    return np.require(array, dtype, ["C", "A", "E"] if isinstance(base, bytes) else ["C", "A", "E", "W"])
+
+
+def field(record: Record, name: str, kind: str, *shape: int) -> np.ndarray:
+    """The same as a writable array of 64 bits."""
+    return np.require(_stored(record, name, kind, *shape), f"{kind}8", ["W"])
 
 
 def read_tree(
-    record: dict[str, Any], n_classes: np.ndarray, n_labels: np.ndarray, by_subset: np.ndarray
-) -> Tree:
+    record: Record, n_classes: np.ndarray, n_labels: np.ndarray, by_subset: np.ndarray
+) -> FittedTree:
     """Check and rebuild a tree, given each feature's number of categories and whether it splits by subset."""
-    return read_trees(record, np.array([len(record["children_left"])]), n_classes, n_labels, by_subset)[0]
+    return read_trees(record, np.array([len(record["children_right"])]), n_classes, n_labels, by_subset)[0]
 
 
 def read_trees(
-    record: dict[str, Any],
-    sizes: np.ndarray,
-    n_classes: np.ndarray,
-    n_labels: np.ndarray,
-    by_subset: np.ndarray,
-) -> list[Tree]:
+    record: Record, sizes: np.ndarray, n_classes: np.ndarray, n_labels: np.ndarray, by_subset: np.ndarray
+) -> list[FittedTree]:
     """The same for trees that lie end to end, with these numbers of nodes."""
-    n_nodes = len(record["children_left"])
-    left, right = (field(record, name, "i", n_nodes) for name in ("children_left", "children_right"))
-    splits = _check_links(left, right, sizes)
-    feature, missing, counts = (
-        field(record, name, "i", len(splits)) for name in ("feature", "missing_go_to_left", "category_counts")
-    )
-    threshold, gap = field(record, "threshold", "f", len(splits)), field(record, "gap", "f", len(splits), 2)
-    require(((feature >= 0) & (feature < len(n_labels))).all(), "a split uses a feature that does not exist")
-    require(((missing == 0) | (missing == 1)).all(), "a direction for missing values is neither 0 nor 1")
+    n_nodes, by_node = len(record["children_right"]), "by_node" in record
+    right = _stored(record, "children_right", "i", n_nodes)
+    splits = _check_links(None if by_node else _stored(record, "children_left", "i", n_nodes), right, sizes)
+    nodes = {
+        "children_right": right,
+        "value": _stored(record, "value", "f", n_nodes, len(n_classes), int(n_classes.max())),
+        "impurity": _stored(record, "impurity", "f", n_nodes),
+        "n_node_samples": _stored(record, "n_node_samples", "i", n_nodes),
+        "weighted_n_node_samples": _stored(record, "weighted_n_node_samples", "f", n_nodes),
+    }
+    for name, at_leaves in AT_LEAVES.items():
+        if name in record or name not in ("credit", "saw_missing"):
+            kind, width = "f" if isinstance(at_leaves, float) else "i", (2,) * (name == "gap")
+            own = nodes[name] = _stored(record, name, kind, n_nodes if by_node else len(splits), *width)
+            if not by_node:
+                nodes[name] = np.full((n_nodes, *width), at_leaves, own.dtype)
+                nodes[name][splits] = own
+    nodes.setdefault("saw_missing", (is_split := right != LEAF).view(np.int8))
+    _check_values(nodes, n_classes)
+    _check_splits(nodes, is_split, n_labels, by_subset)
+    counts = nodes.pop("category_counts")
+    codes = _stored(record, "category_codes", "i", int(counts.sum()) if counts.any() else 0)
+    _check_subsets(codes, counts, nodes["feature"], n_labels)
+    return _parted(nodes, counts, codes.astype(np.int32), sizes, len(n_labels), n_classes)
 
-    is_subset, limit = by_subset[feature], n_labels[feature]
-    has_gap = (-np.inf < gap[:, 0]) & (gap[:, 0] < gap[:, 1])
-    among_labels = (threshold == np.inf) | ((threshold >= 0) & (threshold < limit))
-    in_range = has_gap & (threshold > -np.inf) & ((limit == 0) | among_labels)
-    require(np.where(is_subset, np.isnan(threshold), in_range).all(), "a threshold is out of range")
-    require(((counts >= is_subset) & (counts <= limit * is_subset)).all(), "a subset has an impossible size")
-    codes, owner = field(record, "category_codes", "i", int(counts.sum())), np.repeat(splits, counts)
-    require(((codes >= 0) & (codes < np.repeat(limit, counts))).all(), "a subset has an unknown category")
-    require(((np.diff(codes) > 0) | (np.diff(owner) > 0)).all(), "a subset is not in ascending order")
 
-    credit = field(record, "credit", "f", len(splits)) if "credit" in record else np.ones(len(splits))
-    require(((credit > 0) & (credit <= 1)).all(), "a split's credit is out of range")
-    saw_missing = (
-        field(record, "saw_missing", "i", len(splits)) if "saw_missing" in record else np.ones(len(splits))
-    )
-    require(((saw_missing == 0) | (saw_missing == 1)).all(), "a mark of missing values is neither 0 nor 1")
+def _parted(
+    nodes: Record, counts: np.ndarray, codes: np.ndarray, sizes: np.ndarray, n_features: int,
+    n_classes: np.ndarray,
+) -> list[FittedTree]:  # fmt: skip
+    """The trees, as views of these arrays. As after a fit, integers stay narrow until they are read."""
+    nodes["missing_go_to_left"] = nodes["missing_go_to_left"].astype(np.uint8)
+    nodes["saw_missing"] = nodes["saw_missing"].astype(bool)
+    nodes, codes = {name: read_only(array) for name, array in nodes.items()}, read_only(codes)
+    shared = {
+        "n_features": n_features,
+        "n_classes": read_only(n_classes),
+        "max_depth": None,
+        "_is_unedited": True,
+    }
+    roots = sizes.cumsum() - sizes
+    n_codes = np.add.reduceat(counts, roots, dtype=np.int64) if len(codes) else np.zeros_like(sizes)
+    trees, first_code = [], 0
+    for start, size, n_listed in zip(roots.tolist(), sizes.tolist(), n_codes.tolist(), strict=True):
+        part = slice(start, start + size)
+        trees.append(tree := object.__new__(FittedTree))  # a constructor would take longer than the checks
+        own = vars(tree)
+        own.update({name: array[part] for name, array in nodes.items()}, **shared)
+        own["children_left"] = partial(_left_children, own["children_right"])
+        for name in "children_right", "feature", "n_node_samples":
+            own[name] = partial(np.asarray, own[name], np.int64)
+        own["category_offsets"] = partial(_offsets_of_counts, counts[part])
+        own["category_codes"], first_code = codes[first_code : first_code + n_listed], first_code + n_listed
+        own.setdefault("credit", partial(np.ones, size))
+    return trees
 
-    value = field(record, "value", "f", n_nodes, len(n_classes), int(n_classes.max()))
-    impurity, weight = (field(record, name, "f", n_nodes) for name in ("impurity", "weighted_n_node_samples"))
-    n_rows = field(record, "n_node_samples", "i", n_nodes)
-    require(np.isfinite(value).all() and not np.isnan(impurity).any(), "a node's value is not a number")
-    require(n_rows.min() > 0 and weight.min() >= 0, "a node has no rows, or a negative weight")
+
+def _offsets_of_counts(counts: np.ndarray) -> np.ndarray:
+    """Pickles of a Tree may name this function, so its name and argument are fixed."""
+    return prefix_sum(counts) if counts.any() else np.zeros(len(counts) + 1, np.int64)
+
+
+def _check_values(nodes: Record, n_classes: np.ndarray) -> None:
+    value = nodes["value"]
+    are_numbers = np.isfinite(value).all() and not np.isnan(nodes["impurity"].min())
+    require(are_numbers, "a node's value is not a number")
+    has_rows = nodes["n_node_samples"].min() > 0 and nodes["weighted_n_node_samples"].min() >= 0
+    require(has_rows, "a node has no rows, or a negative weight")
     for output in np.flatnonzero(n_classes < n_classes.max()):
         require(not value[:, output, n_classes[output] :].any(), "a node has a share of an unknown class")
 
-    def per_node(values: np.ndarray, at_leaves: float, dtype: type) -> np.ndarray:
-        filled: np.ndarray = np.full(n_nodes, at_leaves, dtype)
-        filled[splits] = values
-        return filled
 
-    by_node = {
-        "children_left": left,
-        "children_right": right,
-        "feature": per_node(feature, UNDEFINED, np.int64),
-        "threshold": per_node(threshold, UNDEFINED, np.float64),
-        "gap": np.column_stack([per_node(side, np.nan, np.float64) for side in gap.T]),
-        "missing_go_to_left": per_node(missing, 0, np.uint8),
-        "saw_missing": per_node(saw_missing, False, bool),
-        "impurity": impurity,
-        "n_node_samples": n_rows,
-        "weighted_n_node_samples": weight,
-        "value": value,
-        "credit": per_node(credit, 1.0, np.float64),
-    }
-    whole = Tree(
-        n_features=len(n_labels),
-        n_classes=n_classes,
-        max_depth=0,
-        category_offsets=np.concatenate([[0], np.cumsum(per_node(counts, 0, np.int64))]),
-        category_codes=codes.astype(np.int32),
-        **by_node,
-    )
-    return _parted(whole, sizes, list(by_node))
-
-
-def _parted(whole: Tree, sizes: np.ndarray, by_node: list[str]) -> list[Tree]:
-    """The trees that lie end to end in these arrays, as views of them."""
-    if len(sizes) == 1:
-        return [replace(whole, max_depth=int(whole.depths().max()))]
-    roots, offsets = sizes.cumsum() - sizes, whole.category_offsets
-    shift = np.repeat(roots, sizes) * (whole.children_left != LEAF)
-    linked = {name: getattr(whole, name) + shift for name in ("children_left", "children_right")}
-    depths = replace(whole, **linked).depths()  # which takes the later roots for children of the first
-    max_depths = np.maximum.reduceat(depths, roots) - depths[roots]
-    arrays = {name: getattr(whole, name) for name in by_node}
-    return [
-        Tree(
-            n_features=whole.n_features,
-            n_classes=whole.n_classes,
-            max_depth=depth,
-            category_offsets=offsets[start : stop + 1] - offsets[start],
-            category_codes=whole.category_codes[offsets[start] : offsets[stop]],
-            **{name: array[start:stop] for name, array in arrays.items()},
+def _check_splits(nodes: Record, is_split: np.ndarray, n_labels: np.ndarray, by_subset: np.ndarray) -> None:
+    feature, threshold, (low, high) = nodes["feature"], nodes["threshold"], nodes["gap"].T
+    is_plain = is_split | ((feature == UNDEFINED) & (threshold == UNDEFINED))
+    require(is_plain.all(), "a leaf has a feature or a threshold")
+    exists = np.array_equal(feature >= 0, is_split) and feature.max() < len(n_labels)
+    require(exists, "a split uses a feature that does not exist")
+    for name, what in ("missing_go_to_left", "direction for"), ("saw_missing", "mark of"):
+        require(
+            nodes[name].min() >= 0 and nodes[name].max() <= 1, f"a {what} missing values is neither 0 nor 1"
         )
-        for start, stop, depth in np.column_stack([roots, roots + sizes, max_depths]).tolist()
-    ]
+    if "credit" in nodes:
+        require(nodes["credit"].min() > 0 and nodes["credit"].max() <= 1, "a split's credit is out of range")
+
+    in_range = ((-np.inf < low) & (low < high) & (threshold > -np.inf)) | ~is_split
+    counts = nodes["category_counts"]
+    if n_labels.any() or by_subset.any():
+        # A leaf's feature counts back from the end, to one of these two zeros.
+        limit, is_subset = (np.pad(each, (0, 2)).take(feature) for each in (n_labels, by_subset))
+        in_range &= (limit == 0) | (threshold == np.inf) | ((threshold >= 0) & (threshold < limit))
+        in_range = (is_subset & np.isnan(threshold)) | (~is_subset & in_range)
+        fits = ((counts >= is_subset) & (counts <= limit * is_subset)).all()
+    else:
+        fits = not counts.any()
+    require(in_range.all(), "a threshold is out of range")
+    require(fits, "a subset has an impossible size")
 
 
-def _check_links(left: np.ndarray, right: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _check_subsets(codes: np.ndarray, counts: np.ndarray, feature: np.ndarray, n_labels: np.ndarray) -> None:
+    if len(codes):
+        listing = np.flatnonzero(counts > 0)
+        owner = np.repeat(listing, counts[listing])
+        require(((codes >= 0) & (codes < n_labels[feature[owner]])).all(), "a subset has an unknown category")
+        require(((np.diff(codes) > 0) | (np.diff(owner) > 0)).all(), "a subset is not in ascending order")
+
+
+def _check_links(left: np.ndarray | None, right: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Return the splits, provided that the nodes form trees of these sizes, each numbered depth first."""
-    fault = "the nodes do not form a tree in depth-first order: there is a cycle or a stray link"
-    require(((sizes > 0) & (sizes <= len(left))).all() and sizes.sum() == len(left), fault)
-    is_split, roots = left != LEAF, sizes.cumsum() - sizes
-    splits, n_splits = np.flatnonzero(is_split), np.add.reduceat(is_split, roots, dtype=np.int64)
-    require(np.array_equal(sizes, 2 * n_splits + 1) and np.array_equal(is_split, right != LEAF), fault)
-    root, size = np.repeat(roots, n_splits), np.repeat(sizes, n_splits)
-    following, rights = splits + 1 - root, right[splits]
-    require(((left[splits] == following) & (rights > following) & (rights < size)).all(), fault)
-    # The nodes that follow a leaf are the right children and later roots, once each. A right child belongs
-    # to a split if the same number of them are still awaited on reaching both.
-    rights = rights + root
-    require(
-        np.array_equal(np.bincount(np.append(rights, roots), minlength=len(left))[1:], ~is_split[:-1]), fault
-    )
-    awaited = np.concatenate([[0], np.cumsum(2 * is_split.astype(np.int64) - 1)])
-    require(np.array_equal(awaited[splits], awaited[rights]), fault)
+    n_nodes, is_split = len(right), right != LEAF
+    require(((sizes > 0) & (sizes <= n_nodes)).all() and sizes.sum() == n_nodes, _BAD_LINKS)
+    (splits,), (leaves,), roots = is_split.nonzero(), (~is_split).nonzero(), sizes.cumsum() - sizes
+    n_splits = np.diff(splits.searchsorted(np.append(roots, n_nodes)))
+    require(np.array_equal(sizes, 2 * n_splits + 1), _BAD_LINKS)
+    root, size = (0, n_nodes) if len(sizes) == 1 else (roots.repeat(n_splits), sizes.repeat(n_splits))
+    following, rights = splits + (1 - root), gather(right, splits).astype(np.int64, copy=False)
+    require((rights > following).all() and (rights < size).all(), _BAD_LINKS)
+    if left is not None:
+        require(np.array_equal(is_split, left != LEAF), _BAD_LINKS)
+        require(np.array_equal(gather(left, splits), following), _BAD_LINKS)
+    # A right child belongs to a split if the same number of right children are still awaited on reaching
+    # both: the splits so far, less the leaves. The nodes that follow a leaf are the right children and
+    # later roots, and there are just enough links to claim each of them once.
+    dtype = np.int32 if n_nodes < 2**31 else np.int64
+    claimed, twice = np.full(n_nodes, n_nodes, dtype), np.arange(0, 2 * len(leaves), 2, dtype)
+    claimed[rights + root] = twice[: len(splits)] - splits.astype(dtype)
+    claimed[roots] = -np.arange(len(roots))
+    awaited = leaves[:-1].astype(dtype) - twice[:-1] - 1  # after each leaf
+    require(not is_split[-1] and np.array_equal(gather(claimed[1:], leaves[:-1]), awaited), _BAD_LINKS)
     return splits
