@@ -44,6 +44,10 @@ def read_labels(y: Any, n_rows: int) -> tuple[Target, list[np.ndarray]]:
 
 def read_numbers(y: Any, n_rows: int) -> Target:
     """Read regression targets."""
+    if type(y) is np.ndarray and y.ndim == 2 and y.dtype.kind in "biuf":  # read whole, as it may be wide
+        _check_shape(y.shape, "y", n_rows)
+        if max(-float(y.min()), float(y.max())) <= MAX_TARGET:  # or the columns will say what is wrong
+            return Target(np.array(y, np.float64, order="C"))
     fields, _ = _open(y, "y", n_rows)
     with using_device_of(fields[0].values):
         values = _side_by_side([_numbers(field) for field in fields], "float64")
