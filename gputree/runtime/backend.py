@@ -3,6 +3,7 @@
 Everything here that writes by index goes through ``_put``, ``_put_max`` or ``_put_sum``.
 """
 
+import math
 from functools import cache
 from typing import Any
 
@@ -58,6 +59,17 @@ def gather(values: Array, index: Array) -> Array:
     if isinstance(values, np.ndarray):
         return values.take(index, -1, mode="wrap")  # twice as fast as the mode that checks each index
     return values[index] if values.ndim == 1 else namespace(values).take(values, index, axis=1)
+
+
+def repeated(values: Array, shape: tuple[int, ...]) -> Array:
+    """Broadcast to a shape, and flattened."""
+    if values.size == math.prod(shape):
+        return flat(values)
+    if not isinstance(values, np.ndarray):
+        return flat(namespace(values).broadcast_to(values, shape))
+    result = np.empty(shape, values.dtype)  # in a fraction of the time that broadcast_to takes to start
+    result[...] = values
+    return result.ravel()
 
 
 def transposed(matrix: Array) -> Array:
@@ -168,7 +180,7 @@ def group_sums(values: Array | None, group: Array, n_groups: int) -> Array:
     xp = namespace(group)
     if values is None and xp is np:
         return np.bincount(flat(group), minlength=n_groups)
-    values = flat(xp.ones_like(group) if values is None else xp.broadcast_to(values, group.shape))
+    values = repeated(xp.ones_like(group) if values is None else values, group.shape)
     if xp is not np:
         return _reduce_groups("sum", values, flat(group), n_groups, 0)
     _put_sum(sums := np.zeros(n_groups, np.int64), flat(group), values)

@@ -13,7 +13,7 @@ from gputree.runtime.backend import arange, gather, group_sums, namespace, stack
 type Statistic = int | slice
 PULL, COUNT, WEIGHT = -3, -2, -1
 BATCH_ELEMENTS = 1 << 15  # short arrays are handled this many elements at a time, to save calls
-SUMS_PER_CELL = 16  # up to this many, the sums of all classes are made at once
+SUMS_PER_CELL = 8  # up to this many, a CPU makes the sums of all classes at once, by counting
 
 
 def batches(first: int, stop: int, length: int) -> list[Statistic]:

@@ -16,7 +16,7 @@ def group_nodes(level: Level, nodes: Array, n_draws: int) -> list[Array]:
     _, kind = np.frexp(np.count_nonzero(level.totals, axis=0)[nodes] - 1)
     cells = np.bincount(kind, level.nodes.size[nodes]) * n_draws
     bands, first = [], 0
-    for last in np.flatnonzero(cells):
+    for last in np.flatnonzero(cells).tolist():
         if last == len(cells) - 1 or cells[first : last + 1].sum() >= LEAST_CELLS:
             bands.append(nodes[(kind >= first) & (kind <= last)])
             first = last + 1

@@ -13,7 +13,7 @@ from gputree.growth.array.amounts import Amounts
 from gputree.growth.array.segments import Segments
 from gputree.growth.array.summary import Level
 from gputree.problem import Array
-from gputree.runtime.backend import arange, flat, gather, namespace, where_true
+from gputree.runtime.backend import arange, gather, namespace, repeated, where_true
 
 # A search takes this many cells at a time. A CPU wants them in cache; a GPU wants few launches.
 HOST_BLOCK_CELLS, DEVICE_BLOCK_CELLS = 1 << 17, 1 << 25
@@ -96,7 +96,7 @@ class Block:
     def pairs(self) -> Pairs:
         """Draw by draw."""
         fields = self.band.nodes, self.features, self.lateness
-        return Pairs(*(flat(self.xp.broadcast_to(field, self.shape)) for field in fields))
+        return Pairs(*(repeated(field, self.shape) for field in fields))
 
     def where(self, chosen: Array) -> Block | None:
         """The pairs of a mask, if there are any."""

@@ -7,12 +7,13 @@ import numpy as np
 
 from gputree.formulas.elementwise import where
 from gputree.formulas.splitting import MISSING_LEFT
+from gputree.growth.array.amounts import SUMS_PER_CELL
 from gputree.growth.array.bands import LEAST_CELLS, group_nodes
 from gputree.growth.array.blocks import CELLS_IN_FLIGHT, DEVICE_BLOCK_CELLS, HOST_BLOCK_CELLS, Band, Block
 from gputree.growth.array.charge import with_variation
 from gputree.growth.array.columns import Columns
 from gputree.growth.array.random_splits import random_candidates, random_sides
-from gputree.growth.array.runs import BINS_PER_CELL, Runs, counted_runs, sorted_runs
+from gputree.growth.array.runs import Runs, counted_runs, sorted_runs
 from gputree.growth.array.shortlist import may_shortlist, shortlisted
 from gputree.growth.array.subsets import search_subsets, subset_sides
 from gputree.growth.array.summary import Level, without_absent_classes
@@ -73,10 +74,12 @@ class Finder:
         groups = [np.arange(draws.start, draws.stop)]
         n_ranks = None if plan.random_splits else self.columns.n_ranks  # ranked before any thread starts
         if n_ranks is not None and plan.n_drawn == plan.n_features:
-            kind = 2 * self.columns.is_categorical + self.should_count(band, n_ranks * band.by_node.count, 1)
+            kind = 2 * self.columns.is_categorical
+            if len(draws) * band.by_node.length >= LEAST_CELLS:
+                kind += self.should_count(band, n_ranks * band.by_node.count, 1)
             groups = [np.flatnonzero((kind == each) & (n_ranks > 1)) for each in range(4)]
         for group in [group for group in groups if len(group)] or [np.zeros(1, np.int64)]:
-            yield from np.array_split(group, -(-len(group) // step))
+            yield from np.array_split(group, -(-len(group) // step)) if len(group) > step else [group]
 
     def search(self, block: Block) -> Iterator[Splits]:
         """The block's splits that could win."""
@@ -124,11 +127,11 @@ class Finder:
         plan = block.level.plan
         if not plan.by_median and self.should_count(band, n_bins, block.shape[0]):
             return counted_runs(block.pairs, amounts, bins, first_bin, n_bins)
-        places = band.places if plan.by_median or may_shortlist(plan, amounts) else None
+        places = band.places if plan.by_median or (self.xp is np and may_shortlist(plan, amounts)) else None
         return sorted_runs(block.pairs, amounts, bins, first_bin, n_bins, places)
 
     def should_count(self, band: Band, n_bins: Array, n_draws: int) -> Array:
-        most = BINS_PER_CELL * n_draws * band.by_node.length if self.xp is np else 0
+        most = SUMS_PER_CELL * n_draws * band.by_node.length if self.xp is np else 0
         return n_bins * band.amounts.n_channels <= most
 
     def goes_left(self, block: Block, splits: Splits) -> tuple[Array, Array | None]:

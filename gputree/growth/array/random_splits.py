@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from gputree.formulas import randomness
 from gputree.formulas.elementwise import where
 from gputree.growth.array.amounts import SUMS_PER_CELL, WEIGHT, Statistic, is_channel
@@ -18,7 +20,8 @@ def random_candidates(columns: Columns, block: Block) -> Sides:
     xp, amounts, by_node = block.xp, block.band.amounts, block.band.by_node
     goes_left = xp.astype(random_sides(columns, block)[0], xp.int64)
     n_pairs, classes = block.pairs.node.shape[0], None
-    if amounts.has_one_class and 2 < amounts.n_channels <= SUMS_PER_CELL * by_node.length // by_node.count:
+    most = SUMS_PER_CELL * by_node.length // by_node.count if xp is np else 0
+    if amounts.has_one_class and 2 < amounts.n_channels <= most:
         on_left = goes_left if amounts.weight is None else goes_left * amounts.weight
         classes = amounts._replace(weight=on_left).channel_sums(
             block.spread(arange(n_pairs, on_left)), n_pairs

@@ -24,8 +24,6 @@ from gputree.problem import Array
 from gputree.runtime import backend
 from gputree.runtime.backend import arange, gather, group_sums, namespace, prefix_sum, sort_with, where_true
 
-BINS_PER_CELL = 4  # up to this many sums, counting the cells is quicker on a CPU than sorting them
-
 
 @dataclass
 class Runs(Candidates):

@@ -1,4 +1,4 @@
-"""With many classes, an estimate picks the few thresholds that are worth a score.
+"""With many classes, a CPU picks by an estimate the few thresholds that are worth a score.
 
 A score costs a pass for each class. But Gini and entropy are sums over the classes, and moving a row from
 right to left changes only its own class's term. So one prefix sum of those changes estimates them all.
