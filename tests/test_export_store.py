@@ -240,15 +240,16 @@ def test_damaged_files_are_refused(small_forest, path, damage, message):
         load(path)
 
 
-def test_no_link_can_change_unnoticed():
+@pytest.mark.parametrize("by_node", [False, True])
+def test_no_link_can_change_unnoticed(by_node):
     tree = gputree.DecisionTreeRegressor().fit(np.arange(7)[:, None], np.arange(7)).tree_
     nodes = range(tree.node_count)
-    for name in "children_left", "children_right":
+    for name in ["children_right"] if by_node else ["children_left", "children_right"]:
         links = getattr(tree, name)
         changes = [{a: link} for a in nodes for link in range(-2, tree.node_count + 1) if link != links[a]]
         changes += [{a: links[b], b: links[a]} for a in nodes for b in nodes if links[a] != links[b]]
         for change in changes:
-            record = tree_record(tree)
+            record = tree_record(tree, by_node=by_node)
             record[name][list(change)] = list(change.values())
             with pytest.raises(ValueError, match="cycle"):
                 read_tree(record, tree.n_classes, np.array([0]), np.array([False]))
@@ -260,6 +261,39 @@ def test_a_tree_that_could_not_be_loaded_is_not_saved(path):
     with pytest.raises(ValueError, match="cycle"):
         save(model, path)
     assert not path.exists()
+    with pytest.raises(ValueError, match="cycle"):
+        pickle.dumps(model)
+
+
+def test_a_pickle_resets_the_unused_fields_of_an_edited_tree():
+    model = DecisionTreeClassifier().fit([[0], [1]], [0, 1])
+    model.tree_ = replace(model.tree_, threshold=model.tree_.threshold + 1)
+    assert pickle.loads(pickle.dumps(model)).tree_.threshold.tolist() == [1.5, -2, -2]
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "value", "message"),
+    [
+        ("feature", 0, 1, "does not exist"),
+        ("feature", 0, -2, "does not exist"),
+        ("feature", -1, 0, "a leaf has"),
+        ("threshold", -1, np.nan, "a leaf has"),
+        ("threshold", 0, np.nan, "threshold is out"),
+        ("gap", (0, 0), -np.inf, "threshold is out"),
+        ("category_counts", -1, 1, "impossible size"),
+        ("missing_go_to_left", -1, 2, "neither 0 nor 1"),
+        ("value", -1, np.inf, "not a number"),
+        ("impurity", 1, np.nan, "not a number"),
+        ("children_right", 3, 5, "cycle"),
+    ],
+)
+def test_a_damaged_pickle_is_refused(name, node, value, message):
+    forest = RandomForestClassifier(2, bootstrap=False).fit([[0], [1]], [0, 1])
+    state = forest.__getstate__()
+    trees = state["fitted"]["batches"][0]["trees"]
+    trees[name][node] = value
+    with pytest.raises(ValueError, match=message):
+        RandomForestClassifier().__setstate__(state)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -19,6 +19,7 @@ from gputree.storage.booster_record import booster_record, read_booster
 from gputree.storage.schema_record import read_schema, schema_record
 from gputree.storage.search_record import read_search, search_record
 from gputree.storage.tree_record import count, field, read_tree, read_trees, require, tree_record
+from gputree.tree import Tree
 
 type Record = dict[str, Any]
 
@@ -97,12 +98,12 @@ def _tree_model_record(model: Fitted, by_node: bool) -> Record:
     )
 
 
-def _batches(trees: list[FittedTree]) -> Iterator[Record]:
+def _batches(trees: list[Tree]) -> Iterator[Record]:
     """Small trees share their arrays, and so the calls that write and check them."""
     first = n_values = 0
     for stop, tree in enumerate(trees, 1):
-        n_values += tree.value.size
-        if stop == len(trees) or n_values >= BATCH_VALUES or 4 * tree.value.size >= BATCH_VALUES:
+        n_values += (size := np.asarray(tree.value).size)
+        if stop == len(trees) or n_values >= BATCH_VALUES or 4 * size >= BATCH_VALUES:
             sizes = np.array([each.node_count for each in trees[first:stop]])
             yield {"trees": tree_record(*trees[first:stop], by_node=True), "node_counts": sizes}
             first, n_values = stop, 0

@@ -91,7 +91,8 @@ def _stored(record: Record, name: str, kind: str, *shape: int) -> np.ndarray:
     # Whatever joblib made of it, a kernel is compiled for one kind of array. A read-only one is copied in
     # case it maps a file that can change, unless it lies in bytes.
     dtype = np.float64 if kind == "f" else array.dtype.newbyteorder("=")
-    return np.require(array, dtype, ["C", "A", "E"] if isinstance(base, bytes) else ["C", "A", "E", "W"])
+    is_safe = array.flags.aligned and (array.flags.writeable or isinstance(base, bytes))
+    return np.array(array, dtype, order="C", copy=None if is_safe else True)
 
 
 def field(record: Record, name: str, kind: str, *shape: int) -> np.ndarray:
@@ -183,7 +184,7 @@ def _check_values(nodes: Record, n_classes: np.ndarray) -> None:
 
 
 def _check_splits(nodes: Record, is_split: np.ndarray, n_labels: np.ndarray, by_subset: np.ndarray) -> None:
-    feature, threshold, (low, high) = nodes["feature"], nodes["threshold"], nodes["gap"].T
+    feature, threshold, gap = nodes["feature"], nodes["threshold"], nodes["gap"]
     is_plain = is_split | ((feature == UNDEFINED) & (threshold == UNDEFINED))
     require(is_plain.all(), "a leaf has a feature or a threshold")
     exists = np.array_equal(feature >= 0, is_split) and feature.max() < len(n_labels)
@@ -195,7 +196,7 @@ def _check_splits(nodes: Record, is_split: np.ndarray, n_labels: np.ndarray, by_
     if "credit" in nodes:
         require(nodes["credit"].min() > 0 and nodes["credit"].max() <= 1, "a split's credit is out of range")
 
-    in_range = ((-np.inf < low) & (low < high) & (threshold > -np.inf)) | ~is_split
+    in_range = ((gap[:, 0] < gap[:, 1]) & (threshold > -np.inf)) | ~is_split
     counts = nodes["category_counts"]
     if n_labels.any() or by_subset.any():
         # A leaf's feature counts back from the end, to one of these two zeros.
@@ -205,7 +206,7 @@ def _check_splits(nodes: Record, is_split: np.ndarray, n_labels: np.ndarray, by_
         fits = ((counts >= is_subset) & (counts <= limit * is_subset)).all()
     else:
         fits = not counts.any()
-    require(in_range.all(), "a threshold is out of range")
+    require(in_range.all() and not (gap == -np.inf).any(), "a threshold is out of range")
     require(fits, "a subset has an impossible size")
 
 
@@ -234,7 +235,7 @@ def _check_links(left: np.ndarray | None, right: np.ndarray, sizes: np.ndarray) 
     # both: the splits so far, less the leaves. The nodes that follow a leaf are the right children and
     # later roots, and there are just enough links to claim each of them once.
     dtype = np.int32 if n_nodes < 2**31 else np.int64
-    claimed, twice = np.full(n_nodes, n_nodes, dtype), np.arange(0, 2 * len(leaves), 2, dtype)
+    claimed, twice = np.full(n_nodes, n_nodes, dtype), np.arange(0, 2 * len(leaves), 2, dtype=dtype)
     claimed[rights + root] = twice[: len(splits)] - splits.astype(dtype)
     claimed[roots] = -np.arange(len(roots))
     awaited = leaves[:-1].astype(dtype) - twice[:-1] - 1  # after each leaf
