@@ -25,7 +25,7 @@ class FittedTree(Tree):
     def of(cls, tree: Tree) -> Self:
         """Share the arrays of ``tree``, without making the deferred ones."""
         fitted = object.__new__(cls)
-        vars(fitted).update(vars(tree))
+        vars(fitted).update(vars(tree), _is_unedited=True)  # which ``replace`` does not pass on
         return fitted
 
     def __post_init__(self) -> None:

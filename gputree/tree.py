@@ -45,6 +45,20 @@ class Deferred:
         return array
 
 
+class Depth:
+    """A field that may be given as None, and is then found from the links when it is first read."""
+
+    def __set__(self, tree: Tree, depth: int | None) -> None:
+        vars(tree)["max_depth"] = depth
+
+    def __get__(self, tree: Tree, owner: type) -> int:
+        if tree is None:
+            raise AttributeError("max_depth")  # tells the dataclass that there is no default
+        if vars(tree)["max_depth"] is None:
+            vars(tree)["max_depth"] = int(tree.depths().max())
+        return vars(tree)["max_depth"]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tree:
     """A fitted tree, with the array names and meanings of scikit-learn's ``tree_``.
@@ -62,7 +76,7 @@ class Tree:
 
     n_features: int
     n_classes: np.ndarray  # (outputs,) int64; ones for regression
-    max_depth: int
+    max_depth: Depth = Depth()
     children_left: Deferred = Deferred()  # int64
     children_right: Deferred = Deferred()  # int64
     feature: Deferred = Deferred()  # int64
