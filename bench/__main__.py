@@ -22,7 +22,8 @@ import psutil
 from bench.race import Settings
 from bench.report import HEADING, Run, case_text, verdict_text
 from bench.results import ALL_PEERS, PEER_NAMES
-from bench.suites import SUITES
+from bench.suites import SUITES, Measurable
+from bench.tables import PUBLIC
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -50,7 +51,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         metavar="NAME",
         help=f"none, or some of: {' '.join(PEER_NAMES)}",
     )
-    add("--held-out", action="store_true", help="run the tables kept out of tuning, instead of the others")
+    choice = parser.add_mutually_exclusive_group().add_argument
+    choice("--held-out", action="store_true", help="run the tables kept out of tuning, instead of the others")
+    choice("--public", action="store_true", help="run only the tables in DIR, the held-out ones included")
     add(
         "--threads",
         type=int,
@@ -85,6 +88,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         parser.error(f"not installed, or not for this device: {', '.join(absent)}")
     if options.data and not any(options.data.glob("*.parquet")):
         parser.error(f"no Parquet files in {options.data}")
+    if options.public and not options.data:
+        parser.error("--public needs --data")
     if not 0 < options.scale <= 1 or min(options.threads, options.repeats) < 1:
         parser.error("--scale must be above 0 and at most 1, and --threads and --repeats at least 1")
     return options
@@ -123,10 +128,18 @@ def command(suite: str, options: argparse.Namespace) -> str:
     words = ["python", "-m", "bench", "--suite", suite]
     words += ["--device", options.device] * (options.device != "cpu")
     words += ["--data", "DIR"] * bool(options.data)
-    words += ["--held-out"] * options.held_out
+    words += ["--held-out"] * options.held_out + ["--public"] * options.public
     words += ["--only", options.only] * bool(options.only)
     words += ["--scale", f"{options.scale:g}"] * (options.scale < 1)
     return shlex.join(words)
+
+
+def is_chosen(case: Measurable, options: argparse.Namespace) -> bool:
+    if options.only not in case.name:
+        return False
+    if options.public:
+        return PUBLIC in getattr(getattr(case, "source", None), "tags", ())
+    return case.held_out == options.held_out
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -137,8 +150,7 @@ def main(arguments: Sequence[str]) -> int:
     print(", ".join(f"{name} {value}" for name, value in machine.items()))
     runs: list[Run] = []
     for name in options.suite:
-        cases = [case for case in SUITES[name].cases(settings) if case.held_out == options.held_out]
-        if not (cases := [case for case in cases if options.only in case.name]):
+        if not (cases := [case for case in SUITES[name].cases(settings) if is_chosen(case, options)]):
             continue
         runs.append(run := Run(name, options.held_out, command(name, options), machine, []))
         print(f"\n== {run.title} ==\n{HEADING}", flush=True)

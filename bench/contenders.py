@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
@@ -338,7 +339,7 @@ class Contender:
     name: str
     library: type[Library]
     params: dict[str, Any] = field(default_factory=dict)  # added to the case's
-    row_share: float = 1.0
+    change: Callable[[Data], Data] = lambda data: data  # of the case's table
     from_host: bool = False  # on a GPU run, starts from host arrays
     steps: tuple[str, ...] | None = None  # the only ones that it takes part in
 

@@ -10,9 +10,11 @@ import os
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -117,6 +119,11 @@ def second_run(settings: Settings) -> dict[str, float]:
         return facts | prefixed("second run", machine.run(time_a_forest, "auto", settings.scale))
 
 
+def many_outputs(settings: Settings) -> dict[str, float]:
+    with new_machine(settings) as machine:
+        return machine.run(time_many_outputs)
+
+
 def serving(save: Callable[..., Any], settings: Settings) -> dict[str, float]:
     with TemporaryDirectory() as scratch, new_machine(settings) as machine:
         machine.run(save, file := Path(scratch, "model"), settings.scale)
@@ -155,6 +162,20 @@ def time_first_fits(table: str, engine: str, scale: str) -> dict[str, float]:
         moments.append(time.perf_counter())
     imported, first, second = (end - start for start, end in pairwise(moments))
     return {"import": imported, "first fit": first, "second fit": second, "start-up": first - second}
+
+
+def time_many_outputs() -> dict[str, float]:
+    """A small fit loads no kernel, so the default engine is another here than after a large one."""
+    import gputree
+
+    def seconds(model: Any, n_classes: int) -> float:
+        data = tables.noise_outputs(300, tables.generated("", 60, 5, n_classes).load(1))
+        return median(timeit.repeat(partial(model.fit, data.X, data.y), number=1, repeat=3))
+
+    return {
+        "regression": seconds(gputree.DecisionTreeRegressor(device="cpu"), 0),
+        "classification": seconds(gputree.DecisionTreeClassifier(device="cpu"), 2),
+    }
 
 
 def count_compilations() -> dict[str, float]:

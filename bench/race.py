@@ -94,7 +94,7 @@ class Case:
     def equip(
         self, contender: Contender, data: Data, settings: Settings, scratch: Path, leaves: int
     ) -> Library:
-        data = data.head(round(len(data.y) * contender.row_share))
+        data = contender.change(data)
         device = settings.device if contender.library.on_gpu else "cpu"
         return contender.library(
             data, self.params | contender.params, settings.threads, device, scratch, leaves

@@ -16,6 +16,7 @@ import numpy as np
 
 from bench.results import PEER_NAMES, Result, Timing, Verdict, ratio
 from bench.suites import SUITES
+from bench.tables import GENERATED, PUBLIC
 
 HEADING = f"  {'':<36}{'median':>10}{'runs':>5}{'ratio':>8}{'peak MB':>9}{'nodes':>10}{'score':>8}"
 
@@ -40,7 +41,10 @@ class Run:
         return SUITES[self.suite].about + (" (held out)" if self.held_out else "")
 
     def verdicts(self) -> list[Verdict]:
-        return [target.judge(self.results) for target in SUITES[self.suite].targets]
+        """Without those for a kind of table that was not run."""
+        absent = {PUBLIC, GENERATED}.difference(*(result.tags for result in self.results))
+        targets = [target for target in SUITES[self.suite].targets if absent.isdisjoint(target.tags)]
+        return [target.judge(self.results) for target in targets]
 
 
 def duration(timing: Timing) -> str:
@@ -78,7 +82,7 @@ def case_text(result: Result) -> Iterator[str]:
 def verdict_text(verdict: Verdict) -> str:
     mark = {True: "met", False: "MISSED", None: ""}[verdict.met]
     worst = f"  worst of {verdict.n_cases}: {verdict.worst_case}" if verdict.n_cases > 1 else ""
-    return f"{verdict.label:<68}{verdict.measured:>12}  {verdict.goal:<16}{mark:<6}{worst}".rstrip()
+    return f"{verdict.label:<76}{verdict.measured:>12}  {verdict.goal:<16}{mark:<6}{worst}".rstrip()
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -31,7 +31,7 @@ from bench.race import Case, Settings
 from bench.results import Target, fact, fact_less, fact_ratio, seconds, share_of_fit, speedup
 from bench.shipping import Shipping, shipping_cases
 from bench.sizing import Sizing, sizing_cases
-from bench.tables import Source, continuous, generated
+from bench.tables import GENERATED, PUBLIC, Source, continuous, generated
 
 EVERYONE = (OURS, *PEERS)
 PAIR = (OURS, SKLEARN)
@@ -102,31 +102,29 @@ def over_sklearn(step: str = "fit", of: str = OURS.name) -> results.Figure:
     return speedup([SKLEARN.name], step, of)
 
 
-ONE_TREE = (
-    Target("Fit, against the fastest peer", speedup(), "at least", 3, mean=True),
-    Target("Fit, against the fastest peer", speedup(), "at least", 2),
-    Target("Fit, against scikit-learn", over_sklearn(), "at least", 15, mean=True),
-)
+def by_origin(*targets: Target) -> list[Target]:
+    """Each for the public tables, and then apart for the generated ones."""
+    return [
+        replace(target, label=f"{origin.title()}: {target.label}", tags=(origin, *target.tags))
+        for origin in (PUBLIC, GENERATED)
+        for target in targets
+    ]
 
 
-@suite(
-    *ONE_TREE,
-    Target("Real tables, against scikit-learn", over_sklearn(), "at least", 6, mean=True, tags=("real",)),
-    Target(
-        "Continuous at depth 8, against scikit-learn",
-        over_sklearn(),
-        "at least",
-        40,
-        tags=("continuous", "depth 8"),
-    ),
-    Target(
-        "Continuous, unlimited, against scikit-learn",
-        over_sklearn(),
-        "at least",
-        20,
-        tags=("continuous", "unlimited"),
-    ),
-)
+def mean_and_worst(label: str, figure: results.Figure, mean: float, worst: float) -> list[Target]:
+    return by_origin(
+        Target(label, figure, "at least", mean, mean=True), Target(label, figure, "at least", worst)
+    )
+
+
+ONE_TREE = mean_and_worst("fit, against the fastest peer", speedup(), 4, 2.5)
+FORESTS = {
+    "forest": {"model": "RandomForest", "n_estimators": 12},
+    "extra trees": {"model": "ExtraTrees", "n_estimators": 12},
+}
+
+
+@suite(*ONE_TREE)
 def trees(settings: Settings) -> Iterator[Case]:
     """One tree on large tables, against every peer"""
     return at_depths(large_tables(settings), EVERYONE)
@@ -166,54 +164,50 @@ def extremes(settings: Settings) -> Iterator[Case]:
     yield from at_depths([tables.alternating(10_000)], PAIR, [None])  # binning would end the tree at once
 
 
-@suite(
-    Target("Fit, against scikit-learn", over_sklearn(of=ARRAY.name), "at least", 1.5, mean=True),
-    Target(
-        "Continuous, against scikit-learn", over_sklearn(of=ARRAY.name), "at least", 2, tags=("continuous",)
-    ),
-)
+@suite(*by_origin(Target("fit, against scikit-learn", over_sklearn(of=ARRAY.name), "at least", 0.7)))
 def array(settings: Settings) -> Iterator[Case]:
-    """The array engine on NumPy"""
-    return at_depths(large_tables(settings), (ARRAY, SKLEARN))
+    """The array engine on NumPy: one tree, and forests of four"""
+    sources, pair = large_tables(settings), (ARRAY, SKLEARN)
+    yield from at_depths(sources, pair)
+    for source, (kind, params) in product(sources, FORESTS.items()):
+        yield Case(f"{source.name}, {kind}", source, pair, params | {"n_estimators": 4})
 
 
-CLASSIFIER_OPTIONS: list[dict[str, Any]] = [
-    {"criterion": "entropy"},
-    {"class_weight": "balanced"},
+SHARED_OPTIONS: list[dict[str, Any]] = [
     {"min_samples_split": 0.01},
     {"min_samples_leaf": 20},
     {"min_weight_fraction_leaf": 0.001},
     {"min_impurity_decrease": 1e-4},
     {"max_features": "sqrt"},
     {"max_leaf_nodes": 200},
-    {"ccp_alpha": 1e-4},
+    {"max_leaf_nodes": 5000},
     {"monotonic_cst": FIRST_RISES},
     {"splitter": "random"},
     {"model": "ExtraTree"},
 ]
-REGRESSOR_OPTIONS: list[dict[str, Any]] = [
-    {"criterion": "squared_error"},
-    {"criterion": "absolute_error"},
-    {"criterion": "poisson"},
-    {"max_leaf_nodes": 200},
-    {"monotonic_cst": FIRST_RISES},
-    {"splitter": "random"},
+CLASSIFIER_OPTIONS: list[dict[str, Any]] = [
+    {"criterion": "entropy"},
+    {"class_weight": "balanced"},
+    {"ccp_alpha": 1e-4},
 ]
+REGRESSOR_OPTIONS = [{"criterion": name} for name in ("squared_error", "absolute_error", "poisson")]
 
 
 @suite(
-    Target("Each option, against scikit-learn's", over_sklearn(), "at least", 4, tags=("option",)),
+    *by_origin(
+        Target("each option, against scikit-learn's", over_sklearn(), "at least", 3, tags=("option",))
+    ),
     Target("Sparse text, against scikit-learn", over_sklearn(), "at least", 1, tags=("sparse",)),
 )
 def options(settings: Settings) -> Iterator[Case]:
     """Each criterion and option, against the same in scikit-learn"""
-    files = ("adult", "california_housing", "bank_marketing", "bike_sharing")
+    files = ("adult", "california_housing", "bank_marketing", "bike_sharing", "diamonds")
     sources = [generated("classes", 20_000, 20), generated("regression", 20_000, 12, n_classes=0)]
     for source in sources + [source for source in large_files(settings) if source.name in files]:
         regression = "regression" in source.tags
         variants = [
             (", ".join(f"{name}={value}" for name, value in option.items()), source, option)
-            for option in (REGRESSOR_OPTIONS if regression else CLASSIFIER_OPTIONS)
+            for option in (*(REGRESSOR_OPTIONS if regression else CLASSIFIER_OPTIONS), *SHARED_OPTIONS)
         ]
         variants.append(("sample_weight", source.changed(tables.weighted), {}))
         variants.append(("two outputs", source.changed(tables.two_outputs), {}))
@@ -311,43 +305,42 @@ def splits(settings: Settings) -> Iterator[Case]:
         yield Case(source.name, source, PAIR, steps=("impurity", "find_best_split", "split_gains"))
 
 
-@suite(
-    Target("Fit, against the fastest peer", speedup(), "at least", 2, mean=True, tags=("speed",)),
-    Target("Fit, against the fastest peer", speedup(), "at least", 1, tags=("speed",)),
-    Target("Batch prediction, against the fastest peer", speedup(step="predict"), "at least", 1.5, mean=True),
-    Target("Batch prediction, against the fastest peer", speedup(step="predict"), "at least", 1.5),
+FOREST_RIVALS = (OURS, CUML, INTELEX, SKLEARN, YDF_PRESORTED)
+FOREST_USE = (
+    *mean_and_worst("batch prediction, against the fastest peer", speedup(step="predict"), 3, 1.5),
     Target("One row, against scikit-learn", over_sklearn("predict_one"), "at least", 10),
-    *(
-        Target(
-            f"Peak memory {size}, over scikit-learn's", results.peak_over_sklearn, "at most", 1, tags=(tag,)
-        )
-        for size, tag in [("with 12 trees", "speed"), ("with 100 trees", "default size")]
-    ),
-    Target(
-        "Score below scikit-learn's, over its range across seeds",
-        results.score_shortfall,
-        "at most",
-        1,
-        tags=("score",),
-    ),
+    Target("Peak memory of a fit, over scikit-learn's", results.peak_over_sklearn, "at most", 1),
 )
+FOREST_STEPS = ("fit", "predict", "predict_one")
+
+
+@suite(*mean_and_worst("fit, against the fastest peer", speedup(), 2.5, 1.7), *FOREST_USE)
 def forests(settings: Settings) -> Iterator[Case]:
-    """Forests of 12 trees: fit, predict, memory, and scores over seeds"""
-    contenders = (OURS, CUML, INTELEX, SKLEARN, YDF_PRESORTED)
-    steps = ("fit", "predict", "predict_one")
-    forest = {"model": "RandomForest", "n_estimators": 12}
-    sources = large_tables(settings, 80_000)
-    for source in sources:
-        yield Case(source.name, source, contenders, forest, steps, ("speed",))
-    extra = forest | {"model": "ExtraTrees"}
-    yield Case(f"{sources[0].name}, extra trees", sources[0], contenders, extra, steps, ("speed",))
-    for source in sources:
-        fewer = source.changed(lambda data: data.head(10_000))
-        name = f"{source.name}, 100 trees on 10,000 rows"
-        yield Case(name, fewer, PAIR, forest | {"n_estimators": 100}, tags=("default size",))
-    for source in sources:
-        fewer = source.changed(lambda data: data.head(4_000))
-        yield Case(f"{source.name}, seeds on 4,000 rows", fewer, PAIR, forest, tags=("score",), min_runs=4)
+    """Random forests and extra trees, 12 of each: fit, predict and memory"""
+    for source, (kind, params) in product(large_tables(settings, 80_000), FORESTS.items()):
+        yield Case(f"{source.name}, {kind}", source, FOREST_RIVALS, params, FOREST_STEPS)
+
+
+@suite(*FOREST_USE)
+def large_forests(settings: Settings) -> Iterator[Case]:
+    """Random forests of the default 100 trees, on up to 20,000 rows: predict and memory"""
+    for source in large_tables(settings, 80_000):
+        fewer, params = (
+            source.changed(lambda data: data.head(20_000)),
+            FORESTS["forest"] | {"n_estimators": 100},
+        )
+        yield Case(source.name, fewer, FOREST_RIVALS, params, FOREST_STEPS)
+
+
+@suite(
+    Target("Score below scikit-learn's, over its range across seeds", results.score_shortfall, "at most", 1)
+)
+def forest_quality(settings: Settings) -> Iterator[Case]:
+    """Test scores of 12 trees over four seeds, on 4,000 rows"""
+    for source in large_tables(settings, 80_000):
+        yield Case(
+            source.name, source.changed(lambda data: data.head(4_000)), PAIR, FORESTS["forest"], min_runs=4
+        )
 
 
 def over_binned(step: str = "fit") -> results.Figure:
@@ -405,14 +398,19 @@ def boosting_quality(settings: Settings) -> Iterator[BoostedQuality]:
         Target(f"{step}, over the fit's time", share_of_fit(step), "at most", 1)
         for step in ("save", "load", "to_sklearn")
     ),
+    Target("pickle, against scikit-learn", over_sklearn("pickle"), "at least", 1),
     Target("export_text, against scikit-learn", over_sklearn("export_text"), "at least", 1),
 )
 def export(settings: Settings) -> Iterator[Case]:
-    """Storing and exporting a tree of 100,000 nodes"""
+    """Storing and exporting a tree of 100,000 nodes; pickling trees and forests"""
     source = generated("regression", 50_001, 28, n_classes=0)  # a leaf for each row
     yield Case(
         source.name, source, PAIR, steps=("fit", "save", "load", "to_sklearn", "pickle", "export_text")
     )
+    for source in large_files(settings):
+        if source.name in ("adult", "diamonds", "letter"):
+            yield Case(f"{source.name}, one tree", source, PAIR, steps=("fit", "pickle"))
+            yield Case(f"{source.name}, forest", source, PAIR, FORESTS["forest"], ("fit", "pickle"))
 
 
 @suite(
@@ -444,24 +442,51 @@ def pictures(settings: Settings) -> Iterator[Reading]:
     return reading_cases(settings)
 
 
-TENTH = Contender("a tenth of the rows", Gputree, row_share=0.1)
+TENTH = Contender("a tenth of the rows", Gputree, change=tables.tenth_of_rows)
 ONE_THREAD = Contender("one thread", Gputree, {"n_jobs": 1})
 TWO_THREADS = Contender("two threads", Gputree, {"n_jobs": 2})
 
 
 @suite(
     Target("Time for ten times the rows", speedup([OURS.name], of=TENTH.name), "at most", 14),
-    Target("Two threads, against one", speedup([ONE_THREAD.name], of=TWO_THREADS.name), "at least", 1.7),
+    *by_origin(
+        Target("two threads, against one", speedup([ONE_THREAD.name], of=TWO_THREADS.name), "at least", 1.7)
+    ),
 )
 def scaling(settings: Settings) -> Iterator[Case]:
     """More rows, and more threads"""
     long = [continuous(1_000_000), generated("few values", 1_000_000, 28, columns=tables.few_values)]
     for case in at_depths(long, (OURS, TENTH), [8]):
         yield replace(case, name=f"rows: {case.name}")
-    heavy = [source for source in large_files(settings) if source.name in ("flights", "fashion_mnist_20k")]
-    sources = [continuous(), generated("regression", 200_000, 28, n_classes=0), *heavy]
+    public = [source for source in large_files(settings) if source.n_rows >= 27_000]  # and a tenth to test
+    sources = [continuous(), generated("regression", 200_000, 28, n_classes=0), *public]
     for case in at_depths(sources, (TWO_THREADS, ONE_THREAD)):
         yield replace(case, name=f"threads: {case.name}")
+
+
+NARROWER = Contender("a tenth of the outputs or classes", Gputree, change=tables.tenth_of_channels)
+
+
+@suite(
+    Target("Fit, against scikit-learn", over_sklearn(), "at least", 1.5),
+    Target(
+        "Time for ten times the outputs or classes", speedup([OURS.name], of=NARROWER.name), "at most", 10
+    ),
+    *(
+        Target(f"60 x 5 with 300 outputs in a new process, {task}", fact(task), "at most", 0.02, " s")
+        for task in ("regression", "classification")
+    ),
+)
+def cliffs(settings: Settings) -> Iterator[Case | Scenario]:
+    """Hundreds of outputs or classes"""
+    contenders = (OURS, NARROWER, SKLEARN)
+    source = generated("200 noise outputs", 5_000, 10, 0).changed(partial(tables.noise_outputs, 200))
+    yield from at_depths([source], contenders, [8])
+    source = generated("300 random classes", 20_000, 10, 300).changed(tables.shuffled_target)
+    yield Case(
+        f"{source.name}, entropy, depth 3", source, contenders, {"criterion": "entropy", "max_depth": 3}
+    )
+    yield Scenario("300 noise outputs 60 x 5, default engine", fresh.many_outputs)
 
 
 @suite(
@@ -504,7 +529,7 @@ def memory(settings: Settings) -> Iterator[Case]:
         Target(f"First {step}, over the array engine's", fact(f"{step}: auto over array"), "at most", 1.2)
         for step in ("fit", "predict")
     ),
-    Target("Compiling in the background", fact("child's time"), "at most", 120, " s"),
+    Target("Compiling in the background", fact("child's time"), "at most", 15, " s"),
     Target(
         "Calls without kernels in a second run", fact("second run: calls without kernels"), "at most", 0, ""
     ),

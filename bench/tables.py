@@ -16,6 +16,7 @@ from scipy import sparse
 from sklearn.datasets import load_iris, make_classification
 
 HELD_OUT_FILES = ("bank_marketing", "bike_sharing", "magic")
+PUBLIC, GENERATED = "public", "generated"  # tags
 MIN_ROWS = 150
 TEST_ROWS = 10_000
 
@@ -76,7 +77,7 @@ def folder(path: Path | None, frames: bool = False) -> list[Source]:
         task = notes.get(file.stem, {}).get("task", task)
         build = partial(_read, file, task == "classification", frames)
         n_rows = pq.read_metadata(file).num_rows * 9 // 10
-        sources.append(Source(file.stem, n_rows, build, ("real", task), file.stem in HELD_OUT_FILES))
+        sources.append(Source(file.stem, n_rows, build, (PUBLIC, task), file.stem in HELD_OUT_FILES))
     return sources
 
 
@@ -106,7 +107,7 @@ def continuous(n_rows: int = 200_000) -> Source:
         X, y = make_classification(n_rows + TEST_ROWS, 28, n_informative=14, random_state=0)
         return split(X.astype(np.float32), y, n_rows, classify=True)
 
-    return Source(f"continuous {_count(n_rows)} x 28", n_rows, build, ("continuous", "classification"))
+    return Source(f"continuous {_count(n_rows)} x 28", n_rows, build, (GENERATED, "classification"))
 
 
 def generated(
@@ -130,7 +131,7 @@ def generated(
         return split(columns(X), y, n_rows, classify=n_classes > 0)
 
     task = "classification" if n_classes else "regression"
-    return Source(f"{name} {_count(n_rows)} x {n_features}", n_rows, build, (task,), held_out)
+    return Source(f"{name} {_count(n_rows)} x {n_features}", n_rows, build, (GENERATED, task), held_out)
 
 
 def iris() -> Source:
@@ -151,7 +152,7 @@ def sparse_text(n_rows: int, n_words: int) -> Source:
         leaning = X @ random.standard_normal(n_words)
         return split(X, (leaning > np.median(leaning)).astype(np.int64), n_rows, classify=True)
 
-    return Source(f"sparse text {_count(n_rows)} x {_count(n_words)}", n_rows, build, ("sparse",))
+    return Source(f"sparse text {_count(n_rows)} x {_count(n_words)}", n_rows, build, (GENERATED, "sparse"))
 
 
 def alternating(n_rows: int) -> Source:
@@ -161,7 +162,7 @@ def alternating(n_rows: int) -> Source:
         rows = np.tile(np.arange(n_rows), 2)
         return split(rows[:, None].astype(np.float32), rows % 2, n_rows, classify=True)
 
-    return Source(f"alternating labels {_count(n_rows)} x 1", n_rows, build)
+    return Source(f"alternating labels {_count(n_rows)} x 1", n_rows, build, (GENERATED,))
 
 
 def _count(number: int) -> str:
@@ -243,6 +244,18 @@ def duplicated_rows(data: Data) -> Data:
     return replace(data, X=data.X[rows], y=data.y[rows])
 
 
+def tenth_of_rows(data: Data) -> Data:
+    return data.head(round(len(data.y) / 10))
+
+
+def tenth_of_channels(data: Data) -> Data:
+    """Of the outputs, or of a lone output's classes."""
+    if data.y.ndim == 2:
+        n_outputs = data.y.shape[1] // 10
+        return replace(data, y=data.y[:, :n_outputs].copy(), y_test=data.y_test[:, :n_outputs])
+    return replace(data, y=data.y // 10, y_test=data.y_test // 10, n_classes=data.n_classes // 10)
+
+
 def shuffled_target(data: Data) -> Data:
     return replace(data, y=np.random.default_rng(1).permutation(data.y))
 
@@ -254,6 +267,13 @@ def outliers(data: Data) -> Data:
 def counts(data: Data) -> Data:
     least = data.y.min()
     return replace(data, y=np.round(data.y - least), y_test=np.round(data.y_test - least))
+
+
+def noise_outputs(n_outputs: int, data: Data) -> Data:
+    """Random classes or numbers, whichever the table had."""
+    random = np.random.default_rng(1)
+    draw = partial(random.integers, 0, data.n_classes) if data.n_classes else random.standard_normal
+    return replace(data, y=draw((len(data.y), n_outputs)), y_test=draw((len(data.y_test), n_outputs)))
 
 
 def two_outputs(data: Data) -> Data:

@@ -20,7 +20,7 @@ def race(name, tags=(), **timings):
 
 
 RACES = [
-    race("a", ["real"], gputree=Timing([1, 2, 30]), sklearn=Timing([32]), intelex=Timing([3, 5])),
+    race("a", ["public"], gputree=Timing([1, 2, 30]), sklearn=Timing([32]), intelex=Timing([3, 5])),
     race("b", gputree=Timing([0.5]), sklearn=Timing([4]), intelex=Timing(note="cannot: takes no strings")),
 ]
 
@@ -31,7 +31,7 @@ RACES = [
         (Target("", speedup(), "at least", 3, mean=True), "4x", True, "a"),  # 4 / 2 and 4 / 0.5
         (Target("", speedup(), "at least", 3), "2x", False, "a"),
         (Target("", speedup(["sklearn"]), "at least", 8), "8x", True, "b"),
-        (Target("", speedup(["sklearn"]), "at least", 20, tags=("real",)), "16x", False, "a"),
+        (Target("", speedup(["sklearn"]), "at least", 20, tags=("public",)), "16x", False, "a"),
         (Target("", results.seconds(), "at most", 1, " s"), "2 s", False, "a"),
         (Target("", speedup(["ydf"]), "at least", 1), "not measured", None, ""),
     ],
@@ -45,6 +45,16 @@ def test_a_case_that_gputree_fails_misses_the_target():
     broken = race("c", gputree=Timing(note="ValueError"), sklearn=Timing([1]))
     verdict = Target("", speedup(), "at least", 1).judge([*RACES, broken])
     assert (verdict.met, verdict.worst_case) == (False, "c")
+
+
+def test_public_and_generated_tables_are_judged_apart():
+    def measured(*races):
+        return [verdict.measured for verdict in report.Run("trees", False, "", {}, list(races)).verdicts()]
+
+    public = [race(f"{slow}", ["public"], gputree=Timing([1]), sklearn=Timing([slow])) for slow in (2, 8)]
+    made_up = race("", ["generated"], gputree=Timing([1]), sklearn=Timing([100]))
+    assert measured(*public, made_up) == ["4x", "2x", "100x", "100x"]
+    assert measured(*public) == ["4x", "2x"]
 
 
 def test_memory_and_score_figures():
@@ -89,8 +99,9 @@ def test_a_tiny_run_reports_what_it_measured(folder, capsys):
     options = [
         "--suite",
         "array",
+        "--public",
         "--only",
-        "tuned_on",
+        ", unlimited",
         "--peers",
         "sklearn",
         "--scale",
@@ -102,17 +113,17 @@ def test_a_tiny_run_reports_what_it_measured(folder, capsys):
     printed = subprocess.check_output(command, cwd=ROOT, text=True)
 
     (run,) = json.loads(file.read_bytes())
-    assert [result["name"] for result in run["results"]] == ["tuned_on, depth 8", "tuned_on, unlimited"]
+    assert [result["name"] for result in run["results"]] == ["magic, unlimited", "tuned_on, unlimited"]
     ratios = []
     for result in run["results"]:
         ours, theirs = result["steps"]["fit"].values()
         for timing in (ours, theirs):
             assert (len(timing["seconds"]), timing["nodes"], timing["scores"]) == (2, 3, [1.0])
         ratios.append(np.median(theirs["seconds"]) / np.median(ours["seconds"]))
-    measured = f"{np.sqrt(ratios[0] * ratios[1]):.3g}x"
+    measured = f"{min(ratios):.3g}x"
     assert run["targets"][0]["measured"] == measured
     assert measured in printed
 
     report.main([str(file), "--chart", str(picture)])
-    assert f"| at least 1.5x | {measured} |" in capsys.readouterr().out
+    assert f"| at least 0.7x | {measured} |" in capsys.readouterr().out
     assert picture.read_bytes().startswith(b"\x89PNG")
