@@ -159,10 +159,11 @@ def test_memory_does_not_grow_as_classes_squared(settings):
 def test_the_rehearsal_reaches_every_kernel():
     run_python("""
 import numpy as np
-from gputree.kernels.predict import boosted, lane_packing, lanes, links, packing, walk
+from gputree.kernels.predict import batch, boosted, lane_packing, lanes, links, packing, walk
 from gputree.prediction.boosted import warmup_for
 from test_boosted_prediction import Settings, booster
 kernels = [boosted._score_few, lanes._score_tiles, links._link, packing._pack_tree, walk.walk_tile.on_cpu]
+kernels += [batch._fill_nodes, batch._walk_tiles]
 warmup_for("cpu", "f", False).rehearse()
 before = [len(kernel.run.signatures) for kernel in kernels]
 summands, rows, _ = booster()
@@ -170,7 +171,7 @@ for cost in 0, 1e9:
     lane_packing.TEST_BYTE = lane_packing.STEP = cost
     for part in rows, rows[:1], np.asfortranarray(rows[:5]):
         booster()[0].predictions(part, Settings("fused"), True, "softmax")
-assert before == [len(kernel.run.signatures) for kernel in kernels] == [1] * 5
+assert before == [len(kernel.run.signatures) for kernel in kernels] == [1] * 7
 """)
 
 

@@ -3,7 +3,7 @@
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -76,7 +76,69 @@ def test_the_scan_reads_only_the_view(order):
 @pytest.mark.parametrize("subsets", [False, True])
 def test_prefetching_changes_nothing(monkeypatch, subsets):
     monkeypatch.setattr("gputree.kernels.predict.packing.LARGE_BYTES", 0)
+    monkeypatch.setattr("gputree.kernels.predict.batch.FEWEST_ROWS", 10**6)
     check(*case(subsets=subsets), engine="fused")
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """Tiles of 101 rows. Lists how many rows each call leaves to the general kernel."""
+    from gputree.kernels.predict import batch, walker
+
+    left, walk_tiles = [], walker.FusedWalker._walk_tiles
+    monkeypatch.setattr(batch, "TILE_ROWS", 101)
+    monkeypatch.setattr(batch, "STEPS_PER_COPY", 0)
+    monkeypatch.setattr(
+        walker.FusedWalker,
+        "_walk_tiles",
+        lambda self, rows, *outputs: left.append(len(rows)) or walk_tiles(self, rows, *outputs),
+    )
+    return left
+
+
+@cache
+def finite_at_first(dtype):
+    """Only rows 250 to 399 have missing values. One tree is a leaf, and two have an empty subset."""
+    trees, rows, _ = case(subsets=False, dtype=dtype)
+    leaves = [(LEAF, UNDEFINED, UNDEFINED, 0, [], np.full((2, 3), value)) for value in (1.0, 2.0)]
+    empty = [[(2, 0, np.nan, side, [], np.zeros((2, 3))), *leaves] for side in (0, 1)]
+    trees = [*trees, *(make_tree(nodes, N_FEATURES) for nodes in [leaves[:1], *empty])]
+    rows = np.vstack([np.nan_to_num(rows[:250]), rows[250:400], np.nan_to_num(rows[400:])])
+    return trees, rows, plain_answers(trees, rows)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("layout", [np.asarray, *(LAYOUTS[name] for name in LAYOUTS if name != "csr")])
+def test_a_batch_goes_by_tiles_in_place_or_copied(batches, dtype, layout):
+    trees, rows, expected = finite_at_first(dtype)
+    check(trees, layout(rows), expected, engine="fused")
+    assert not batches
+
+
+def test_a_batch_that_is_not_worth_copying_is_handed_over(batches, monkeypatch):
+    monkeypatch.setattr("gputree.kernels.predict.batch.STEPS_PER_COPY", 1000)
+    check(*finite_at_first(np.float32), engine="fused")
+    assert set(batches) == {600 - 202}
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("row", [0, 150, 300, -1])
+def test_a_batch_finds_an_infinity(batches, order, row):
+    trees, rows, _ = finite_at_first(np.float32)
+    spoiled = rows.copy(order)
+    spoiled[row, -1] = -np.inf
+    with pytest.raises(FoundInfinity):
+        Predictor(trees).mean_value(spoiled, Settings("fused"), scan=True)
+
+
+@pytest.mark.parametrize("n_features", [1, 2, 1024, 1025])
+def test_a_batch_reads_the_last_feature_of_any_width(batches, n_features):
+    leaves = [(LEAF, UNDEFINED, UNDEFINED, 0, [], [[value]]) for value in (3.0, 5.0)]
+    tree = make_tree([(2, n_features - 1, 0.5, 0, [], [[0.0]]), *leaves], n_features)
+    rows = np.zeros((300, n_features), np.float32)
+    rows[:, -1] = [0, 1, np.nan] * 100
+    assert Predictor([tree]).mean_value(rows, Settings("fused")).ravel().tolist() == [3, 5, 5] * 100
+    assert bool(batches) == (n_features > 1024)
 
 
 def test_all_layouts_share_one_kernel_per_type():

@@ -125,6 +125,7 @@ def rehearse_scores(device: str, dtype: str, is_sparse: bool) -> None:
         model = BoostedPredictor(trees, np.ones(len(trees)), np.zeros(1))
         for answer in Predictor._apply, Predictor._total_value:
             model._walk(answer, rows, device, 1, False, "fused")
+    predictor.rehearse_batches(device, dtype, is_sparse)
 
 
 @cache

@@ -262,12 +262,20 @@ def rehearse_predictions(device: str, dtype: str, is_sparse: bool) -> None:
     trees, tables = made_up_job(dtype, is_sparse)
     for rows in tables:
         Predictor(trees)._prepare_kernels(rows, device)
+    rehearse_batches(device, dtype, is_sparse)
 
 
-def made_up_job(dtype: str, is_sparse: bool) -> tuple[list[Tree], list[Array]]:
-    """A regression tree with subset splits, and a table of each type that needs a kernel of its own."""
-    with_subsets = KernelOptions(sparse=False, categorical=True, medians=False, random_splits=False)
-    trees, rows = next(made_up_fits(ArrayEngine("cpu", 1), with_subsets)), made_up_values().astype(dtype)
+def rehearse_batches(device: str, dtype: str, is_sparse: bool) -> None:
+    """A CPU has other kernels for many dense rows and trees without subsets."""
+    if device == "cpu" and not is_sparse:
+        trees, (rows,) = made_up_job(dtype, False, subsets=False)
+        Predictor(trees)._prepare_kernels(rows, device)
+
+
+def made_up_job(dtype: str, is_sparse: bool, subsets: bool = True) -> tuple[list[Tree], list[Array]]:
+    """A regression tree, and a table of each type that needs a kernel of its own."""
+    options = KernelOptions(sparse=False, categorical=subsets, medians=False, random_splits=False)
+    trees, rows = next(made_up_fits(ArrayEngine("cpu", 1), options)), made_up_values().astype(dtype)
     return trees, _with_each_index_type(csr_array(rows)) if is_sparse else [rows]
 
 

@@ -52,7 +52,6 @@ class BoostedWalker(FusedWalker):
 
     def __init__(self, trees: Sequence[Tree], device: str, rates: np.ndarray, baseline: np.ndarray) -> None:
         super().__init__(trees, device, rates, baseline)
-        self._sizes = [tree.node_count for tree in trees]
         self._lanes: dict[np.dtype, Lanes | None] = {}  # which ``scanning`` shares
         if not self.on_gpu:
             to_predictions(losses.LOG, self.few_totals(np.zeros((1, trees[0].n_features)), False).T)
@@ -62,7 +61,7 @@ class BoostedWalker(FusedWalker):
             if len(rows) <= FEW_ROWS:
                 return self.few_totals(rows, self.scans)
             if rows.dtype not in self._lanes:
-                self._lanes[rows.dtype] = lanes_if_quicker(self.forest, self._sizes, rows.dtype)
+                self._lanes[rows.dtype] = lanes_if_quicker(self.forest, self.sizes, rows.dtype)
             if lanes := self._lanes[rows.dtype]:
                 return scores_in_lanes(lanes, rows, self.baseline, self.scans)
         return super().totals(rows)

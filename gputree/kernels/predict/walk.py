@@ -44,25 +44,25 @@ scalar_form(_fetch, lambda words, at: prefetch(words, at), target="cpu")
 
 
 @inline
-def _word(forest: Forest, node: index, field: index) -> index:
+def word(forest: Forest, node: index, field: index) -> index:
     return index(forest.words[index(8) * node + field])
 
 
 @inline
 def step(forest: Forest, rows: FlatRows, row: index, node: index, has_subsets: bool) -> index:
-    feature = _word(forest, node, FEATURE)
+    feature = word(forest, node, FEATURE)
     value = rows.cells[row * rows.row_stride + feature * rows.feature_stride]
     sign, threshold = forest.floats[index(8) * node + SIGN], forest.doubles[index(4) * node]
     second = index(sign * value > threshold)
     if has_subsets:
-        one, other = seats(value, _word(forest, node, FIRST), _word(forest, node, LAST))
+        one, other = seats(value, word(forest, node, FIRST), word(forest, node, LAST))
         second |= index(forest.codes[one] == value) | index(forest.codes[other] == value)
-    return _word(forest, node, CHILD) + second
+    return word(forest, node, CHILD) + second
 
 
 @inline
 def is_inner(forest: Forest, node: index) -> bool:
-    return _word(forest, node, CHILD) != node
+    return word(forest, node, CHILD) != node
 
 
 @inline
@@ -165,7 +165,7 @@ def has_infinity(rows: FlatRows, start: index, stop: index) -> bool:
 @inline
 def add_leaf(forest: Forest, leaf: index, totals: Array, row_start: index) -> None:
     """Skipping the zeros of a leaf changes no bit of a total."""
-    position = _word(forest, leaf, FIRST)
+    position = word(forest, leaf, FIRST)
     if position < forest.n_values:
         totals[row_start + position] += forest.doubles[index(4) * leaf]
     else:
@@ -191,7 +191,7 @@ def walk_tile(
             if adds:
                 add_leaf(forest, leaf, totals, index(row) * forest.n_values)
             else:
-                leaves[index(row) * forest.n_trees + index(tree)] = _word(forest, leaf, NUMBER)
+                leaves[index(row) * forest.n_trees + index(tree)] = word(forest, leaf, NUMBER)
 
 
 def flat_rows(rows: Array, per_tile: int, scan: bool) -> FlatRows:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gputree.kernels.jit import cuda_launcher
+from gputree.kernels.predict.batch import BatchWalk
 from gputree.kernels.predict.packing import pack
 from gputree.kernels.predict.sparse import walk_sparse
 from gputree.kernels.predict.walk import Cursors, flat_rows, walk_tile
@@ -24,7 +25,7 @@ def _namespace(rows: Array) -> Any:
 
 
 class FusedWalker:
-    """The ``walkers.Walker`` that runs ``walk_tile`` on a device."""
+    """The ``walkers.Walker`` that runs ``walk_tile`` on a device, or on a CPU a ``BatchWalk`` if it can."""
 
     takes_sparse = True
     scans = False
@@ -37,6 +38,8 @@ class FusedWalker:
         self.baseline: Array = None if baseline is None else devices.move(baseline, device)
         self.value_shape = trees[0].value.shape[1:] if baseline is None else baseline.shape
         self.on_gpu = device != "cpu"
+        self.sizes = [tree.node_count for tree in trees]
+        self._batch = None if self.on_gpu else BatchWalk(self.forest, self.sizes, int(trees[0].n_features))
         work = sum(tree.max_depth + 1 + tree.value[0].size // 4 for tree in trees)
         self.chunk_rows = max(1, min(2**24, 2**34 // work) if self.on_gpu else min(2**15, 2**26 // work))
 
@@ -62,7 +65,17 @@ class FusedWalker:
         self._walk(rows, True, totals.reshape(-1), xp.empty(1, dtype=xp.int64))
         return totals
 
-    def _walk(self, rows: Array, *outputs: Any) -> None:
+    def _walk(self, rows: Array, adds: bool, totals: Array, leaves: Array) -> None:
+        n_done = (
+            self._batch.run(rows, adds, totals, leaves) if self._batch and isinstance(rows, np.ndarray) else 0
+        )
+        if not n_done:
+            self._walk_tiles(rows, adds, totals, leaves)
+        elif n_done < len(rows):
+            n_values, n_trees = int(self.forest.n_values), len(self.sizes)
+            self._walk_tiles(rows[n_done:], adds, totals[n_done * n_values :], leaves[n_done * n_trees :])
+
+    def _walk_tiles(self, rows: Array, *outputs: Any) -> None:
         n_rows, xp = rows.shape[0], _namespace(rows)
         cursors = Cursors(*(xp.empty(n_rows, dtype=xp.uint32) for _ in Cursors._fields))
         infinite = xp.zeros(1, dtype=xp.uint8)
