@@ -34,7 +34,9 @@ ENGINES = ["python", "array", "fused"]
 @pytest.mark.parametrize("engine", [*ENGINES, "auto"])
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("subsets", [False, True])
-@pytest.mark.parametrize(("n_trees", "shape"), [(1, (1, 1)), (1, (2, 3)), (4, (1, 1)), (5, (2, 3))])
+@pytest.mark.parametrize(
+    ("n_trees", "shape"), [(1, (1, 1)), (1, (2, 3)), (4, (1, 1)), (3, (1, 2)), (5, (2, 3))]
+)
 def test_routing_and_sums_match_a_plain_walk(engine, dtype, subsets, n_trees, shape):
     trees, rows, expected = case(n_trees, shape, subsets, dtype)
     assert len(np.unique(expected["apply"])) > 10

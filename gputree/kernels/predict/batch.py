@@ -4,9 +4,10 @@ A node is a ``limit`` in the rows' own type and a ``link``, so a tree mostly fit
 right child if its value reaches the limit, which is NaN at a leaf. Nodes keep their places in the Forest, but
 for siblings that it has swapped. Eight rows take turns, with their nodes in registers.
 
-A link is the distance to the left child, above a column. A tile with missing values is copied with two
-columns for each feature: NaN is -inf in the first, and +inf in the *mirror*, which a split reads if it sends
-them right. A mirror's number has one more bit, which other tiles mask. A leaf has that bit if it was swapped.
+A link holds the distance back from the right child, and below that a column. A tile with missing values is
+copied with two columns for each feature: NaN is -inf in the first, and +inf in the *mirror*, which a split
+reads if it sends them right. A mirror's number has one more bit, which other tiles mask. A leaf has that bit
+if it was swapped.
 """
 
 from typing import Any, NamedTuple
@@ -22,8 +23,9 @@ from gputree.kernels.predict.walk import SWEEPS, Cursors, FlatRows, add_leaf, fl
 from gputree.problem import Array
 from gputree.tree import read_only
 
-COLUMN_BITS, GROUP = index(11), index(8)
-MOST_FEATURES, MOST_NODES = 2**10, 2**21  # of a tree, for its links to fit 32 bits
+COLUMN_BITS, GROUP = 11, index(8)
+STAYS = -1 << COLUMN_BITS  # a leaf's link, as if it were its own left child
+MOST_FEATURES, MOST_NODES = 2**10, 2**20  # of a tree, for its links to fit 32 bits
 TILE_ROWS, TILE_BYTES = 2**12, 2**19
 FEWEST_ROWS = 2**8
 STEPS_PER_COPY = 2  # a row must take this many steps for each feature, to repay being copied
@@ -34,6 +36,7 @@ type Eight = tuple[index, ...]
 
 class Compact(NamedTuple):
     nodes: Array  # records. A root's link has no distance, since its children may be too far
+    values: Array  # (nodes * values,) float64, if a leaf has only one or two. Otherwise empty
     ends: Array  # (trees + 1,) int64: each tree's range of nodes, but for its root
     n_features: index
     mirror: index  # the least power of two that is no less
@@ -54,15 +57,18 @@ class Tile(NamedTuple):
 
 @Kernel
 def _fill_nodes(forest: Forest, compact: Compact) -> None:
-    """``nodes`` start as zeros. A parent comes before its children, and marks them if they are swapped."""
+    """``compact`` starts as zeros. A parent comes before its children, and marks them if they are swapped."""
     nodes, mirror, is_swapped = compact.nodes, compact.mirror, False
-    for source in range(index(len(nodes))):
+    for number in range(len(nodes)):
+        source = index(number)
         if not source & index(1):
             is_swapped = nodes[source].link != 0
         place, sign = source ^ index(is_swapped), forest.floats[index(8) * source + SIGN]
         node = nodes[place]
         if abs(sign) != 1:  # a leaf, or a place that nothing leads to
-            node.limit, node.link = np.nan, mirror * index(is_swapped)
+            node.limit, node.link = np.nan, STAYS | np.int64(mirror) * is_swapped
+            if len(compact.values):
+                add_leaf(forest, source, compact.values, place * forest.n_values)
             continue
         child, threshold = word(forest, source, CHILD), forest.doubles[index(4) * source]
         node.limit = limit = np.nextafter(threshold, np.inf) if sign > 0 else -threshold
@@ -71,15 +77,16 @@ def _fill_nodes(forest: Forest, compact: Compact) -> None:
         if node.limit < limit:  # rounded down to float32
             node.limit = np.nextafter(node.limit, INFINITY)
         distance = child - place if source >= forest.n_trees else index(0)
-        node.link = distance << COLUMN_BITS | mirror * index(sign < 0) | word(forest, source, FEATURE)
+        column = mirror * index(sign < 0) | word(forest, source, FEATURE)
+        node.link = ~distance << index(COLUMN_BITS) | column
         nodes[child].link = sign < 0
 
 
 @section
 def _step(nodes: Array, tile: Tile, row_start: index, node: index) -> index:
-    link = index(nodes[node].link)
-    goes_right = tile.cells[row_start + (link & tile.column_mask)] >= nodes[node].limit
-    return node + (link >> COLUMN_BITS) + index(goes_right)
+    link = np.int64(nodes[node].link)
+    goes_right = tile.cells[row_start + (index(link) & tile.column_mask)] >= nodes[node].limit
+    return node - index(link >> COLUMN_BITS) - index(not goes_right)  # one subtraction with a borrow
 
 
 @section
@@ -121,7 +128,7 @@ def _drop_finished(nodes: Array, cursors: Cursors, count: index) -> index:
     kept = index(0)
     for cursor in range(count):
         row, node = cursors.row[cursor], cursors.current[cursor]
-        walks_on = nodes[node].link >> COLUMN_BITS != 0
+        walks_on = nodes[node].link < STAYS
         cursors.node[row], cursors.row[kept], cursors.current[kept] = node, row, node
         kept += index(walks_on)
     return kept
@@ -129,7 +136,7 @@ def _drop_finished(nodes: Array, cursors: Cursors, count: index) -> index:
 
 @section
 def _descend(forest: Forest, compact: Compact, tile: Tile, cursors: Cursors, root: index) -> None:
-    """Leave one tree's leaves in ``cursors.node``, by their places in the Forest."""
+    """Leave one tree's leaves in ``cursors.node``."""
     nodes, count = compact.nodes, tile.n_rows
     first, last, per_line = compact.ends[root], compact.ends[root + index(1)], 64 // nodes.itemsize
     if last - first < 4 * per_line * np.int64(count):  # in order, a line comes in a fraction of the time
@@ -142,9 +149,23 @@ def _descend(forest: Forest, compact: Compact, tile: Tile, cursors: Cursors, roo
     while count:
         _advance(nodes, tile, cursors, count, n_steps)
         count, n_steps = _drop_finished(nodes, cursors, count), SWEEPS
-    for row in range(tile.n_rows):
-        node = index(cursors.node[row])
-        cursors.node[row] = leaf = node ^ index(nodes[node].link != 0)
+
+
+@section
+def _add_leaves(
+    values: Array, n_values: index, nodes: Array, count: index, totals: Array, start: index
+) -> None:
+    for row in range(count):
+        for position in range(n_values):
+            totals[(start + row) * n_values + position] += values[nodes[row] * n_values + position]
+
+
+@section
+def _find_in_forest(forest: Forest, compact: Compact, nodes: Array, count: index) -> None:
+    """Change leaves' places to those in the Forest, and start to fetch them."""
+    for row in range(count):
+        node = index(nodes[row])
+        nodes[row] = leaf = node ^ index(compact.nodes[node].link != STAYS)
         prefetch(forest.words, index(8) * leaf)
 
 
@@ -201,13 +222,19 @@ def _walk_tiles(
                 return start
             tile = Tile(scratch.copied, mirror + n_features, mask | mirror * index(has_missing), count)
         for tree in range(forest.n_trees):
-            _descend(forest, compact, tile, cursors, tree)
-            for row in range(count):
-                leaf = index(cursors.node[row])
-                if adds:
-                    add_leaf(forest, leaf, totals, (start + row) * forest.n_values)
-                else:
-                    leaves[(start + row) * forest.n_trees + tree] = word(forest, leaf, NUMBER)
+            _descend(forest, compact, tile, cursors, index(tree))
+            if adds and forest.n_values == index(1):  # constants, so that each gets a loop of its own
+                _add_leaves(compact.values, index(1), cursors.node, count, totals, start)
+            elif adds and forest.n_values == index(2):
+                _add_leaves(compact.values, index(2), cursors.node, count, totals, start)
+            else:
+                _find_in_forest(forest, compact, cursors.node, count)
+                for row in range(count):
+                    leaf = index(cursors.node[row])
+                    if adds:
+                        add_leaf(forest, leaf, totals, (start + row) * forest.n_values)
+                    else:
+                        leaves[(start + row) * forest.n_trees + tree] = word(forest, leaf, NUMBER)
     return rows.n_rows
 
 
@@ -245,8 +272,10 @@ class BatchWalk:
         return _walk_tiles.run(self._forest, compact, flat, scratch, *outputs)
 
     def _pack(self, dtype: np.dtype) -> Compact:
-        nodes = aligned_zeros(self._ends[-1], np.dtype([("limit", dtype), ("link", "u4")]))
+        nodes = aligned_zeros(self._ends[-1], np.dtype([("limit", dtype), ("link", "i4")]))
         mirror = 1 << (self._n_features - 1).bit_length()
-        compact = Compact(nodes, self._ends, index(self._n_features), index(mirror))
+        n_values = int(self._forest.n_values)
+        values = np.zeros(len(nodes) * n_values if n_values <= 2 else 0)
+        compact = Compact(nodes, values, self._ends, index(self._n_features), index(mirror))
         _fill_nodes.run(self._forest, compact)
         return compact
