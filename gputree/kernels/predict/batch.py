@@ -249,6 +249,7 @@ class BatchWalk:
             is_paired and max(sizes) <= MOST_NODES and n_features <= MOST_FEATURES and not forest.has_subsets
         )
         self._steps = int(forest.openings.sum())
+        self._least_tile = sum(sizes) // len(sizes) // 4  # to share the fetching of a large tree
         self._packed: dict[np.dtype, Compact] = {}
 
     def run(self, rows: np.ndarray, *outputs: Any) -> int:
@@ -265,7 +266,8 @@ class BatchWalk:
                 return 0
             self._packed[rows.dtype] = self._pack(rows.dtype)
         compact = self._packed[rows.dtype]
-        per_tile = min(n_rows, TILE_ROWS, TILE_BYTES // (n_features * rows.itemsize))
+        cached_rows = min(TILE_ROWS, TILE_BYTES // (n_features * rows.itemsize))
+        per_tile = min(n_rows, max(cached_rows, self._least_tile))
         copy = np.empty(copies * per_tile * (int(compact.mirror) + n_features), rows.dtype)
         cursors = Cursors(*np.empty((3, per_tile + int(GROUP)), np.uint32))
         flat, scratch = flat_rows(rows, per_tile, False), Scratch(cursors, copy, read_only(copy))
