@@ -27,7 +27,7 @@ from gputree.runtime.threads import check_halt, run_growing, run_items
 from gputree.tree import Tree
 
 CALL_CELLS = 1 << 22  # work in subtrees between returns to Python
-SHARED_CELLS = 4 * THREAD_CELLS  # work that repays several hand-overs between threads
+SHARED_CELLS = 2 * THREAD_CELLS  # work that repays several hand-overs between threads
 ROW_COST = 8  # of summarising and splitting a row, in binned cells
 POOL_NUMBERS = 1 << 22  # in the records of one allocation
 
