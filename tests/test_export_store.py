@@ -372,6 +372,15 @@ def test_version_2_still_opens(name):
     assert [column.held_as for column in model.schema_.columns] == [None, None, "bytes", "time", "digits"]
 
 
+def test_a_pickle_of_version_4_still_opens():
+    """Nor this one, which holds version 3's forest by node and in batches."""
+    model = pickle.loads((FIXTURES / "version-4" / "forest.pickle").read_bytes())
+    with np.load(FIXTURES / "version-3" / "expected.npz") as expected:
+        X = pd.read_parquet(FIXTURES / "version-2" / "rows.parquet")
+        np.testing.assert_array_equal(model.predict(X), expected["predictions"])
+        np.testing.assert_array_equal(model.estimators_samples_, expected["samples"])
+
+
 @pytest.mark.parametrize("name", ["forest.gputree", "forest.pickle"])
 def test_version_3_still_opens(name):
     """Nor these. The forest of version 2 grew more trees, so it has both kinds of bootstrap."""
