@@ -24,8 +24,13 @@ class FittedTree(Tree):
     @classmethod
     def of(cls, tree: Tree) -> Self:
         """Share the arrays of ``tree``, without making the deferred ones."""
+        return cls.unedited(vars(tree))
+
+    @classmethod
+    def unedited(cls, state: dict[str, Any]) -> Self:
+        """From every field, as growth or storage made it. The constructor would be slow, and would copy."""
         fitted = object.__new__(cls)
-        vars(fitted).update(vars(tree), _is_unedited=True)  # which ``replace`` does not pass on
+        vars(fitted).update(state, _is_unedited=True)  # which ``replace`` does not pass on
         return fitted
 
     def __post_init__(self) -> None:
@@ -61,6 +66,10 @@ class FittedTree(Tree):
     @cached_property
     def _predictor(self) -> Predictor:
         return Predictor([replace(self)])  # a cycle through self would keep a dropped tree in memory
+
+
+def is_unedited(tree: Tree) -> bool:
+    return "_is_unedited" in vars(tree)
 
 
 def _unshared(value: Any) -> Any:

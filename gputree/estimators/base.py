@@ -12,7 +12,6 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from gputree.boosting.scores import Summands
 from gputree.data import read_labels, read_target, read_weights
@@ -95,10 +94,6 @@ class Model(MultiOutputMixin, Parameters):
             _last_edit = object()
 
     @property
-    def _trees(self) -> list[Tree]:
-        raise NotImplementedError
-
-    @property
     def _criterion(self) -> Criterion:
         """It says how to read y."""
         return criterion_named(self.criterion)
@@ -134,7 +129,7 @@ class Model(MultiOutputMixin, Parameters):
         return False
 
     def _set_fitted(
-        self, schema: Schema, classes: list[np.ndarray], device: str, engine: str, **more: Any
+        self, schema: Schema, classes: list[np.ndarray], device: str, engine: str | None, **more: Any
     ) -> None:
         """Replace the last fit in one step, so that a fit that fails or is interrupted changes nothing."""
         if classes:
@@ -143,13 +138,6 @@ class Model(MultiOutputMixin, Parameters):
         kept |= assigned_after_fit(self, schema)
         self.__dict__ = {**kept, "schema_": schema, "device_": device, "engine_": engine, **more}
         _predictors.pop(self, None)
-
-    def _check_fitted(self) -> None:
-        if not is_fitted(self):  # scikit-learn's own check takes longer than predicting a row
-            check_is_fitted(self, "schema_")
-
-    def _check_members(self) -> None:
-        """Raise unless all the trees read a table and number the classes alike."""
 
     @Assignable
     def n_features_in_(self) -> int:

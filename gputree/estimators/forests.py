@@ -20,7 +20,7 @@ from gputree.estimators.out_of_bag import out_of_bag
 from gputree.estimators.trees import TreeModel
 from gputree.estimators.warm_start import check_adds_trees, recode_table
 from gputree.export.contributions import ForestExplanation
-from gputree.fitted import Fitted, classes_by_output
+from gputree.fitted import Fitted, Sampling, classes_by_output
 from gputree.fitted_tree import FittedTree
 from gputree.growth.bootstrap import Bootstrap
 from gputree.prediction.paths import decision_paths
@@ -43,12 +43,7 @@ _BALANCING = constraints(class_weight=[None, dict, list, {"balanced", "balanced_
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ForestModel(Model):
-    """A fit also stores ``estimators_``, the ``oob_*`` attributes if asked, and ``_samplings``.
-
-    ``_samplings`` has a tuple for each fit that added trees: (trees added, rows, draws or None without a
-    bootstrap, weights or None, whether hashed). With a tree's ``random_state``, it gives the rows that the
-    tree drew.
-    """
+    """A fit also stores ``estimators_``, ``_samplings``, and the ``oob_*`` attributes if asked."""
 
     n_estimators: int = field(default=100, kw_only=False)
     bootstrap: bool = True
@@ -74,7 +69,7 @@ class ForestModel(Model):
         job, schema, classes = self._read_job(X, y, sample_weight, resume=bool(members))
         table, target, rules, weights = job.problem
         n_rows, drawn = table.values.shape[0], weights if isinstance(weights, Bootstrap) else None
-        if self.oob_score and any(rows != n_rows for _, rows, *_ in samplings):
+        if self.oob_score and any(sampling.n_rows != n_rows for sampling in samplings):
             raise ValueError(
                 "oob_score needs the rows that the earlier trees of this warm start were fitted on."
             )
@@ -88,7 +83,8 @@ class ForestModel(Model):
             seed = parameters.resolve_seed(self.random_state, rules, self.bootstrap)
             seeds = np.random.SeedSequence(seed).generate_state(self.n_estimators)[len(members) :].tolist()
             members += self._as_members(self._grow(job, seeds), seeds, schema, classes)
-            samplings.append((len(seeds), n_rows, drawn and drawn.n_draws, drawn and drawn.weights, True))
+            draws = (drawn.n_draws, drawn.weights) if drawn else (None, None)
+            samplings.append(Sampling(len(seeds), n_rows, *draws))
 
         scores = {}
         if self.oob_score and drawn:
@@ -217,9 +213,11 @@ def _coding(model: Fitted) -> tuple[Any, ...]:
     return model.schema_.names, categories, classes, model.n_outputs_
 
 
-def _counts(members: list[Fitted], samplings: list[tuple]) -> Iterator[np.ndarray]:
+def _counts(members: list[Fitted], samplings: list[Sampling]) -> Iterator[np.ndarray]:
     """How often each tree drew each row, one tree at a time."""
-    bootstraps = [each for n_trees, *sampling in samplings for each in [Bootstrap(*sampling)] * n_trees]
+    bootstraps = []
+    for each in samplings:
+        bootstraps += [Bootstrap(each.n_rows, each.n_draws or 0, each.weights, each.is_hashed)] * each.n_trees
     for position, member in enumerate(members):
         bootstrap = bootstraps[min(position, len(bootstraps) - 1)]  # users append trees of other forests
         n_rows = bootstrap.n_rows

@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputree import estimators
 from gputree.fitted import Fitted
+from gputree.storage.checks import Record, refusing, require
 from gputree.storage.container import MAGIC, pack, unpack, write_pieces
 from gputree.storage.migrations import migrate
-from gputree.storage.model_record import Record, read_fitted, refusing, write_fitted
+from gputree.storage.model_record import read_fitted, write_fitted
 from gputree.storage.search_record import read_search_parameters, search_parameters
-from gputree.storage.tree_record import require
 
 RUN_SETTINGS = ("device", "engine", "n_jobs", "verbose")  # they belong to a machine, and change no model
 

@@ -8,9 +8,8 @@ from sklearn.base import ClassifierMixin
 
 from gputree.fitted import Fitted, classes_by_output
 from gputree.formulas import losses
-from gputree.storage.tree_record import count, field, narrowed, read_trees, require, tree_record
-
-type Record = dict[str, Any]
+from gputree.storage.checks import Record, read_count, read_vector, require
+from gputree.storage.tree_record import narrowed, read_trees, tree_record
 
 HISTORY = {key: f"{key}_" for key in ("train_score", "oob_scores", "oob_improvement")}
 BOOSTED = {"_link", "_baseline", "_rates", *HISTORY.values()}
@@ -74,23 +73,24 @@ def read_booster(
     fits = len(n_classes) <= 1 and record["link"] in _links(sum(n_classes))
     require(fits, "the link does not suit the estimator or its classes")
     n_scores = n_classes[0] if record["link"] == losses.SOFTMAX else 1
-    rates, baseline = _vector(record, "learning_rates"), field(record, "baseline", "f", n_scores)
+    rates = read_vector(record, "learning_rates", "f")
+    baseline = read_vector(record, "baseline", "f", n_scores)
     _check_grid((len(rates), n_scores), rates, baseline)
-    sizes = field(record, "node_counts", "i", n_trees := len(rates) * n_scores)
+    sizes = read_vector(record, "node_counts", "i", n_trees := len(rates) * n_scores)
     trees = read_trees(record["trees"], sizes, np.ones(1, np.int64), *labels)
 
-    lengths = [count(run["trees"], "trees") for run in record["runs"]]
+    lengths = [read_count(run, "trees") for run in record["runs"]]
     require(sum(lengths) == len(record["seeds"]) == n_trees, "the members do not match the trees")
     members, parts = np.empty(n_trees, object), enumerate(zip(trees, record["seeds"], strict=True))
     for run, length in zip(record["runs"], lengths, strict=True):
         first = create(run)
         is_tree = not (first._is_forest or first._is_booster or isinstance(first, ClassifierMixin))
         require(is_tree, "a booster's member is not a regression tree")
-        first.schema_, first.max_features_ = model.schema_, count(run["max_features"], "max_features", np.inf)
+        first.schema_, first.max_features_ = model.schema_, read_count(run, "max_features", np.inf)
         for _, (position, (tree, seed)) in zip(range(length), parts, strict=False):
             members[position] = _like(first, tree_=tree, random_state=seed)
 
-    fitted = {name: _vector(record, key) for key, name in HISTORY.items() if key in record}
+    fitted = {name: read_vector(record, key, "f") for key, name in HISTORY.items() if key in record}
     if "oob_score" in record:
         require(isinstance(record["oob_score"], float), "the out-of-bag score is not a number")
         fitted["oob_score_"] = record["oob_score"]
@@ -103,10 +103,6 @@ def _links(n_classes: int) -> tuple[str, ...]:
     """0 stands for a regression."""
     few = {0: (losses.IDENTITY, losses.LOG), 1: (), 2: (losses.LOGIT, losses.HALF_LOGIT)}
     return few.get(n_classes, (losses.SOFTMAX,))
-
-
-def _vector(record: Record, name: str) -> np.ndarray:
-    return field(record, name, "f", len(record[name]))
 
 
 def _check_grid(shape: tuple[int, ...], rates: np.ndarray, baseline: np.ndarray) -> None:

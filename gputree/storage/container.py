@@ -127,9 +127,7 @@ class _Writer:
             return {"$random_state": self.encode(value.get_state(legacy=False))}
         if hasattr(value, "__array__"):
             return self._array(np.asarray(value))
-        if getattr(value, "nanosecond", 0) or getattr(
-            value, "nanoseconds", 0
-        ):  # only pandas' times have them
+        if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):  # only pandas' times do
             return self.encode(value.asm8)
         if isinstance(value, timedelta):
             return {"$timedelta": value // timedelta.resolution}

@@ -4,9 +4,10 @@ from typing import Any
 
 from gputree.fitted import Fitted, is_fitted
 from gputree.storage.booster_record import BOOSTED
+from gputree.storage.checks import Record, refusing
 from gputree.storage.container import VERSION, check_version
 from gputree.storage.migrations import migrate
-from gputree.storage.model_record import RECORDED, Record, read_fitted, refusing, write_fitted
+from gputree.storage.model_record import RECORDED, read_fitted, write_fitted
 
 
 def get_state(model: Fitted) -> Record:

@@ -1,14 +1,14 @@
 """A schema as it is stored."""
 
-from typing import Any, get_args
+from typing import get_args
 
 from gputree.data.schema import Column, HeldAs, Kind, Schema
 from gputree.problem import MAX_CATEGORIES
-from gputree.storage.tree_record import require
+from gputree.storage.checks import Record, require
 
 
-def schema_record(schema: Schema) -> dict[str, Any]:
-    record: dict[str, Any] = {
+def schema_record(schema: Schema) -> Record:
+    record: Record = {
         "names": schema.names and list(schema.names),
         "keys": schema.keys and list(schema.keys),
         "kinds": [column.kind for column in schema.columns],
@@ -22,7 +22,7 @@ def schema_record(schema: Schema) -> dict[str, Any]:
     return record
 
 
-def read_schema(features: dict[str, Any]) -> Schema:
+def read_schema(features: Record) -> Schema:
     columns, kinds, count = [], get_args(Kind.__value__), len(features["kinds"])
     for kind, labels, zone, held_as, folds_labels in zip(
         features["kinds"],

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
-from gputree.storage.tree_record import require, tree_record
+from gputree.fitted import Fitted
+from gputree.storage.checks import Record, require
+from gputree.storage.tree_record import tree_record
 from gputree.tree import Tree
 
 _SPLITTERS = {
@@ -18,7 +20,7 @@ _SPLITTERS = {
 }
 
 
-def search_record(model: Any, by_node: bool) -> dict[str, Any]:
+def search_record(model: Fitted, by_node: bool) -> Record:
     return {
         "ccp_alpha": model.ccp_alpha_,
         "names": list(model.cv_results_),  # a file sorts the keys of a dict
@@ -27,7 +29,7 @@ def search_record(model: Any, by_node: bool) -> dict[str, Any]:
     }
 
 
-def read_search(record: dict[str, Any], read: Callable[[dict[str, Any]], Tree]) -> dict[str, Any]:
+def read_search(record: Record, read: Callable[[Record], Tree]) -> Record:
     """The attributes that ``search_record`` holds. ``read`` checks and rebuilds one of the model's trees."""
     alpha, results = record["ccp_alpha"], dict(zip(record["names"], record["columns"], strict=True))
     require(isinstance(alpha, float) and 0 <= alpha < np.inf, "the chosen ccp_alpha is out of range")
@@ -37,7 +39,7 @@ def read_search(record: dict[str, Any], read: Callable[[dict[str, Any]], Tree]) 
     return {"ccp_alpha_": alpha, "cv_results_": results, "_unpruned": read(record["unpruned"])}
 
 
-def search_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
+def search_parameters(parameters: Record) -> Record:
     """``parameters`` with ``cv`` and ``scoring`` as plain values.
 
     A file holds no code, so a function or a user's own splitter leaves only its name. A refit refuses that.
@@ -53,7 +55,7 @@ def search_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
     return parameters | {"cv": cv, "scoring": _name_of(scoring) if callable(scoring) else scoring}
 
 
-def read_search_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
+def read_search_parameters(parameters: Record) -> Record:
     if not isinstance(parameters.get("cv"), dict):
         return parameters
     settings = dict(parameters["cv"])

@@ -5,17 +5,14 @@ Both are checked by node. Several trees may lie end to end, and each numbers its
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from gputree.fitted_tree import FittedTree
+from gputree.fitted_tree import FittedTree, is_unedited
 from gputree.growth.layout import _left_children
-from gputree.problem import MAX_ROWS
 from gputree.runtime.backend import gather, prefix_sum
+from gputree.storage.checks import Record, read_array, require
 from gputree.tree import LEAF, UNDEFINED, Tree, read_only
-
-type Record = dict[str, Any]
 
 AT_LEAVES = {
     "feature": UNDEFINED,
@@ -29,16 +26,6 @@ AT_LEAVES = {
 _FLOATS = ("impurity", "weighted_n_node_samples", "value", "threshold", "gap")
 _INTEGERS = ("n_node_samples", "feature", "missing_go_to_left", "saw_missing", "category_codes")
 _BAD_LINKS = "the nodes do not form a tree in depth-first order: there is a cycle or a stray link"
-
-
-def require(holds: Any, fault: str) -> None:
-    if not holds:
-        raise ValueError(fault)
-
-
-def count(value: Any, name: str, most: float = MAX_ROWS) -> int:
-    require(isinstance(value, int | np.integer) and 0 < value <= most, f"the count of {name} is out of range")
-    return int(value)
 
 
 def tree_record(*trees: Tree, by_node: bool = False) -> Record:
@@ -62,7 +49,7 @@ def tree_record(*trees: Tree, by_node: bool = False) -> Record:
         record["category_counts"] = np.zeros(len(right), np.int8)
     if (is_charged := (credit := joined("credit")) != 1.0).any() and (is_charged & (right != LEAF)).any():
         record["credit"] = np.asarray(credit, np.float64)
-    if by_node and all("_is_unedited" in vars(tree) for tree in trees):
+    if by_node and all(map(is_unedited, trees)):
         return record | {"by_node": True}
     record["children_left"], sizes = joined("children_left"), np.array([tree.node_count for tree in trees])
     splits = _check_links(record["children_left"], right, sizes)  # now, rather than when it is too late
@@ -81,25 +68,6 @@ def _canonical(numbers: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def _stored(record: Record, name: str, kind: str, *shape: int) -> np.ndarray:
-    """An array of a record, checked for its shape and kind of number. Floats are widened to 64 bits."""
-    array = base = record[name]
-    fits = isinstance(array, np.ndarray) and array.dtype.kind == kind and array.shape == shape
-    require(fits, f"the array {name} has the wrong type or shape")
-    while isinstance(base, np.ndarray):
-        base = base.base
-    # Whatever joblib made of it, a kernel is compiled for one kind of array. A read-only one is copied in
-    # case it maps a file that can change, unless it lies in bytes.
-    dtype = np.float64 if kind == "f" else array.dtype.newbyteorder("=")
-    is_safe = array.flags.aligned and (array.flags.writeable or isinstance(base, bytes))
-    return np.array(array, dtype, order="C", copy=None if is_safe else True)
-
-
-def field(record: Record, name: str, kind: str, *shape: int) -> np.ndarray:
-    """The same as a writable array of 64 bits."""
-    return np.require(_stored(record, name, kind, *shape), f"{kind}8", ["W"])
-
-
 def read_tree(
     record: Record, n_classes: np.ndarray, n_labels: np.ndarray, by_subset: np.ndarray
 ) -> FittedTree:
@@ -112,19 +80,21 @@ def read_trees(
 ) -> list[FittedTree]:
     """The same for trees that lie end to end, with these numbers of nodes."""
     n_nodes, by_node = len(record["children_right"]), "by_node" in record
-    right = _stored(record, "children_right", "i", n_nodes)
-    splits = _check_links(None if by_node else _stored(record, "children_left", "i", n_nodes), right, sizes)
+    right = read_array(record, "children_right", "i", n_nodes)
+    splits = _check_links(
+        None if by_node else read_array(record, "children_left", "i", n_nodes), right, sizes
+    )
     nodes = {
         "children_right": right,
-        "value": _stored(record, "value", "f", n_nodes, len(n_classes), int(n_classes.max())),
-        "impurity": _stored(record, "impurity", "f", n_nodes),
-        "n_node_samples": _stored(record, "n_node_samples", "i", n_nodes),
-        "weighted_n_node_samples": _stored(record, "weighted_n_node_samples", "f", n_nodes),
+        "value": read_array(record, "value", "f", n_nodes, len(n_classes), int(n_classes.max())),
+        "impurity": read_array(record, "impurity", "f", n_nodes),
+        "n_node_samples": read_array(record, "n_node_samples", "i", n_nodes),
+        "weighted_n_node_samples": read_array(record, "weighted_n_node_samples", "f", n_nodes),
     }
     for name, at_leaves in AT_LEAVES.items():
         if name in record or name not in ("credit", "saw_missing"):
             kind, width = "f" if isinstance(at_leaves, float) else "i", (2,) * (name == "gap")
-            own = nodes[name] = _stored(record, name, kind, n_nodes if by_node else len(splits), *width)
+            own = nodes[name] = read_array(record, name, kind, n_nodes if by_node else len(splits), *width)
             if not by_node:
                 nodes[name] = np.full((n_nodes, *width), at_leaves, own.dtype)
                 nodes[name][splits] = own
@@ -132,7 +102,7 @@ def read_trees(
     _check_values(nodes, n_classes)
     _check_splits(nodes, is_split, n_labels, by_subset)
     counts = nodes.pop("category_counts")
-    codes = _stored(record, "category_codes", "i", int(counts.sum()) if counts.any() else 0)
+    codes = read_array(record, "category_codes", "i", int(counts.sum()) if counts.any() else 0)
     _check_subsets(codes, counts, nodes["feature"], n_labels)
     return _parted(nodes, counts, codes.astype(np.int32), sizes, len(n_labels), n_classes)
 
@@ -145,26 +115,20 @@ def _parted(
     nodes["missing_go_to_left"] = nodes["missing_go_to_left"].astype(np.uint8)
     nodes["saw_missing"] = nodes["saw_missing"].astype(bool)
     nodes, codes = {name: read_only(array) for name, array in nodes.items()}, read_only(codes)
-    shared = {
-        "n_features": n_features,
-        "n_classes": read_only(n_classes),
-        "max_depth": None,
-        "_is_unedited": True,
-    }
+    shared = {"n_features": n_features, "n_classes": read_only(n_classes), "max_depth": None}
     roots = sizes.cumsum() - sizes
     n_codes = np.add.reduceat(counts, roots, dtype=np.int64) if len(codes) else np.zeros_like(sizes)
     trees, first_code = [], 0
     for start, size, n_listed in zip(roots.tolist(), sizes.tolist(), n_codes.tolist(), strict=True):
         part = slice(start, start + size)
-        trees.append(tree := object.__new__(FittedTree))  # a constructor would take longer than the checks
-        own = vars(tree)
-        own.update({name: array[part] for name, array in nodes.items()}, **shared)
+        own = {name: array[part] for name, array in nodes.items()} | shared
         own["children_left"] = partial(_left_children, own["children_right"])
         for name in "children_right", "feature", "n_node_samples":
             own[name] = partial(np.asarray, own[name], np.int64)
         own["category_offsets"] = partial(_offsets_of_counts, counts[part])
         own["category_codes"], first_code = codes[first_code : first_code + n_listed], first_code + n_listed
         own.setdefault("credit", partial(np.ones, size))
+        trees.append(FittedTree.unedited(own))
     return trees
 
 
