@@ -1,19 +1,17 @@
-"""What trees and forests share: reading a problem, fitted attributes, prediction, and the ways out."""
+"""What all estimators share: reading a problem, fitted attributes, prediction, and the ways out."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
-from gputree.boosting.scores import Summands
 from gputree.data import read_labels, read_target, read_weights
 from gputree.data.names import subject
 from gputree.data.schema import Schema
@@ -22,6 +20,7 @@ from gputree.data.targets import read_numbers
 from gputree.estimators.inputs import ASSIGNED, Assignable, assigned_after_fit
 from gputree.estimators.inspection import feature_importances
 from gputree.estimators.parameters import Parameters, resolve_rules
+from gputree.estimators.prepared import Prepared, forget, note_edit, prepared_for
 from gputree.estimators.pruned import pruned_copy
 from gputree.estimators.warm_start import recode_target
 from gputree.estimators.weights import with_class_weights
@@ -29,51 +28,14 @@ from gputree.export.pictures.html import tree_html
 from gputree.export.rules import rules
 from gputree.fitted import classes_by_output, is_fitted
 from gputree.formulas.criteria import Criterion, criterion_named
-from gputree.prediction.predictor import Predictor
-from gputree.prediction.shap.explainer import Explainer
 from gputree.problem import Array, FoundInfinity, Problem, Table
 from gputree.runtime import devices
 from gputree.runtime.backend import namespace, to_host
 from gputree.runtime.settings import Settings
 from gputree.runtime.threads import thread_count
 from gputree.storage.pickles import get_state, set_state
-from gputree.tree import Tree
 
-
-class _Prepared:
-    """What predicting with some trees needs, worked out once."""
-
-    def __init__(self, trees: list[Tree], boosting: tuple[np.ndarray, ...]) -> None:
-        """``boosting`` is a booster's rates and baseline."""
-        self.trees, self._boosting = trees, boosting
-        self.stamp: Any = None  # what ``Model._stamp`` gave when ``trees`` were last found current
-        self.members: Any = None  # kept, so that no other object can take one of their addresses
-
-    @cached_property
-    def predictor(self) -> Predictor:
-        return Predictor(self.trees)
-
-    @cached_property
-    def summands(self) -> Summands:
-        return Summands(self.trees, *self._boosting)
-
-    @cached_property
-    def explainer(self) -> Explainer:
-        if self._boosting:
-            return Explainer.of_scores(self.summands.by_score)
-        return Explainer(self.trees, 1 / len(self.trees))
-
-    @cached_property
-    def leans_on(self) -> np.ndarray:
-        """By feature: whether it has a tenth of the importance, or half as much as the one with the most."""
-        shares = feature_importances(self.trees)
-        return (shares > 0) & (shares >= min(0.1, shares.max() / 2))
-
-
-# Kept outside the estimators, so that predicting changes nothing in them and copies carry no cache.
-_predictors: WeakKeyDictionary[Model, _Prepared] = WeakKeyDictionary()
-_last_edit = object()  # a new one whenever any model is given another tree, by a fit or by hand
-# A refit may not set these again.
+# Attributes that only some fits set, so a refit must drop them.
 _OPTIONAL = {
     "oob_score_",
     "oob_decision_function_",
@@ -88,10 +50,9 @@ class Model(MultiOutputMixin, Parameters):
     """One tree or many."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        global _last_edit
         super().__setattr__(name, value)
         if name in ("tree_", "__dict__"):
-            _last_edit = object()
+            note_edit()
 
     @property
     def _criterion(self) -> Criterion:
@@ -137,7 +98,7 @@ class Model(MultiOutputMixin, Parameters):
         kept = {name: value for name, value in vars(self).items() if name not in _OPTIONAL}
         kept |= assigned_after_fit(self, schema)
         self.__dict__ = {**kept, "schema_": schema, "device_": device, "engine_": engine, **more}
-        _predictors.pop(self, None)
+        forget(self)
 
     @Assignable
     def n_features_in_(self) -> int:
@@ -168,37 +129,17 @@ class Model(MultiOutputMixin, Parameters):
         """Each feature's share of the decrease in impurity."""
         return feature_importances(self._trees)
 
-    def _prepared(self) -> _Prepared:
-        cached, stamp = _predictors.get(self), self._stamp()
-        if cached is not None and stamp is not None and cached.stamp == stamp:
-            return cached
-        trees = self._trees
-        if cached is None or cached.trees != trees:  # users trim and merge estimators_
-            self._check_members()
-            cached = _predictors[self] = _Prepared(
-                trees, (self._rates, self._baseline) if self._is_booster else ()
-            )
-        if stamp is not None:
-            cached.stamp, cached.members = stamp, self.estimators_.copy()
-        return cached
+    def _prepared(self) -> Prepared:
+        return prepared_for(self)
 
-    def _stamp(self) -> tuple[object, bytes] | None:
-        """It changes if a booster's trees do. Listing thousands would take longer than predicting a row."""
-        if not self._is_booster or not is_fitted(self):
-            return None
-        return _last_edit, self.estimators_.tobytes()  # the members' addresses
-
-    def _ask(self, question: str, X: Any, *more: Any, of: str = "predictor") -> Array:
-        """Call the method named ``question``, of that part of ``_Prepared``, on the rows of ``X``."""
-        cached = self._prepared()
+    def _ask(self, answer: Callable[..., Array], X: Any, *more: Any) -> Array:
+        """Read the rows of ``X``, and call a predictor's method on them."""
         rows = open_rows(X, self.schema_, type(self).__name__, self.n_jobs)
         values, labels, scan, unseen = rows
         if unseen:
-            _warn_of_unseen(rows, cached.leans_on)
+            _warn_of_unseen(rows, self._prepared().leans_on)
         try:
-            return getattr(getattr(cached, of), question)(
-                values, self._settings(values.shape[0]), scan, *more
-            )
+            return answer(values, self._settings(values.shape[0]), scan, *more)
         except FoundInfinity:
             refuse_infinity(values, labels)  # names the column
             raise
@@ -254,7 +195,7 @@ class Classifier(ClassifierMixin, Model):
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row: (rows,), or (rows, outputs)."""
-        return self._labelled(self._ask("best_class", X))
+        return self._labelled(self._ask(self._prepared().predictor.best_class, X))
 
     def _labelled(self, codes: Array) -> Array:
         """The classes with these (rows, outputs) numbers."""
@@ -274,7 +215,7 @@ class Classifier(ClassifierMixin, Model):
 
     def predict_proba(self, X: Any) -> Array | list[Array]:
         """The share of each of ``classes_``: (rows, classes), or a list of those with one per output."""
-        shares = self._ask("mean_value", X)
+        shares = self._ask(self._prepared().predictor.mean_value, X)
         if shares.shape[1] == 1:
             return shares[:, 0]
         return [shares[:, output, : len(classes)] for output, classes in enumerate(self.classes_)]
@@ -306,7 +247,7 @@ class Classifier(ClassifierMixin, Model):
 class Regressor(RegressorMixin, Model):
     def predict(self, X: Any) -> Array:
         """The predicted value of each row: (rows,), or (rows, outputs)."""
-        values = self._ask("mean_value", X)
+        values = self._ask(self._prepared().predictor.mean_value, X)
         return values[:, 0, 0] if values.shape[1] == 1 else values[:, :, 0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

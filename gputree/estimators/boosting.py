@@ -70,7 +70,7 @@ class BoostedModel(BoostedFit):
 
     def _scores(self, X: Any) -> Array:
         """(trees in a round, rows)."""
-        return self._with_init(self._ask("scores", X, of="summands"), X)
+        return self._with_init(self._ask(self._prepared().summands.scores, X), X)
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
         summands, values = self._prepared().summands, read_rows(X, self.schema_, type(self).__name__)
@@ -92,7 +92,7 @@ class BoostedModel(BoostedFit):
         """(rows, classes), or a regression's (rows, 1)."""
         self._check_fitted()
         if self._init is None:
-            return self._ask("predictions", X, self._link, of="summands")
+            return self._ask(self._prepared().summands.predictions, X, self._link)
         return self._linked(self._scores(X))
 
     def _linked(self, scores: Array) -> Array:
@@ -145,7 +145,7 @@ class GradientBoostingClassifier(BoostedModel, Classifier):
 
     def apply(self, X: Any) -> Array:
         """(rows, rounds, trees in a round): the number of the leaf that each row reaches in each tree."""
-        return self._ask("apply", X).reshape(-1, *self.estimators_.shape)
+        return self._ask(self._prepared().predictor.apply, X).reshape(-1, *self.estimators_.shape)
 
     def decision_function(self, X: Any) -> Array:
         """The scores: (rows,) for two classes, and otherwise (rows, classes)."""
@@ -202,7 +202,7 @@ class GradientBoostingRegressor(BoostedModel, Regressor):
 
     def apply(self, X: Any) -> Array:
         """(rows, rounds): the number of the leaf that each row reaches in each tree."""
-        return self._ask("apply", X)
+        return self._ask(self._prepared().predictor.apply, X)
 
     def predict(self, X: Any) -> Array:
         """(rows,): the predicted value of each row."""

@@ -190,7 +190,7 @@ class ForestModel(Model):
 
     def apply(self, X: Any) -> Array:
         """(rows, trees): the number of the leaf that each row reaches in each tree."""
-        return self._ask("apply", X)
+        return self._ask(self._prepared().predictor.apply, X)
 
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
         """A sparse (rows, nodes) indicator of the nodes that each row passes, and where each tree's start."""

@@ -77,11 +77,11 @@ class TreeModel(Model):
 
     def apply(self, X: Any, check_input: bool = True) -> Array:
         """(rows,): the number of the leaf that each row reaches."""
-        return self._ask("apply", X)[:, 0]
+        return self._ask(self._prepared().predictor.apply, X)[:, 0]
 
     def decision_path(self, X: Any, check_input: bool = True) -> Any:
         """A sparse (rows, nodes) indicator of the nodes that each row passes."""
-        return decision_paths(self._trees, to_host(self._ask("apply", X)))[0]
+        return decision_paths(self._trees, to_host(self._ask(self._prepared().predictor.apply, X)))[0]
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""
