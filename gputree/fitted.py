@@ -14,7 +14,7 @@ from gputree.tree import Tree
 
 
 class Sampling(NamedTuple):
-    """One fit that added trees to a forest. With a tree's ``random_state``, it gives the rows that it drew."""
+    """One fit that added trees to a forest. With a tree's ``random_state``, it gives the rows drawn."""
 
     n_trees: int
     n_rows: int

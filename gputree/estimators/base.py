@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, Regre
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
-from gputree.data import read_labels, read_target, read_weights
+from gputree.data import read_labels, read_table, read_target, read_weights
 from gputree.data.names import subject
 from gputree.data.schema import Schema
 from gputree.data.tables import OpenRows, open_rows, refuse_infinity
@@ -22,7 +22,7 @@ from gputree.estimators.inspection import feature_importances
 from gputree.estimators.parameters import Parameters, resolve_rules
 from gputree.estimators.prepared import Prepared, forget, note_edit, prepared_for
 from gputree.estimators.pruned import pruned_copy
-from gputree.estimators.warm_start import recode_target
+from gputree.estimators.warm_start import recode_table, recode_target
 from gputree.estimators.weights import with_class_weights
 from gputree.export.pictures.html import tree_html
 from gputree.export.rules import rules
@@ -58,6 +58,16 @@ class Model(MultiOutputMixin, Parameters):
     def _criterion(self) -> Criterion:
         """It says how to read y."""
         return criterion_named(self.criterion)
+
+    def _read_input(
+        self, X: Any, y: Any, sample_weight: Any, resume: bool = False
+    ) -> tuple[Problem, Schema, list[np.ndarray]]:
+        """The arguments of ``fit``. With ``resume``, in the categories and classes of the last fit."""
+        table, schema = read_table(X, self.categorical_features, thread_count(self.n_jobs))
+        if resume:
+            table, schema = recode_table(X, table, schema, self.schema_), self.schema_
+        problem, classes = self._read_problem(table, schema, y, sample_weight, resume)
+        return problem, schema, classes
 
     @np.errstate(under="ignore")
     def _read_problem(

@@ -12,9 +12,7 @@ from gputree.data import read_rows
 from gputree.estimators import boosting_init, parameters
 from gputree.estimators.base import Classifier, Regressor
 from gputree.estimators.boosting_fit import BoostedFit
-from gputree.estimators.explanations import explain_row
 from gputree.estimators.inspection import boosted_importances
-from gputree.export.contributions import ForestExplanation
 from gputree.formulas.criteria import GINI, POISSON, SQUARED_ERROR, Criterion
 from gputree.prediction.boosted import to_predictions
 from gputree.problem import Array
@@ -99,21 +97,8 @@ class BoostedModel(BoostedFit):
         with devices.using_device_of(scores):
             return to_predictions(self._link, scores, self.engine)
 
-    def explain(self, row: Any) -> ForestExplanation:
-        """One row's prediction, and the features that move its score most."""
-        return explain_row(self, row)
-
     def prune(self, ccp_alpha: float) -> Self:
         raise TypeError("Each of a booster's trees depends on those before it. Fit again with ccp_alpha.")
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.estimators_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

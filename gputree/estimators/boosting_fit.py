@@ -9,14 +9,12 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from gputree.boosting.loop import Recipe
-from gputree.data import read_table
 from gputree.data.schema import Schema
 from gputree.estimators import boosting_init, early_stopping, parameters
-from gputree.estimators.base import Model
 from gputree.estimators.boosting_job import BoostingJob, Part, Start
+from gputree.estimators.ensemble import Ensemble
 from gputree.estimators.job import progress_bar
 from gputree.estimators.trees import DecisionTreeRegressor
-from gputree.estimators.warm_start import check_adds_trees, recode_table
 from gputree.fitted_tree import FittedTree
 from gputree.formulas.losses import loss_named
 from gputree.growth.engine import Engine
@@ -27,7 +25,7 @@ from gputree.tree import Tree
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class BoostedFit(Model):
+class BoostedFit(Ensemble):
     """A fit also stores ``estimators_``, ``train_score_``, and the ``oob_*`` attributes of a subsample.
 
     ``Fitted`` lists the private ones.
@@ -62,10 +60,7 @@ class BoostedFit(Model):
             raise TypeError(
                 f"monitor must be a function, not {type(monitor).__name__}. Pass X_val by keyword."
             )
-        n_earlier = len(getattr(self, "estimators_", ())) if self.warm_start else 0
-        check_adds_trees(self.n_estimators, n_earlier)
-        if n_earlier:
-            self._check_members()
+        n_earlier = self._count_earlier()
         rows, schema, classes = self._read_rows(X, y, sample_weight, resume=n_earlier > 0)
         parts = self._divide(rows, (X_val, y_val, sample_weight_val), schema, classes)
         job = self._job(*parts, schema, len(classes[0]) if classes else 0, resume=n_earlier > 0)
@@ -98,11 +93,8 @@ class BoostedFit(Model):
     def _read_rows(
         self, X: Any, y: Any, sample_weight: Any, resume: bool
     ) -> tuple[Part, Schema, list[np.ndarray]]:
-        table, schema = read_table(X, self.categorical_features, thread_count(self.n_jobs))
-        if resume:
-            table, schema = recode_table(X, table, schema, self.schema_), self.schema_
-        problem, classes = self._read_problem(table, schema, y, sample_weight, resume)
-        rows = Part.of(X, table.values, problem.target, problem.weights)
+        problem, schema, classes = self._read_input(X, y, sample_weight, resume)
+        rows = Part.of(X, problem.table.values, problem.target, problem.weights)
         if len(y.shape if hasattr(y, "shape") else np.asarray(y, object).shape) == 2:
             warnings.warn(
                 "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, 3
@@ -147,21 +139,14 @@ class BoostedFit(Model):
         training = boosting_init.with_offsets(training, start, recipe.loss.link)
         validation = validation and boosting_init.with_offsets(validation, start, recipe.loss.link)
 
-        # A longer sequence starts with the shorter one, so a warm start continues the same model.
-        sequence = np.random.SeedSequence(
-            parameters.resolve_seed(self.random_state, rules, self.subsample < 1)
-        )
-        n_scores = len(start.baseline)
-        seeds = sequence.generate_state(int(self.n_estimators) * n_scores).reshape(-1, n_scores)
+        n_rounds, n_scores = int(self.n_estimators), len(start.baseline)
+        seeds = self._seeds(n_rounds * n_scores, rules, self.subsample < 1).reshape(n_rounds, n_scores)
         return BoostingJob(
             training, validation, schema.n_categories(), rules, recipe, start, seeds, trees, rates
         )
 
     def _as_members(self, job: BoostingJob, first: int, schema: Schema, engine: Engine[Any]) -> Iterator[Any]:
-        names = [name for name in parameters.GROWTH if name not in ("random_state", "verbose")]
-        like = DecisionTreeRegressor(
-            categorical_features=self.categorical_features, **{name: getattr(self, name) for name in names}
-        )
+        like = DecisionTreeRegressor._like(self, but=("criterion", "splitter", "random_state", "verbose"))
         n_drawn = parameters.count_features(self.max_features, len(schema.columns))
         like._set_fitted(schema, [], engine.device, engine.name, max_features_=n_drawn)
         for tree, seed in zip(job.trees[first:], job.seeds.ravel()[first:].tolist(), strict=False):
@@ -181,10 +166,6 @@ class BoostedFit(Model):
                 f"estimators_ has shape {shape}, but the fit gave it {most}. Its last rounds may be dropped; "
                 "to add rounds, fit with warm_start=True."
             )
-
-    @property
-    def _random_splits(self) -> bool:
-        return False
 
 
 def _attributes(job: BoostingJob, members: list[Any], earlier: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from itertools import batched, count
 from typing import Any, ClassVar, Self
@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.metrics import get_scorer_names
 from sklearn.utils import Bunch
 
-from gputree.data import read_table, read_weights
+from gputree.data import read_weights
 from gputree.estimators.folds import Dataset, splitter_for
 from gputree.estimators.job import progress_bar
 from gputree.estimators.parameters import resolve_rules, resolve_seed
@@ -55,9 +55,8 @@ class CrossValidatedTree(TreeModel):
         Rows with the same label in ``groups`` stay in one fold. ``sample_weight`` also weighs the scores.
         """
         self._validate_params()
-        table, schema = read_table(X, self.categorical_features, thread_count(self.n_jobs))
-        problem, classes = self._read_problem(table, schema, y, sample_weight, resume=False)
-        weights = read_weights(sample_weight, table.values.shape[0])
+        problem, schema, classes = self._read_input(X, y, sample_weight)
+        weights = read_weights(sample_weight, problem.table.values.shape[0])
         data = Dataset.of(X, y, problem, schema, classes, weights)
         seed = resolve_seed(self.random_state, problem.rules)
         scorer = PathScorer(self.scoring, data, problem.weights)
@@ -75,7 +74,7 @@ class CrossValidatedTree(TreeModel):
         results = {"ccp_alpha": alphas, "n_leaves": n_leaves} | _summary(np.array(scores))
         alpha = float(alphas[_choose(results["mean_test_score"], results["standard_error"], self.rule)])
         self._set_fitted(
-            schema, classes, whole.device_, str(whole.engine_), max_features_=whole.max_features_,
+            schema, classes, whole.device_, whole.engine_, max_features_=whole.max_features_,
             tree_=FittedTree.of(prune(whole.tree_, alpha)), _unpruned=whole.tree_,
             ccp_alpha_=alpha, cv_results_=results,
         )  # fmt: skip
@@ -83,7 +82,7 @@ class CrossValidatedTree(TreeModel):
 
     def _plain(self) -> TreeModel:
         """An unfitted tree with these settings."""
-        return self._tree_type(**{each.name: getattr(self, each.name) for each in fields(self._tree_type)})
+        return self._tree_type._like(self)
 
     def _score_fold(
         self, data: Dataset, scorer: PathScorer, alphas: np.ndarray, seed: int, fold: Fold, n_threads: int
@@ -113,10 +112,10 @@ class CrossValidatedTree(TreeModel):
     def prune(self, ccp_alpha: float) -> Any:
         """The plain tree that a fit with this ``ccp_alpha`` gives. It may be larger than the chosen one."""
         self._check_fitted()
-        whole, fitted = self._plain(), vars(self)
+        whole = self._plain()
         whole._set_fitted(
-            self.schema_, classes_by_output(self), self.device_, fitted["engine_"],
-            tree_=fitted["_unpruned"], max_features_=self.max_features_,
+            self.schema_, classes_by_output(self), self.device_, self.engine_,
+            tree_=self._unpruned, max_features_=self.max_features_,
         )  # fmt: skip
         return whole.prune(ccp_alpha)
 

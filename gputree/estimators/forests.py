@@ -2,24 +2,21 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gputree.data import read_table
 from gputree.data.schema import Schema
 from gputree.engines import Grown
 from gputree.estimators import parameters, trees
-from gputree.estimators.base import Classifier, Model, Regressor
+from gputree.estimators.base import Classifier, Regressor
 from gputree.estimators.cluster import dask_backend, grow_on_cluster
-from gputree.estimators.explanations import explain_row
+from gputree.estimators.ensemble import Ensemble
 from gputree.estimators.job import Job, progress_bar
 from gputree.estimators.out_of_bag import out_of_bag
 from gputree.estimators.trees import TreeModel
-from gputree.estimators.warm_start import check_adds_trees, recode_table
-from gputree.export.contributions import ForestExplanation
 from gputree.fitted import Fitted, Sampling, classes_by_output
 from gputree.fitted_tree import FittedTree
 from gputree.growth.bootstrap import Bootstrap
@@ -42,7 +39,7 @@ _BALANCING = constraints(class_weight=[None, dict, list, {"balanced", "balanced_
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ForestModel(Model):
+class ForestModel(Ensemble):
     """A fit also stores ``estimators_``, ``_samplings``, and the ``oob_*`` attributes if asked."""
 
     n_estimators: int = field(default=100, kw_only=False)
@@ -61,12 +58,9 @@ class ForestModel(Model):
             raise ValueError("max_samples cannot be set if bootstrap=False.")
         if not self.bootstrap and self.oob_score:
             raise ValueError("Out of bag estimation only available if bootstrap=True.")
-        members = list(getattr(self, "estimators_", ())) if self.warm_start else []
-        samplings = list(self._samplings) if members else []
-        if members:
-            self._check_members()
-        check_adds_trees(self.n_estimators, len(members))
-        job, schema, classes = self._read_job(X, y, sample_weight, resume=bool(members))
+        resume = self._count_earlier() > 0
+        members, samplings = (list(self.estimators_), list(self._samplings)) if resume else ([], [])
+        job, schema, classes = self._read_job(X, y, sample_weight, resume)
         table, target, rules, weights = job.problem
         n_rows, drawn = table.values.shape[0], weights if isinstance(weights, Bootstrap) else None
         if self.oob_score and any(sampling.n_rows != n_rows for sampling in samplings):
@@ -79,9 +73,7 @@ class ForestModel(Model):
                 "Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=2
             )
         else:
-            # A longer sequence starts with the shorter one, so a warm start continues the same forest.
-            seed = parameters.resolve_seed(self.random_state, rules, self.bootstrap)
-            seeds = np.random.SeedSequence(seed).generate_state(self.n_estimators)[len(members) :].tolist()
+            seeds = self._seeds(self.n_estimators, rules, self.bootstrap)[len(members) :].tolist()
             members += self._as_members(self._grow(job, seeds), seeds, schema, classes)
             draws = (drawn.n_draws, drawn.weights) if drawn else (None, None)
             samplings.append(Sampling(len(seeds), n_rows, *draws))
@@ -98,17 +90,14 @@ class ForestModel(Model):
     def _read_job(
         self, X: Any, y: Any, sample_weight: Any, resume: bool
     ) -> tuple[Job, Schema, list[np.ndarray]]:
-        table, schema = read_table(X, self.categorical_features, thread_count(self.n_jobs))
-        if resume:
-            table, schema = recode_table(X, table, schema, self.schema_), self.schema_
-        problem, classes = self._read_problem(table, schema, y, sample_weight, resume)
+        problem, schema, classes = self._read_input(X, y, sample_weight, resume)
         if self.oob_score and len(classes) > 1 and max(problem.target.n_classes) > 2:
             raise ValueError(
                 "The type of target cannot be used to compute OOB estimates: multiclass-multioutput."
             )
         if self.bootstrap:
             weights = devices.move(problem.weights, "cpu")
-            problem = problem._replace(weights=self._bootstrap(table.values.shape[0], weights))
+            problem = problem._replace(weights=self._bootstrap(problem.table.values.shape[0], weights))
         job = Job(problem, float(self.ccp_alpha), self.engine, self.device, self._balances_draws)
         return job, schema, classes
 
@@ -156,9 +145,7 @@ class ForestModel(Model):
         return self._new_tree()
 
     def _new_tree(self) -> TreeModel:
-        own = ("splitter", "class_weight", "random_state", "verbose")
-        names = [each.name for each in fields(self._tree_type) if each.name not in own]
-        return self._tree_type(**{name: getattr(self, name) for name in names})
+        return self._tree_type._like(self, but=("splitter", "class_weight", "random_state", "verbose"))
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
@@ -184,10 +171,6 @@ class ForestModel(Model):
     def _random_splits(self) -> bool:
         return self._tree_type.splitter == "random"
 
-    def explain(self, row: Any) -> ForestExplanation:
-        """One row's prediction, and the features that move it most."""
-        return explain_row(self, row)
-
     def apply(self, X: Any) -> Array:
         """(rows, trees): the number of the leaf that each row reaches in each tree."""
         return self._ask(self._prepared().predictor.apply, X)
@@ -195,15 +178,6 @@ class ForestModel(Model):
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
         """A sparse (rows, nodes) indicator of the nodes that each row passes, and where each tree's start."""
         return decision_paths(self._trees, to_host(self.apply(X)))
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __iter__(self) -> Iterator[TreeModel]:
-        return iter(self.estimators_)
 
 
 def _coding(model: Fitted) -> tuple[Any, ...]:

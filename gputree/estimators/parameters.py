@@ -42,7 +42,7 @@ class Parameters(Fitted):
 
     @property
     def _random_splits(self) -> bool:
-        raise NotImplementedError
+        return False
 
     def _validate_params(self) -> None:
         """Raise for any parameter that is wrong whatever the data."""
@@ -138,10 +138,10 @@ def _directions(monotonic_cst: Any, schema: Schema, target: Target) -> tuple[int
     return tuple(map(int, directions)) if directions.any() else None
 
 
-def resolve_seed(random_state: Any, rules: Rules, bootstrap: bool = False) -> int:
+def resolve_seed(random_state: Any, rules: Rules, draws_rows: bool = False) -> int:
     """Where only ties are random, None means a fixed seed, so that refits agree."""
     if isinstance(random_state, Integral):
         return int(random_state)
-    if random_state is None and not (bootstrap or rules.random_splits or rules.max_features):
+    if random_state is None and not (draws_rows or rules.random_splits or rules.max_features):
         return 0
     return int(check_random_state(random_state).randint(2**32, dtype=np.uint32))

@@ -4,14 +4,14 @@
 the kernels trust what they are given.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 from sklearn.base import clone
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import UNUSED
 
-from gputree.data import Schema, read_table
+from gputree.data import Schema
 from gputree.estimators import parameters
 from gputree.estimators.base import Classifier, Model, Regressor
 from gputree.estimators.job import Job, progress_bar
@@ -39,11 +39,15 @@ class TreeModel(Model):
     __metadata_request__predict: ClassVar = {"check_input": UNUSED}
     __metadata_request__predict_proba: ClassVar = {"check_input": UNUSED}
 
+    @classmethod
+    def _like(cls, model: Model, but: tuple[str, ...] = ()) -> Self:
+        """An unfitted tree with the parameters of ``model``, ``but`` for those that keep their defaults."""
+        return cls(**{each.name: getattr(model, each.name) for each in fields(cls) if each.name not in but})
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on an array, sparse matrix or DataFrame."""
         self._validate_params()
-        table, schema = read_table(X, self.categorical_features, thread_count(self.n_jobs))
-        problem, classes = self._read_problem(table, schema, y, sample_weight, resume=False)
+        problem, schema, classes = self._read_input(X, y, sample_weight)
         seed = parameters.resolve_seed(self.random_state, problem.rules)
         with progress_bar(type(self).__name__, self.verbose) as progress:
             self._grow(problem, schema, classes, seed, progress)
@@ -107,8 +111,9 @@ class TreeModel(Model):
 class DecisionTreeClassifier(TreeModel, Classifier):
     """An exact CART classifier, with scikit-learn's parameters.
 
-    It adds ``categorical_features`` (the columns that split by subset), ``device`` ("auto", "cpu", "cuda" or
-    "cuda:N"), ``engine`` ("auto", "array" or "fused"), ``n_jobs`` (threads) and ``verbose`` (a progress bar).
+    It adds ``categorical_features`` (more columns to split by subset), ``category_penalty`` (the charge on
+    such splits), ``device`` ("auto", "cpu", "cuda" or "cuda:N"), ``engine`` ("auto", "array" or "fused"),
+    ``n_jobs`` (threads) and ``verbose`` (a progress bar).
     """
 
     criterion: str = "gini"

@@ -14,13 +14,6 @@ from gputree.runtime.backend import to_host
 _ADVICE = "Fit afresh with warm_start=False."
 
 
-def check_adds_trees(n_estimators: int, n_earlier: int) -> None:
-    if n_estimators < n_earlier:
-        raise ValueError(
-            f"n_estimators={n_estimators} must be at least len(estimators_)={n_earlier} with warm_start=True."
-        )
-
-
 def recode_table(X: Any, table: Table, schema: Schema, fitted: Schema) -> Table:
     """``table``, which is ``X`` read as ``schema``, read as ``fitted`` instead."""
     if schema == fitted:
