@@ -387,3 +387,12 @@ def test_is_categorical_marks_the_subset_features():
     X = pd.DataFrame({"number": [1, 2], "text": ["a", "b"], "empty": None})
     assert DecisionTreeClassifier().fit(X, [0, 1]).is_categorical_.tolist() == [False, True, False]
     assert DecisionTreeClassifier().fit(X[["number"]], [0, 1]).is_categorical_ is None
+
+
+@pytest.mark.parametrize("name", ["DecisionTreeClassifier", "RandomForestClassifier", BOOSTERS[0]])
+def test_warnings_name_the_callers_line(name):
+    model = getattr(gputree, name)(max_depth=1, engine="array")
+    model.n_estimators, frame = 1, pd.DataFrame({"x": range(21)})
+    with pytest.warns(UserWarning, match=r"number of unique classes|valid feature names") as caught:
+        model.fit(frame, np.arange(21) % 11).predict(frame.to_numpy())
+    assert [each.filename for each in caught] == [__file__] * 2

@@ -1,6 +1,5 @@
 """Column names: recording them, checking them at predict, and choosing columns by them."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputree.data.schema import Schema
+from gputree.data.warn import warn
 
 Labels = Sequence[Any] | None
 Names = tuple[str, ...] | None
@@ -44,10 +44,9 @@ def check_columns(labels: Labels, n_features: int, schema: Schema, model: str) -
         if keys != schema.keys and set(keys) == set(schema.keys):
             raise _mismatch(keys, schema.keys)
     elif names:
-        warnings.warn(f"X has feature names, but {model} was fitted without feature names", stacklevel=4)
+        warn(f"X has feature names, but {model} was fitted without feature names")
     elif schema.names:
-        message = f"X does not have valid feature names, but {model} was fitted with feature names"
-        warnings.warn(message, stacklevel=4)
+        warn(f"X does not have valid feature names, but {model} was fitted with feature names")
     if n_features != len(schema.columns):
         raise ValueError(
             f"X has {n_features} features, but {model} is expecting {len(schema.columns)} features as input."
@@ -88,7 +87,9 @@ def _mismatch(found: tuple[str, ...], expected: tuple[str, ...]) -> ValueError:
         ("Feature names seen at fit time, yet now missing:", sorted(set(expected) - set(found))),
     ):
         if names:
-            lines += [heading, *(f"- {name}" for name in names[:5]), *["- ..."][: len(names) > 5]]
+            lines += [heading, *(f"- {name}" for name in names[:5])]
+        if len(names) > 5:
+            lines.append("- ...")
     if len(lines) == 1:
         name, wanted = next(pair for pair in zip(found, expected, strict=True) if pair[0] != pair[1])
         lines += ["Feature names must be in the same order as they were in fit."]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Self
@@ -17,6 +16,7 @@ from gputree.data.names import subject
 from gputree.data.schema import Schema
 from gputree.data.tables import OpenRows, open_rows, refuse_infinity
 from gputree.data.targets import read_numbers
+from gputree.data.warn import warn
 from gputree.estimators.inputs import ASSIGNED, Assignable, assigned_after_fit
 from gputree.estimators.inspection import feature_importances
 from gputree.estimators.parameters import Parameters, resolve_rules
@@ -76,10 +76,9 @@ class Model(MultiOutputMixin, Parameters):
         n_rows, criterion = table.values.shape[0], self._criterion
         target, classes = read_target(y, n_rows, criterion)
         if n_rows > 20 and (most := max(target.n_classes, default=0)) > round(n_rows / 2):
-            warnings.warn(
+            warn(
                 "The number of unique classes is greater than 50% of the number of samples "
-                f"({most} of {n_rows}). If y is a quantity, use a regressor.",
-                stacklevel=4,
+                f"({most} of {n_rows}). If y is a quantity, use a regressor."
             )
         with devices.using_device_of(target.values):
             if criterion.is_rate and target.values.max() == 0:
@@ -274,11 +273,10 @@ def _host_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
 def _warn_of_unseen(rows: OpenRows, leans_on: np.ndarray) -> None:
     for feature, count in sorted(rows.unseen.items()):
         if leans_on[feature]:
-            warnings.warn(
+            warn(
                 f"{subject(rows.labels, feature)} has labels that fit did not see in {count:,} of "
                 f"{rows.values.shape[0]:,} rows, and the model leans on it. They count as missing, so the "
-                "predictions may be poor. Write the labels as in fit, or fit on rows that have them.",
-                stacklevel=4,
+                "predictions may be poor. Write the labels as in fit, or fit on rows that have them."
             )
 
 

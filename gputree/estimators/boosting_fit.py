@@ -1,6 +1,5 @@
 """A booster's parameters, and its ``fit``."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,6 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from gputree.boosting.loop import Recipe
 from gputree.data.schema import Schema
+from gputree.data.warn import warn
 from gputree.estimators import boosting_init, early_stopping, parameters
 from gputree.estimators.boosting_job import BoostingJob, Part, Start
 from gputree.estimators.ensemble import Ensemble
@@ -96,9 +96,7 @@ class BoostedFit(Ensemble):
         problem, schema, classes = self._read_input(X, y, sample_weight, resume)
         rows = Part.of(X, problem.table.values, problem.target, problem.weights)
         if len(y.shape if hasattr(y, "shape") else np.asarray(y, object).shape) == 2:
-            warnings.warn(
-                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, 3
-            )
+            warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning)
         return rows, schema, classes
 
     def _divide(

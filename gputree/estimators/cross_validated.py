@@ -1,6 +1,5 @@
 """Trees that choose their own ``ccp_alpha``, as CART and rpart do: one tree per fold, pruned every way."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +11,7 @@ from sklearn.metrics import get_scorer_names
 from sklearn.utils import Bunch
 
 from gputree.data import read_weights
+from gputree.data.warn import warn
 from gputree.estimators.folds import Dataset, splitter_for
 from gputree.estimators.job import progress_bar
 from gputree.estimators.parameters import resolve_rules, resolve_seed
@@ -155,7 +155,7 @@ def _summary(scores: np.ndarray) -> dict[str, np.ndarray]:
         raise ValueError(f"No size of tree has a finite score in cross-validation. {cause}")
     if len(scored) < len(scores):
         share = f"{len(scores) - len(scored)} of the {len(scores)} folds"
-        warnings.warn(f"{share} have no score, and are left out. {cause}", stacklevel=4)
+        warn(f"{share} have no score, and are left out. {cause}")
     scale = np.abs(scored).max(axis=0).clip(min=np.finfo(float).tiny)  # or squared errors' squares overflow
     deviation = (scored / scale).std(axis=0) * scale
     return {

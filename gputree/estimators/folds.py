@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -18,6 +17,7 @@ from gputree.data.containers import as_array, as_field
 from gputree.data.fields import missing_rows
 from gputree.data.frames import as_frame, is_series
 from gputree.data.schema import Schema
+from gputree.data.warn import warn
 from gputree.problem import Array, Problem, Table, Target
 from gputree.runtime import devices
 from gputree.runtime.backend import namespace, to_device_of, to_host
@@ -34,7 +34,7 @@ def splitter_for(cv: Any, target: Target, is_grouped: bool, seed: int) -> Any:
                     "scikit-learn's PredefinedSplit."
                 )
             if is_grouped:
-                warnings.warn("groups is ignored, since cv lists the folds.", stacklevel=3)
+                warn("groups is ignored, since cv lists the folds.")
         return check_cv(cv)
     n_folds = 5 if cv is None else int(cv)
     if is_grouped:

@@ -1,6 +1,5 @@
 """The forest estimators."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -9,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gputree.data.schema import Schema
+from gputree.data.warn import warn
 from gputree.engines import Grown
 from gputree.estimators import parameters, trees
 from gputree.estimators.base import Classifier, Regressor
@@ -69,9 +69,7 @@ class ForestModel(Ensemble):
             )
 
         if len(members) == self.n_estimators:
-            warnings.warn(
-                "Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=2
-            )
+            warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
         else:
             seeds = self._seeds(self.n_estimators, rules, self.bootstrap)[len(members) :].tolist()
             members += self._as_members(self._grow(job, seeds), seeds, schema, classes)
@@ -110,10 +108,9 @@ class ForestModel(Ensemble):
         if not isinstance(n_draws, Integral):
             n_draws = max(1.0, n_draws * (n_rows if weights is None else float(weights.sum())))
             if n_draws < max(10, n_rows ** (1 / 3)):
-                warnings.warn(
+                warn(
                     f"max_samples={self.max_samples} of the total weight is a low number ({int(n_draws)}) "
-                    "of bootstrap samples. Pass an integer to set the number.",
-                    stacklevel=4,
+                    "of bootstrap samples. Pass an integer to set the number."
                 )
         if n_draws > MAX_ROWS:
             raise ValueError(f"max_samples asks for {n_draws} draws per tree, and the limit is {MAX_ROWS}.")

@@ -1,6 +1,5 @@
 """Scoring each training row with the trees that did not draw it."""
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics import accuracy_score, r2_score
 
+from gputree.data.warn import warn
 from gputree.prediction.predictor import Predictor
 from gputree.problem import Table, Target
 from gputree.runtime.backend import to_host
@@ -40,10 +40,9 @@ def out_of_bag(
 
     scored = votes > 0
     if not scored.all():
-        warnings.warn(
+        warn(
             f"Some inputs do not have OOB scores: every tree drew {n_rows - scored.sum()} of the rows. Their "
-            "predictions are NaN and oob_score_ leaves them out. More trees would cover them.",
-            stacklevel=4,
+            "predictions are NaN and oob_score_ leaves them out. More trees would cover them."
         )
     means = totals / np.where(scored, votes, np.nan)[:, None, None]  # (rows, outputs, classes)
     predicted: np.ndarray

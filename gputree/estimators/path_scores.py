@@ -1,6 +1,5 @@
 """Scoring one fold's tree at every alpha of a search."""
 
-import warnings
 from collections.abc import Callable
 from inspect import signature
 from numbers import Real
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import get_scorer, log_loss, make_scorer
 
+from gputree.data.warn import warn
 from gputree.estimators.folds import Dataset
 from gputree.estimators.trees import TreeModel
 from gputree.growth.pruning import WeakestLinks
@@ -36,10 +36,7 @@ class PathScorer:
         self.weights = devices.move(growth_weights, "cpu") if scoring is None else data.weights
         if self.weights is not None and not (self.is_summed or _takes_weights(get_scorer(self.scoring))):
             self.weights = None
-            warnings.warn(
-                f"scoring={scoring!r} takes no sample_weight, so the folds are scored without weights.",
-                stacklevel=3,
-            )
+            warn(f"scoring={scoring!r} takes no sample_weight, so the folds are scored without weights.")
 
     def candidates(self, alphas: np.ndarray, n_leaves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of the path's subtrees that are to be scored."""
