@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gputree
-from gputree import DecisionTreeClassifier, RandomForestClassifier
+from gputree import DecisionTreeClassifier, GradientBoostingRegressor, RandomForestClassifier
 from gputree.data import read_rows, read_table
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "version-1"
@@ -137,6 +137,18 @@ def test_a_batch_of_mostly_unseen_labels_is_named(towns, method):
     ) as caught:
         getattr(model, method)(X.assign(town=["OSL"] * 60 + ["Lima"] * 30 + [None] * 10, pet="eel"))
     assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_booster_leans_on_what_its_own_importances_say():
+    """Its second tree splits on "pet", but gains next to nothing."""
+    X = pd.DataFrame({"town": ["Oslo", "Lima"] * 10, "pet": ["cat", "cat", "dog", "dog"] * 5})
+    model = GradientBoostingRegressor(n_estimators=3, max_depth=1, learning_rate=0.99, engine="array")
+    model.fit(X, 100 * (X["town"] == "Oslo") + 2 * (X["pet"] == "cat"))
+    assert model[1, 0].tree_.feature[0] == 1 and model.feature_importances_[1] < 0.01
+    model.predict(X.assign(pet="eel"))
+    with pytest.warns(UserWarning, match="Column 'town' has labels"):
+        model.predict(X.assign(town="OSL"))
 
 
 def test_other_batches_pass_in_silence(towns):

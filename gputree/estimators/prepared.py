@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gputree.boosting.scores import Summands
-from gputree.estimators.inspection import feature_importances
+from gputree.estimators.inspection import boosted_importances, feature_importances
 from gputree.fitted import Fitted, is_fitted
 from gputree.prediction.predictor import Predictor
 from gputree.prediction.shap.explainer import Explainer
@@ -41,7 +41,7 @@ class Prepared:
     @cached_property
     def leans_on(self) -> np.ndarray:
         """By feature: whether it has a tenth of the importance, or half as much as the one with the most."""
-        shares = feature_importances(self.trees)
+        shares = (boosted_importances if self._boosting else feature_importances)(self.trees)
         return (shares > 0) & (shares >= min(0.1, shares.max() / 2))
 
 
