@@ -40,6 +40,7 @@ class Fitted(Estimator):
     # A single tree has:
     tree_: Tree
     max_features_: int
+    _pruned_with: float  # ``ccp_alpha`` as it was in the fit
 
     # A cross-validated one also has:
     ccp_alpha_: float

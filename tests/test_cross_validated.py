@@ -345,12 +345,19 @@ def test_the_last_candidate_is_one_leaf_in_every_fold():
     assert model.fit(x, y).cv_results_["split0_test_score"][-1] == pytest.approx(-(y[:100].mean() ** 2))
 
 
-def test_prune_knows_the_alpha_of_the_fit():
-    model = (
-        gputree.DecisionTreeRegressor(ccp_alpha=0.5).fit([[0], [1], [2]], [0, 1, 9]).set_params(ccp_alpha=0)
-    )
+@pytest.mark.parametrize(
+    "kind",
+    [
+        DecisionTreeRegressor,
+        partial(RegressorCV, cv=2, scoring="neg_mean_squared_error"),
+        partial(gputree.RandomForestRegressor, 2, bootstrap=False),
+    ],
+)
+def test_prune_knows_the_alpha_of_the_fit(kind):
+    model = kind(ccp_alpha=0.5).fit([[0], [1], [2]], [0, 1, 9])
     with pytest.raises(ValueError, match=r"below the 0\.5"):
-        model.prune(0.1)
+        model.set_params(ccp_alpha=0).prune(0.1)
+    assert model.set_params(ccp_alpha=99).prune(1).predict([[0], [2]]).tolist() == [0.5, 9]
 
 
 def test_folds_and_groups_that_cannot_be_used():

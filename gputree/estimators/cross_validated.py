@@ -76,7 +76,7 @@ class CrossValidatedTree(TreeModel):
         self._set_fitted(
             schema, classes, whole.device_, whole.engine_, max_features_=whole.max_features_,
             tree_=FittedTree.of(prune(whole.tree_, alpha)), _unpruned=whole.tree_,
-            ccp_alpha_=alpha, cv_results_=results,
+            _pruned_with=whole._pruned_with, ccp_alpha_=alpha, cv_results_=results,
         )  # fmt: skip
         return self
 
@@ -115,7 +115,7 @@ class CrossValidatedTree(TreeModel):
         whole = self._plain()
         whole._set_fitted(
             self.schema_, classes_by_output(self), self.device_, self.engine_,
-            tree_=self._unpruned, max_features_=self.max_features_,
+            tree_=self._unpruned, _pruned_with=self._pruned_with, max_features_=self.max_features_,
         )  # fmt: skip
         return whole.prune(ccp_alpha)
 
