@@ -1,4 +1,4 @@
-"""Exact CART decision trees and forests, the same on CPU and GPU."""
+"""Exact CART decision trees, forests and gradient boosting, the same on CPU and GPU."""
 
 from gputree.estimators import (
     DecisionTreeClassifier,

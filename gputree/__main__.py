@@ -51,10 +51,11 @@ def main(arguments: list[str] | None = None) -> int:
         results.append({"predictions": predicted.tobytes(), **_bits(model.tree_)})
         if unequal := [name for name in results[0] if results[0][name] != results[-1][name]]:
             faults.append(f"The {engine} engine on {device} differs from the first in {', '.join(unequal)}.")
-    for device in [device for engine, device in backends if engine == "fused" and not faults]:
-        jobs = "trees, forests, boosting, categories, prediction and SHAP values"
-        print(f"\nStoring the kernels for {jobs} on {device}.", flush=True)
-        _store_usual_kernels(device)
+    for engine, device in backends:
+        if engine == "fused" and not faults:
+            jobs = "trees, forests, boosting, categories, prediction and SHAP values"
+            print(f"\nStoring the kernels for {jobs} on {device}.", flush=True)
+            _store_usual_kernels(device)
     if kernel_cache.WRITE_FAILED.is_set():
         print("No folder could take them. Set NUMBA_CACHE_DIR to one that can.")
     print("", *faults or ["All grow the same tree and make the same predictions."], sep="\n")
@@ -62,8 +63,12 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _store_usual_kernels(device: str) -> None:
-    flags = product((False, True), repeat=2)
-    usual = [KernelOptions(False, categorical, False, False, boosting) for boosting, categorical in flags]
+    usual = [
+        KernelOptions(
+            sparse=False, categorical=categorical, medians=False, random_splits=False, boosting=boosting
+        )
+        for boosting, categorical in product((False, True), repeat=2)
+    ]
     warmups = [engines.warmup_for(device, options) for options in usual]
     warmups += [each.warmup_for(device, dtype, False) for each in (predictor, boosted) for dtype in "fd"]
     for warmup in [*warmups, explainer.warmup_for(device)]:

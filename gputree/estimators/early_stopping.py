@@ -19,7 +19,7 @@ from gputree.runtime.backend import namespace, to_device_of, to_host
 
 
 class Patience:
-    """As in scikit-learn, a round must beat one of the last few that did, by more than ``tol``."""
+    """As in scikit-learn, a round must beat one of the last ``n_rounds`` by more than ``tol``."""
 
     def __init__(self, n_rounds: int, tol: float) -> None:
         self.recent, self.tol = deque([np.inf], maxlen=n_rounds), tol

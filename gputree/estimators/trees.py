@@ -7,6 +7,7 @@ the kernels trust what they are given.
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import UNUSED
@@ -31,7 +32,7 @@ _TREE = parameters.GROWTH | constraints(splitter=[{"best", "random"}])
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TreeModel(Model):
-    """A fit also stores ``tree_`` and ``max_features_``."""
+    """A fit also stores ``tree_``, ``max_features_`` and ``_pruned_with``."""
 
     splitter: str = "best"
 
@@ -54,7 +55,7 @@ class TreeModel(Model):
         return self
 
     def _grow(
-        self, problem: Problem, schema: Schema, classes: list[Array], seed: int, progress: Progress
+        self, problem: Problem, schema: Schema, classes: list[np.ndarray], seed: int, progress: Progress
     ) -> Self:
         job = Job(problem, float(self.ccp_alpha), self.engine, self.device)
         (tree,), engine, device = job.grow([seed], thread_count(self.n_jobs), progress)
