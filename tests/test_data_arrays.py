@@ -11,8 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gputree.data import Column, read_rows, read_table
-from gputree.data import encoding as columns
+from gputree.data import Column, encoding, read_rows, read_table
 from gputree.problem import MAX_FEATURES, MAX_ROWS
 from gputree.runtime.backend import to_host
 
@@ -197,7 +196,7 @@ def test_infinity_is_found_in_the_last_block(order):
 
 
 def test_category_limit(monkeypatch):
-    monkeypatch.setattr(columns, "MAX_CATEGORIES", 3)
+    monkeypatch.setattr(encoding, "MAX_CATEGORIES", 3)
     with pytest.raises(ValueError, match="Column 2 of X has 4 categories; the limit is 3"):
         read_table(GRID, [2])
 

@@ -23,7 +23,7 @@ def pruned_copy[Model: Parameters](model: Model, ccp_alpha: float) -> Model:
     if model._is_forest:
         attributes["estimators_"] = [member.prune(ccp_alpha) for member in model.estimators_]
     else:
-        # The parameter may have been set since the fit. A forest's members have only the parameter.
+        # The parameter may have been set since the fit, but an ensemble's members may have nothing else.
         if ccp_alpha < (applied := getattr(model, "_pruned_with", model.ccp_alpha)):
             raise ValueError(
                 f"ccp_alpha={ccp_alpha} is below the {applied} that this model was already pruned with, "

@@ -116,7 +116,6 @@ def read_fitted(model: Fitted, record: Record, create: Callable[[Record], Fitted
         read_booster(model, record, create, n_labels)
     else:
         _read_tree_model(model, record, n_labels)
-        model.__dict__.setdefault("_pruned_with", model.ccp_alpha)
 
 
 def _read_labels(model: Fitted, record: Record, forest: Fitted | None = None) -> None:
@@ -146,6 +145,7 @@ def _read_tree_model(
 
     n_drawn = read_count(record, "max_features", np.inf)
     model.__dict__.update(tree_=tree or read(record["tree"]), max_features_=n_drawn)
+    model.__dict__.setdefault("_pruned_with", model.ccp_alpha)  # a pickle may bring its own
     if "cross_validation" in record:
         model.__dict__.update(read_search(record["cross_validation"], read))
 
