@@ -121,7 +121,7 @@ def _parted(
     trees, first_code = [], 0
     for start, size, n_listed in zip(roots.tolist(), sizes.tolist(), n_codes.tolist(), strict=True):
         part = slice(start, start + size)
-        own = {name: array[part] for name, array in nodes.items()} | shared
+        own: Record = {name: array[part] for name, array in nodes.items()} | shared
         own["children_left"] = partial(_left_children, own["children_right"])
         for name in "children_right", "feature", "n_node_samples":
             own[name] = partial(np.asarray, own[name], np.int64)
