@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-from gputree.export.conditions import Clause, Condition, sides
+from gputree.export.conditions import Condition, followed, sides
 from gputree.tree import LEAF, Tree
 
 
@@ -58,34 +58,23 @@ class Branches:
 
     def walk(
         self, shown: np.ndarray, thresholds: np.ndarray
-    ) -> Iterator[tuple[Clause | None, dict[int, Clause]]]:
-        """For each shown node, the clause that leads to it and all those on its way, merged by feature.
+    ) -> Iterator[tuple[Condition | None, dict[int, Condition]]]:
+        """For each shown node, the condition that leads to it and all those on its way, merged by feature.
 
         ``thresholds`` has one for each opened node.
         """
         opened = self.opened(shown)
-        splits = shown[opened]
-        pairs = zip(sides(self.tree, splits, thresholds), self.tree.saw_missing[splits].tolist(), strict=True)
-        waiting: list[tuple[Clause | None, dict[int, Clause]]] = [(None, {})]
+        pairs = sides(self.tree, shown[opened], thresholds)
+        waiting: list[tuple[Condition | None, dict[int, Condition]]] = [(None, {})]
         for is_opened in opened.tolist():
             yield (way := waiting.pop())
             if is_opened:
-                (left, right), saw_missing = next(pairs)
-                waiting += [_followed(way[1], side, saw_missing) for side in (right, left)]
+                waiting += [(side, followed(way[1], side)) for side in reversed(next(pairs))]
 
     def _above(self, is_end: np.ndarray) -> np.ndarray:
         """The nodes that are not below an end."""
         covered_to = np.maximum.accumulate(np.where(is_end, self.last, -1))
         return np.flatnonzero(np.append(-1, covered_to[:-1]) < np.arange(len(is_end)))
-
-
-def _followed(
-    met: dict[int, Clause], condition: Condition, saw_missing: bool
-) -> tuple[Clause, dict[int, Clause]]:
-    earlier = met.get(condition.feature)
-    # Missing values that reached this split had passed the earlier ones, which therefore saw them too.
-    merged = condition.merged(earlier.condition) if earlier else condition
-    return Clause(condition, saw_missing), met | {condition.feature: Clause(merged, saw_missing)}
 
 
 def _last_descendants(tree: Tree) -> np.ndarray:

@@ -28,9 +28,20 @@ class Condition(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     listed: frozenset[int] | None = None
+    saw_missing: bool = True  # whether missing values met the condition in training, to pass it or not
 
-    def merged(self, other: Condition) -> Condition:
-        """The values that pass both."""
+    @property
+    def mentions_missing(self) -> bool:
+        return self.missing and self.saw_missing
+
+    def n_passing(self, column: Column) -> int:
+        """The categories in the subset. Zero for a range."""
+        if self.listed is None:
+            return 0
+        return len(column.categories) - len(self.listed) if self.missing else len(self.listed)
+
+    def after(self, other: Condition) -> Condition:
+        """The values that pass both, where ``other`` is nearer the root."""
         listed = None
         if self.listed is not None and other.listed is not None:
             if self.missing == other.missing:
@@ -38,26 +49,28 @@ class Condition(NamedTuple):
             else:
                 listed = other.listed - self.listed if self.missing else self.listed - other.listed
         low, high = max(self.low, other.low), min(self.high, other.high)
-        return Condition(self.feature, self.missing and other.missing, low, high, listed)
+        # Missing values that reached this split had passed the other, which therefore saw them too.
+        return Condition(self.feature, self.missing and other.missing, low, high, listed, self.saw_missing)
 
 
-class Clause(NamedTuple):
-    """What ``Wording`` is called with."""
-
-    condition: Condition
-    saw_missing: bool  # whether missing values met the condition in training, to pass it or not
+def followed(met: dict[int, Condition], condition: Condition) -> dict[int, Condition]:
+    """The conditions on a path, merged by feature, after one more step."""
+    earlier = met.get(condition.feature)
+    return met | {condition.feature: condition.after(earlier) if earlier else condition}
 
 
 def sides(tree: Tree, nodes: np.ndarray, thresholds: np.ndarray) -> Iterator[tuple[Condition, Condition]]:
     """The conditions for going left and right at each of some splits."""
-    fields = nodes, tree.feature[nodes], tree.missing_go_to_left[nodes] != 0, thresholds
-    for node, feature, missing, threshold in zip(*(field.tolist() for field in fields), strict=True):
+    missing_left = tree.missing_go_to_left[nodes] != 0
+    fields = nodes, tree.feature[nodes], missing_left, tree.saw_missing[nodes], thresholds
+    for node, feature, missing, saw, threshold in zip(*(field.tolist() for field in fields), strict=True):
         if math.isnan(threshold):
             listed = frozenset(tree.categories(node).tolist())
-            yield Condition(feature, missing, listed=listed), Condition(feature, not missing, listed=listed)
+            left = Condition(feature, missing, listed=listed, saw_missing=saw)
+            yield left, left._replace(missing=not missing)
         else:
-            left = Condition(feature, missing, -math.inf, threshold)
-            yield left, Condition(feature, not missing, threshold)
+            left = Condition(feature, missing, -math.inf, threshold, None, saw)
+            yield left, Condition(feature, not missing, threshold, math.inf, None, saw)
 
 
 def short_thresholds(
@@ -116,20 +129,20 @@ class Wording(NamedTuple):
     above: str = ">"
     differs: str = "!="
 
-    def __call__(self, condition: Condition, saw_missing: bool = True) -> str:
+    def __call__(self, condition: Condition) -> str:
         """Missing values are mentioned if they pass, unless the split saw none in training."""
         words = self.of_values(condition)
-        if condition.missing and saw_missing and words != f"{self.names[condition.feature]} is missing":
+        if condition.mentions_missing and words != f"{self.names[condition.feature]} is missing":
             return f"{words} or missing"
         return words
 
     def of_values(self, condition: Condition) -> str:
         """The words for the values that pass, leaving aside whether missing ones do too."""
-        feature, missing, low, high, listed = condition
+        feature, missing, low, high, listed, _ = condition
         name, column = self.names[feature], self.columns[feature]
         if listed is not None:
-            nothing_else = len(listed) == (len(column.categories) if missing else 0)
-            everything = len(listed) == (0 if missing else len(column.categories))
+            n_passing = condition.n_passing(column)
+            nothing_else, everything = n_passing == 0, n_passing == len(column.categories)
         else:
             nothing_else, everything = low >= high, low == -math.inf and high == math.inf
         if nothing_else:

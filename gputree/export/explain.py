@@ -12,7 +12,7 @@ from gputree.data import read_rows
 from gputree.data.frames import is_series
 from gputree.data.records import series_row
 from gputree.data.schema import Schema
-from gputree.export.conditions import Condition, Wording, printable, short_thresholds, sides
+from gputree.export.conditions import Condition, Wording, followed, printable, short_thresholds, sides
 from gputree.export.labels import (
     figure,
     plain_classes,
@@ -94,8 +94,7 @@ def _conditions_met(tree: Tree, schema: Schema, values: np.ndarray, leaf: int) -
     pairs = sides(tree, path, short_thresholds(tree, schema, path, 3, gap))
     met: dict[int, Condition] = {}
     for pair, side in zip(pairs, went_right.tolist(), strict=True):
-        condition = pair[side]
-        met[condition.feature] = condition.merged(met.get(condition.feature, condition))
+        met = followed(met, pair[side])
     return met.values()
 
 
@@ -103,11 +102,9 @@ def _worded(wording: Wording, condition: Condition, value: float) -> str:
     name, column = wording.names[condition.feature], wording.columns[condition.feature]
     if np.isnan(value):
         return f"{name} is missing{' or unseen' * bool(column.categories)}"
-    if condition.listed is not None:
-        n_listed, n_others = len(condition.listed), len(column.categories) - len(condition.listed)
-        n_passing = n_others if condition.missing else n_listed
-        if min(n_passing, n_listed) > MAX_LABELS and n_others:
-            return f"{name} = {wording.value(column, value)}, one of {n_passing:,} categories that pass"
+    n_passing, n_listed = condition.n_passing(column), len(condition.listed or ())
+    if n_passing > MAX_LABELS and MAX_LABELS < n_listed < len(column.categories):
+        return f"{name} = {wording.value(column, value)}, one of {n_passing:,} categories that pass"
     return wording.of_values(condition)
 
 

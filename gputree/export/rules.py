@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputree.export.branches import Branches
-from gputree.export.conditions import Clause, Wording, short_thresholds
+from gputree.export.conditions import Condition, Wording, short_thresholds
 from gputree.export.labels import check_count, plain_classes, shown_feature_names
 from gputree.export.members import all_trees, check_no_init
 from gputree.fitted import Fitted, classes_by_output
@@ -51,15 +51,15 @@ def _place(model: Fitted, number: int) -> dict[str, int]:
 
 
 def _texts(branches: Branches, thresholds: np.ndarray, wording: Wording) -> Iterator[str]:
-    @cache  # the leaves of a branch share most of their clauses
-    def bracketed(clause: Clause) -> str:
-        words = wording(*clause)
+    @cache  # the leaves of a branch share most of their conditions
+    def bracketed(condition: Condition) -> str:
+        words = wording(condition)
         return f"({words})" if words.endswith(" or missing") else words
 
     ways = branches.walk(branches.nodes, thresholds)
     for is_leaf, (_, met) in zip(branches.is_leaf[branches.nodes].tolist(), ways, strict=True):
         if is_leaf and len(met) == 1:
-            yield wording(*next(iter(met.values())))
+            yield wording(*met.values())
         elif is_leaf:
             yield " and ".join(map(bracketed, met.values())) or "always"
 

@@ -30,7 +30,7 @@ def sql_condition(sides: tuple[Condition, Condition], side: int, name: str, colu
 
 
 def _test(condition: Condition, name: str, column: Column) -> str:
-    _, _, low, high, listed = condition
+    low, high, listed = condition.low, condition.high, condition.listed
     labels = (False, True) if column.kind == "boolean" else column.categories
     if listed is not None:
         return _among(name, column, [labels[code] for code in sorted(listed)])

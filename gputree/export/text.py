@@ -51,7 +51,6 @@ def export_text(
     for node, height in zip(shown[is_cut].tolist(), heights.tolist(), strict=True):
         endings[node] = f"truncated branch of depth {height}"
     conditions = sides(tree, splits, short_thresholds(tree, schema, splits, decimals))
-    splits_saw_missing = iter(tree.saw_missing[splits].tolist())
     indent, branch = "|" + " " * spacing, "|" + "-" * spacing
     lines: list[str] = []
     right_sides: list[str] = []  # of the splits whose left side is being written
@@ -62,9 +61,9 @@ def export_text(
             if right_sides:
                 lines.append(right_sides.pop())
         else:
-            (left, right), saw_missing = next(conditions), next(splits_saw_missing)
-            lines.append(f"{start} {wording(left, saw_missing)}\n")
-            right_sides.append(f"{start} {wording(right, saw_missing)}\n")
+            left, right = next(conditions)
+            lines.append(f"{start} {wording(left)}\n")
+            right_sides.append(f"{start} {wording(right)}\n")
     return "".join(lines)
 
 

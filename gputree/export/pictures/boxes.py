@@ -75,7 +75,7 @@ class Boxes:
             lines = [f"{'node ' * self._is_labelled(node)}#{node}"] * self.node_ids
             children: tuple[int, ...] = ()
             if not is_leaf[node]:
-                lines.append(self.wording(next(conditions)[0], tree.saw_missing[node]))
+                lines.append(self.wording(next(conditions)[0]))
                 children = () if n_hidden else (int(tree.children_left[node]), int(tree.children_right[node]))
             for name, text in self._statistics(node):
                 lines.append(f"{name} = {text}" if self._is_labelled(node) else text)

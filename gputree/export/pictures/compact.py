@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.export.branches import Branches
-from gputree.export.conditions import Clause, Wording, short_thresholds
+from gputree.export.conditions import Condition, Wording, short_thresholds
 from gputree.export.labels import check_count, shown_class_names, shown_feature_names, single_tree
 from gputree.export.pictures.boxes import MAX_OUTPUTS, class_colour
 from gputree.fitted import Fitted
@@ -41,7 +41,7 @@ class Edge(NamedTuple):
     node: int
     depth: int
     children: tuple[int, ...]  # empty at an end
-    clause: Clause | None  # which of the parent's rows come here
+    condition: Condition | None  # which of the parent's rows come here
     n_leaves: int
     is_rest: bool = False  # it takes the categories that its sibling, just above, does not list
 
@@ -81,8 +81,8 @@ class Compact:
         ways = branches.walk(shown, short_thresholds(tree, self.schema, shown[opened], self.precision))
         found = {}
         for node, is_opened, count, (own, met) in zip(shown.tolist(), opened, n_leaves, ways, strict=True):
-            if own is not None and own.condition.listed is not None:
-                own = met[own.condition.feature]  # without the labels that went elsewhere earlier
+            if own is not None and own.listed is not None:
+                own = met[own.feature]  # without the labels that went elsewhere earlier
             children = (node + 1, int(tree.children_right[node])) if is_opened else ()
             found[node] = Edge(node, int(branches.depth[node]), children, own, count)
         edges, waiting = [], [found[0]]
@@ -96,15 +96,14 @@ class Compact:
         return edges
 
     def feature_name(self, edge: Edge) -> str:
-        return self.wording.names[edge.clause.condition.feature] if edge.clause else ""
+        return self.wording.names[edge.condition.feature] if edge.condition else ""
 
     def condition(self, edge: Edge, max_labels: int) -> str:
-        if edge.clause is None:
+        if edge.condition is None:
             return "All rows"
-        condition, saw_missing = edge.clause
         if edge.is_rest:
-            return f"any other {self.feature_name(edge)}{' or missing' * (condition.missing and saw_missing)}"
-        return self.wording._replace(max_labels=max_labels)(condition, saw_missing)
+            return f"any other {self.feature_name(edge)}{' or missing' * edge.condition.mentions_missing}"
+        return self.wording._replace(max_labels=max_labels)(edge.condition)
 
     def outcomes(self, nodes: list[int]) -> list[list[Outcome]]:
         """By node and output. A regression's bars share a scale, and start from the root's value."""
@@ -140,11 +139,8 @@ class Compact:
         return notes
 
     def _n_labels(self, edge: Edge) -> int:
-        """The categories that pass. Zero unless the split is by subset."""
-        if edge.clause is None or (condition := edge.clause.condition).listed is None:
-            return 0
-        n_listed, n_all = len(condition.listed), len(self.schema.columns[condition.feature].categories)
-        return n_all - n_listed if condition.missing else n_listed
+        condition = edge.condition
+        return condition.n_passing(self.schema.columns[condition.feature]) if condition else 0
 
     def _shares(self, shares: np.ndarray, labels: list[str]) -> Outcome:
         ends = shares.cumsum()

@@ -101,7 +101,7 @@ def draw_gains(
         left, _ = next(sides(tree, nodes[:1], short_thresholds(tree, model.schema_, nodes[:1], 3)))
         shares = tree.weighted_n_node_samples[nodes] / tree.weighted_n_node_samples[node]
         gain = shares * tree.impurity[nodes] @ [1, -1, -1]
-        title = f"Node {node} splits on {wording(left, tree.saw_missing[node])}, gain {gain:.3g}"
+        title = f"Node {node} splits on {wording(left)}, gain {gain:.3g}"
         if winner in chosen:
             ax, threshold = panels[chosen.index(winner)], tree.threshold[node]
             star = {"marker": "*", "markersize": 14, "color": "C3", "clip_on": False}
