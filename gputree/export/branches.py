@@ -19,7 +19,7 @@ class Branches:
         if merge_leaves and not is_classifier:
             raise ValueError("merge_leaves joins leaves of one class, and a regressor has no classes.")
         self.tree, self.depth, self.is_leaf = tree, tree.depths(), tree.children_left == LEAF
-        self.last = _last_descendants(tree)
+        self.last = last_descendants(tree)
         if merge_leaves:
             predicted = tree.value.argmax(axis=2)
             n_changes = np.diff(predicted, axis=0, prepend=0).any(axis=1).cumsum()
@@ -77,7 +77,7 @@ class Branches:
         return np.flatnonzero(np.append(-1, covered_to[:-1]) < np.arange(len(is_end)))
 
 
-def _last_descendants(tree: Tree) -> np.ndarray:
+def last_descendants(tree: Tree) -> np.ndarray:
     """The end of each node's subtree, in log(depth) passes that each double the steps to the right."""
     last = np.where(tree.children_right == LEAF, np.arange(tree.node_count), tree.children_right)
     while (last != (further := last[last])).any():

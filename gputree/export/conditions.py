@@ -154,18 +154,9 @@ class Wording(NamedTuple):
         if column.kind == "boolean":
             return f"{name} is {high >= 1}"
         if high == math.inf:
-            return f"{name} {self.above} {self.value(column, low)}"
-        upper = f"{name} {self.at_most} {self.value(column, high)}"
-        return upper if low == -math.inf else f"{self.value(column, low)} < {upper}"
-
-    def value(self, column: Column, number: float) -> str:
-        """A threshold in the column's own terms."""
-        if column.kind == "number":
-            padded = f"{number:.{self.decimals}f}"
-            return padded if abs(number) < 1e16 and float(padded) == number else repr(number)
-        if column.kind in TIME_KINDS:
-            return _time(column, number)
-        return category_label(column.categories[math.floor(number)])
+            return f"{name} {self.above} {value_text(column, low, self.decimals)}"
+        upper = f"{name} {self.at_most} {value_text(column, high, self.decimals)}"
+        return upper if low == -math.inf else f"{value_text(column, low, self.decimals)} < {upper}"
 
     def _subset(self, column: Column, listed: frozenset[int], negated: bool) -> str:
         n_others = len(column.categories) - len(listed)
@@ -183,6 +174,16 @@ class Wording(NamedTuple):
 def count_shown(n_items: int, most: int) -> int:
     """How many items of a list to name before counting the rest. "1 more" would save nothing."""
     return n_items if n_items <= most + 1 else most
+
+
+def value_text(column: Column, number: float, decimals: int = 0) -> str:
+    """A threshold in the column's own terms. A number is padded with zeros, and never rounded."""
+    if column.kind == "number":
+        padded = f"{number:.{decimals}f}"
+        return padded if abs(number) < 1e16 and float(padded) == number else repr(number)
+    if column.kind in TIME_KINDS:
+        return _time(column, number)
+    return category_label(column.categories[math.floor(number)])
 
 
 def category_label(category: Any) -> str:

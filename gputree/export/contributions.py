@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gputree.export.conditions import printable
-from gputree.export.labels import plain_classes, shown_feature_names, significant
-from gputree.export.shap_explanation import ShapExplanation, cell_text
+from gputree.export.conditions import count_shown, printable
+from gputree.export.labels import cell_text, plain_classes, significant
+from gputree.export.shap_explanation import ShapExplanation
 from gputree.fitted import Fitted, classes_by_output
 from gputree.formulas import losses
 
@@ -42,18 +42,15 @@ class ForestExplanation:
 
     def _worded(self, prediction: Any, probability: Any, base: float, contributions: dict[str, float]) -> str:
         if probability is None:
-            digits, lines = (
-                6,
-                [f"predicts {significant(prediction, 6)}, against {significant(base, 6)} on average"],
-            )
+            digits, outcome = 6, f"{significant(prediction, 6)}, against {significant(base, 6)}"
         else:
-            chances = f"with probability {probability:.3g}, against {base:.3g} on average"
-            digits, lines = 3, [f"predicts {printable(prediction)} {chances}"]
-        return "\n".join(lines + self._causes(contributions, digits))
+            chances = f"with probability {probability:.3g}, against {base:.3g}"
+            digits, outcome = 3, f"{printable(prediction)} {chances}"
+        return "\n".join([f"predicts {outcome} on average", *self._causes(contributions, digits)])
 
     def _causes(self, contributions: dict[str, float], digits: int) -> list[str]:
         ranked = list(contributions.items())
-        n_shown = len(ranked) if len(ranked) == LARGEST + 1 else LARGEST
+        n_shown = count_shown(len(ranked), LARGEST)
         causes = [(self.conditions[name], amount) for name, amount in ranked[:n_shown]]
         if rest := ranked[n_shown:]:
             causes.append((f"{len(rest):,} other features", sum(amount for _, amount in rest)))
@@ -95,7 +92,7 @@ def explain_forest(model: Fitted, outputs: np.ndarray, shap: ShapExplanation) ->
         probabilities.append(float(outputs[output, best]))
         first += len(labels)
     contributions = [_ranked(shap.feature_names, values[:, channel]) for channel in channels]
-    conditions, bases = _conditions(model, shap, values[:, channels].any(axis=1)), base[channels].tolist()
+    conditions, bases = _conditions(shap, values[:, channels].any(axis=1)), base[channels].tolist()
     if len(outputs) > 1:
         return ForestExplanation(predictions, probabilities or None, bases, contributions, conditions)
     probability = probabilities[0] if probabilities else None
@@ -113,18 +110,19 @@ def explain_booster(
         prediction, probability = plain_classes(labels)[best], predicted.item(best)
     values = sign * shap.values.reshape(len(shap.feature_names), -1)[:, channel]
     base, score = (sign * each.item(channel) + 0.0 for each in (shap.base_values, scores))
-    contributions, conditions = _ranked(shap.feature_names, values), _conditions(model, shap, values != 0)
+    contributions, conditions = _ranked(shap.feature_names, values), _conditions(shap, values != 0)
     return BoosterExplanation(
         prediction, probability, base, contributions, conditions, score, UNITS.get(model._link)
     )
 
 
-def _conditions(model: Fitted, shap: ShapExplanation, matters: np.ndarray) -> dict[str, str]:
-    names, conditions = shown_feature_names(model, None), {}
+def _conditions(shap: ShapExplanation, matters: np.ndarray) -> dict[str, str]:
+    conditions = {}
     for feature in np.flatnonzero(matters).tolist():
-        column, number = model.schema_.columns[feature], float(shap.data[0, feature])
+        name, column = shap.feature_names[feature], shap.schema_.columns[feature]
+        number = float(shap.data[0, feature])
         verb = "is" if np.isnan(number) or column.kind == "boolean" else "="
-        conditions[shap.feature_names[feature]] = f"{names[feature]} {verb} {cell_text(column, number)}"
+        conditions[name] = f"{printable(name)} {verb} {cell_text(column, number)}"
     return conditions
 
 

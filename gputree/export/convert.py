@@ -71,7 +71,7 @@ def _convert_tree(model: Fitted, is_encoded: np.ndarray) -> Any:
         if faulty.any():
             feature = tree.feature[splits[faulty.argmax()]]
             details = reason.format(kind=model.schema_.columns[feature].kind)
-            name = raw_feature_names(model, None)[feature]
+            name = raw_feature_names(model.schema_)[feature]
             raise ValueError(f"scikit-learn cannot express the split on {name!r}: {details}")
 
     refuse(
@@ -102,7 +102,7 @@ def _warn_of_lost_splits(model: Fitted) -> None:
     trees = model._trees
     lost = np.concatenate([tree.feature[_float32_gaps(tree)[1]] for tree in trees])
     if len(lost):
-        names = raw_feature_names(model, None)
+        names = raw_feature_names(model.schema_)
         warnings.warn(
             f"scikit-learn casts rows to float32, which is too coarse for {len(lost):,} of the "
             f"{sum(tree.n_leaves - 1 for tree in trees):,} splits. Rows next to those may be predicted "

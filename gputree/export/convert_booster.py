@@ -40,7 +40,7 @@ def _check_holds(model: Fitted) -> None:
         if len(features := tree.feature[tree.saw_missing & (tree.children_left != LEAF)]):
             raise ValueError(
                 f"scikit-learn's {type(model).__name__} rejects NaN, but the model was fitted with missing "
-                f"values in {raw_feature_names(model, None)[features[0]]!r}. Impute them and "
+                f"values in {raw_feature_names(model.schema_)[features[0]]!r}. Impute them and "
                 "refit, or use export_onnx or export_sql."
             )
 

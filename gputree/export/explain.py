@@ -14,13 +14,14 @@ from gputree.data.records import series_row
 from gputree.data.schema import Schema
 from gputree.export.conditions import Condition, Wording, followed, printable, short_thresholds, sides
 from gputree.export.labels import (
+    cell_text,
     figure,
     plain_classes,
     raw_feature_names,
     shown_feature_names,
     significant,
-    single_tree,
 )
+from gputree.export.members import single_tree
 from gputree.fitted import Fitted, classes_by_output
 from gputree.prediction.predictor import Predictor
 from gputree.runtime.backend import to_host
@@ -60,7 +61,7 @@ def explain(model: Fitted, row: Any) -> Explanation:
     tree, schema = single_tree(model), model.schema_
     values = read_row(row, schema)
     leaf = int(Predictor([tree]).apply(values, Settings("array", "cpu"))[0, 0])
-    names, wording = raw_feature_names(model, None), Wording(schema.columns, shown_feature_names(model, None))
+    names, wording = raw_feature_names(schema), Wording(schema.columns, shown_feature_names(schema))
     conditions = {
         names[condition.feature]: _worded(wording, condition, values[0, condition.feature])
         for condition in _conditions_met(tree, schema, values[0], leaf)
@@ -101,10 +102,10 @@ def _conditions_met(tree: Tree, schema: Schema, values: np.ndarray, leaf: int) -
 def _worded(wording: Wording, condition: Condition, value: float) -> str:
     name, column = wording.names[condition.feature], wording.columns[condition.feature]
     if np.isnan(value):
-        return f"{name} is missing{' or unseen' * bool(column.categories)}"
+        return f"{name} is {cell_text(column, value)}"
     n_passing, n_listed = condition.n_passing(column), len(condition.listed or ())
     if n_passing > MAX_LABELS and MAX_LABELS < n_listed < len(column.categories):
-        return f"{name} = {wording.value(column, value)}, one of {n_passing:,} categories that pass"
+        return f"{name} = {cell_text(column, value)}, one of {n_passing:,} categories that pass"
     return wording.of_values(condition)
 
 

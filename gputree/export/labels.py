@@ -1,34 +1,14 @@
-"""What every output first asks of a model: its tree, its names and its figures as text."""
+"""Names, labels and figures as text, and checks of the options that every output takes."""
 
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from gputree.data.schema import Schema
-from gputree.export.conditions import printable
+from gputree.data.schema import Column, Schema
+from gputree.export.conditions import printable, value_text
 from gputree.fitted import Fitted, classes_by_output
-from gputree.tree import Tree
-
-
-def single_tree(model: Fitted) -> Tree:
-    """The tree of a fitted single-tree estimator."""
-    check_is_fitted(model)
-    tree = getattr(model, "tree_", None)
-    if not isinstance(tree, Tree):
-        first = "0, 0" if getattr(model, "_is_booster", False) else "0"
-        hint = f" Pass one of its trees, such as model.estimators_[{first}]." * hasattr(model, "estimators_")
-        found = type_name(model)
-        hint *= not found.startswith("sklearn's")
-        raise TypeError(f"Expected one of gputree's trees, but got {found}.{hint}")
-    return tree
-
-
-def type_name(model: object) -> str:
-    """With its library, since scikit-learn's classes have the same names."""
-    return f"{type(model).__module__.partition('.')[0]}'s {type(model).__name__}"
 
 
 def check_count(name: str, value: Any, least: int = 0, below: float = np.inf) -> None:
@@ -53,15 +33,19 @@ def column_names(schema: Schema) -> tuple[str, ...] | None:
     return schema.names or schema.keys
 
 
-def raw_feature_names(model: Fitted, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:
-    count = len(model.schema_.columns)
+def raw_feature_names(
+    schema: Schema, given: Iterable[Any] | None = None, unnamed: str = "feature_{}"
+) -> list[str]:
+    count = len(schema.columns)
     if given is not None:
         return _given("feature_names", given, count)
-    return list(column_names(model.schema_) or map(unnamed.format, range(count)))
+    return list(column_names(schema) or map(unnamed.format, range(count)))
 
 
-def shown_feature_names(model: Fitted, given: Iterable[Any] | None, unnamed: str = "feature_{}") -> list[str]:
-    return [printable(name) for name in raw_feature_names(model, given, unnamed)]
+def shown_feature_names(
+    schema: Schema, given: Iterable[Any] | None = None, unnamed: str = "feature_{}"
+) -> list[str]:
+    return [printable(name) for name in raw_feature_names(schema, given, unnamed)]
 
 
 def shown_class_names(model: Fitted, given: Iterable[Any] | bool | None) -> list[list[str]]:
@@ -91,3 +75,12 @@ def significant(number: float, digits: int) -> str:
     """To so many digits, or more to keep all those before the point."""
     n_whole = len(f"{abs(number):.0f}")
     return f"{number:.{n_whole if digits < n_whole <= 16 else digits}g}"
+
+
+def cell_text(column: Column, number: float) -> str:
+    """One of a row's values in its column's own terms."""
+    if np.isnan(number):
+        return f"missing{' or unseen' * bool(column.categories)}"
+    if column.kind == "boolean":
+        return str(bool(number))
+    return significant(number, 6) if column.kind == "number" else value_text(column, number)

@@ -1,18 +1,36 @@
-"""The trees of a model, for the outputs that take a forest or a booster as well as a tree."""
+"""The trees of a model, and errors for what is not the kind of model that an output takes."""
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from gputree.export.labels import type_name
+from gputree.boosting.scores import Summands
 from gputree.fitted import Fitted
 from gputree.tree import Tree
+
+
+def single_tree(model: Fitted) -> Tree:
+    """The tree of a fitted single-tree estimator."""
+    check_is_fitted(model)
+    tree = getattr(model, "tree_", None)
+    if not isinstance(tree, Tree):
+        first = "0, 0" if getattr(model, "_is_booster", False) else "0"
+        hint = f" Pass one of its trees, such as model.estimators_[{first}]." * hasattr(model, "estimators_")
+        found = _type_name(model)
+        hint *= not found.startswith("sklearn's")
+        raise TypeError(f"Expected one of gputree's trees, but got {found}.{hint}")
+    return tree
+
+
+def _type_name(model: object) -> str:
+    """With its library, since scikit-learn's classes have the same names."""
+    return f"{type(model).__module__.partition('.')[0]}'s {type(model).__name__}"
 
 
 def check_is_ours(model: object) -> None:
     if isinstance(model, Fitted):
         return
-    found = f"the class {model.__name__}" if isinstance(model, type) else type_name(model)
+    found = f"the class {model.__name__}" if isinstance(model, type) else _type_name(model)
     hint = " Pass its last step, model[-1], which reads the rows of model[:-1].transform(X)."
     hint *= isinstance(model, Pipeline)
     raise TypeError(f"Expected one of gputree's trees, forests or boosters, but got {found}.{hint}")
@@ -37,7 +55,7 @@ def check_no_init(model: Fitted, action: str) -> None:
 def trees_by_score(model: Fitted, action: str) -> list[list[Tree]]:
     """For each of a fitted booster's scores, the trees whose leaves add up to it from left to right."""
     check_no_init(model, action)
-    return model._prepared().summands.by_score
+    return Summands(all_trees(model), model._rates, model._baseline).by_score
 
 
 def used_features(trees: list[Tree]) -> list[int]:

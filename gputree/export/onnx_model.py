@@ -78,7 +78,7 @@ def _add_linked(graph: Graph, model: Fitted, scores: str) -> None:
 
 def _input_names(model: Fitted, given: Iterable[Any] | None) -> list[str]:
     """ONNX takes an empty name for an input that is left out."""
-    names = [name or f"feature_{at}" for at, name in enumerate(raw_feature_names(model, given))]
+    names = [name or f"feature_{at}" for at, name in enumerate(raw_feature_names(model.schema_, given))]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Several inputs would be named {repeated[0]!r}. Pass distinct feature_names.")
     return names

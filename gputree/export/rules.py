@@ -23,7 +23,7 @@ def rules(
     check_no_init(model, "rules")
     if merge_leaves and model._is_booster:
         raise ValueError("merge_leaves joins leaves of one class, but a booster's leaves hold numbers.")
-    wording = Wording(schema.columns, shown_feature_names(model, feature_names))
+    wording = Wording(schema.columns, shown_feature_names(schema, feature_names))
     records = []
     for number, tree in enumerate(trees):
         branches = Branches(tree, is_classifier=bool(classes), merge_leaves=merge_leaves)

@@ -4,15 +4,13 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gputree.data.schema import Column, Schema
-from gputree.export.conditions import Wording
-from gputree.export.labels import raw_feature_names, significant
-from gputree.fitted import Fitted
+from gputree.data.schema import Schema
+from gputree.export.labels import cell_text, raw_feature_names
 from gputree.problem import Array
 from gputree.runtime.backend import to_host
 
@@ -33,7 +31,7 @@ class ShapExplanation:
 
     @cached_property
     def feature_names(self) -> list[str]:
-        return raw_feature_names(cast(Fitted, self), None)
+        return raw_feature_names(self.schema_)
 
     @cached_property
     def output_names(self) -> list[str] | None:
@@ -98,17 +96,6 @@ class ShapExplanation:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (type(self),), vars(self)
-
-
-def cell_text(column: Column, number: float) -> str:
-    """One of a row's values in its column's own terms."""
-    if np.isnan(number):
-        return f"missing{' or unseen' * bool(column.categories)}"
-    if column.kind == "boolean":
-        return str(bool(number))
-    if column.kind == "number":
-        return significant(number, 6)
-    return Wording([column], [""]).value(column, number)
 
 
 def _not_math(label: str, name: str) -> str:

@@ -13,7 +13,7 @@ from gputree.export.members import all_trees, trees_by_score, used_features
 from gputree.export.sql_literals import literal, quoted
 from gputree.export.sql_tree import SqlTree
 from gputree.fitted import Fitted, classes_by_output
-from gputree.formulas import losses
+from gputree.formulas import links, losses
 from gputree.tree import Tree
 
 # A sum is as deep as it has terms. DuckDB plans it in a time that grows with the square of that, so terms are
@@ -40,7 +40,7 @@ def export_sql(
     A forest's or booster's choice among three or more classes is a subquery, which Polars cannot run.
     """
     trees = all_trees(model)
-    names = [quoted(name, '"') for name in raw_feature_names(model, feature_names)]
+    names = [quoted(name, '"') for name in raw_feature_names(model.schema_, feature_names)]
     _check_distinct(names, trees)
     n_outputs = trees[0].n_outputs
     if not isinstance(leaf, bool | np.bool_):
@@ -53,7 +53,7 @@ def export_sql(
     _check_request(model, probability_of, score_of, leaf)
     if model._is_booster:
         return _linked(model, names, probability_of, score_of)
-    writers = [SqlTree(tree, model.schema_.columns, names, len(trees) > 1) for tree in trees]
+    writers = [SqlTree(tree, model.schema_.columns, names, is_term=len(trees) > 1) for tree in trees]
     if leaf:
         return writers[0].case(np.arange(trees[0].node_count))
     if not classes:
@@ -116,7 +116,7 @@ def _linked(model: Fitted, names: list[str], probability_of: Any, score_of: Any)
 
     def score(position: int) -> str:
         trees, columns = by_score[position], model.schema_.columns
-        terms = [SqlTree(tree, columns, names, True).case(tree.value[:, 0, 0]) for tree in trees]
+        terms = [SqlTree(tree, columns, names, is_term=True).case(tree.value[:, 0, 0]) for tree in trees]
         return _sum(terms, LONGEST_RUN)
 
     if not classes_by_output(model):
@@ -132,7 +132,7 @@ def _linked(model: Fitted, names: list[str], probability_of: Any, score_of: Any)
         return _first_largest(scores, labels)
     code = _position("probability_of", probability_of, model.classes_)
     if len(scores) == 1:
-        factor = (-1.0 if code else 1.0) * (2 if model._link == losses.HALF_LOGIT else 1)
+        factor = (-1.0 if code else 1.0) * links.LOG_ODDS[model._link]
         odds = [f"EXP({literal(factor)} * {scores[0]})"]
     else:  # the odds of each other class against this one. If any overflows, the chance is rightly zero
         odds = [f"EXP({other}\n- {scores[code]})" for other in scores[:code] + scores[code + 1 :]]

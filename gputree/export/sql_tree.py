@@ -12,15 +12,15 @@ from gputree.export.sql_literals import literal
 from gputree.tree import LEAF, Tree
 
 MAX_NESTING = 10  # SQLite's parser gives up at about 16 in its release 3.40
-FOREST_NESTING = 6  # brackets and a subquery take the rest
+TERM_NESTING = 6  # for a term of a sum, where brackets and a subquery take the rest
 
 
 class SqlTree:
     """Writes a tree with any answers in its leaves. ``names`` are those of the columns, quoted."""
 
-    def __init__(self, tree: Tree, columns: Sequence[Column], names: Sequence[str], in_forest: bool) -> None:
+    def __init__(self, tree: Tree, columns: Sequence[Column], names: Sequence[str], is_term: bool) -> None:
         self.tree, self.columns, self.names = tree, columns, names
-        self._max_nesting = FOREST_NESTING if in_forest else MAX_NESTING
+        self._max_nesting = TERM_NESTING if is_term else MAX_NESTING
         splits, is_leaf = tree.splits(), tree.children_left == LEAF
         self._sides = dict(zip(splits.tolist(), sides(tree, splits, tree.threshold[splits]), strict=True))
         self.leaves = np.flatnonzero(is_leaf)

@@ -7,7 +7,8 @@ import numpy as np
 
 from gputree.export.branches import Branches
 from gputree.export.conditions import Wording, short_thresholds, sides
-from gputree.export.labels import check_count, figure, shown_class_names, shown_feature_names, single_tree
+from gputree.export.labels import check_count, figure, shown_class_names, shown_feature_names
+from gputree.export.members import single_tree
 from gputree.fitted import Fitted
 from gputree.tree import Tree
 
@@ -35,7 +36,7 @@ def export_text(
     check_count("max_depth", max_depth)
     check_count("spacing", spacing, 1)
     check_count("decimals", decimals)
-    wording = Wording(schema.columns, shown_feature_names(decision_tree, feature_names), decimals, above="> ")
+    wording = Wording(schema.columns, shown_feature_names(schema, feature_names), decimals, above="> ")
     classes = shown_class_names(decision_tree, class_names)
 
     branches = Branches(tree, is_classifier=bool(classes), merge_leaves=merge_leaves)

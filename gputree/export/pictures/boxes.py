@@ -9,7 +9,8 @@ import numpy as np
 
 from gputree.export.branches import Branches
 from gputree.export.conditions import Wording, count_shown, printable, short_thresholds, sides
-from gputree.export.labels import check_count, figure, shown_class_names, shown_feature_names, single_tree
+from gputree.export.labels import check_count, figure, shown_class_names, shown_feature_names
+from gputree.export.members import single_tree
 from gputree.fitted import Fitted
 
 LINE_LENGTH = 32
@@ -49,7 +50,7 @@ class Boxes:
         check_count("precision", precision)
         if label not in ("all", "root", "none"):
             raise ValueError(f"label must be 'all', 'root' or 'none', but is {label!r}.")
-        names = shown_feature_names(model, feature_names, "x[{}]")
+        names = shown_feature_names(self.schema, feature_names, "x[{}]")
         self.wording = Wording(self.schema.columns, names, max_labels=MAX_LABELS, at_most=at_most)
         self.classes, self.show_class = shown_class_names(model, class_names), class_names is not False
         self.criterion = printable(model.criterion) if impurity else None

@@ -8,7 +8,8 @@ import numpy as np
 
 from gputree.export.branches import Branches
 from gputree.export.conditions import Condition, Wording, short_thresholds
-from gputree.export.labels import check_count, shown_class_names, shown_feature_names, single_tree
+from gputree.export.labels import check_count, shown_class_names, shown_feature_names
+from gputree.export.members import single_tree
 from gputree.export.pictures.boxes import MAX_OUTPUTS, class_colour
 from gputree.fitted import Fitted
 
@@ -62,7 +63,7 @@ class Compact:
     ) -> None:
         self.tree, self.schema = single_tree(model), model.schema_
         check_count("precision", precision)
-        names = shown_feature_names(model, feature_names, "x[{}]")
+        names = shown_feature_names(self.schema, feature_names, "x[{}]")
         self.wording = Wording(self.schema.columns, names, at_most="≤", differs="≠")
         self.classes = shown_class_names(model, class_names)[:MAX_OUTPUTS]
         self.branches = Branches(self.tree, is_classifier=bool(self.classes), merge_leaves=merge_leaves)

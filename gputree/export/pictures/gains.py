@@ -11,8 +11,19 @@ import numpy as np
 from scipy import sparse
 
 from gputree.data import read_rows
-from gputree.export.conditions import TIME_KINDS, TIME_STEPS, Wording, printable, short_thresholds, sides
-from gputree.export.labels import check_count, raw_feature_names, single_tree
+from gputree.data.schema import Column
+from gputree.export.branches import last_descendants
+from gputree.export.conditions import (
+    TIME_KINDS,
+    TIME_STEPS,
+    Wording,
+    printable,
+    short_thresholds,
+    sides,
+    value_text,
+)
+from gputree.export.labels import check_count, raw_feature_names
+from gputree.export.members import single_tree
 from gputree.export.pictures.boxes import MAX_LABELS
 from gputree.export.pictures.category_gains import KEY, category_gains, draw_categories
 from gputree.export.pictures.drawing import LITERAL
@@ -38,11 +49,8 @@ def problem_at(model: Fitted, X: Any, y: Any, node: int, sample_weight: Any) -> 
     (_, target, rules, weights), _ = model._read_problem(table, schema, y, sample_weight, resume=True)
     weights = np.ones(values.shape[0]) if weights is None else to_host(weights)
 
-    last = node  # a subtree is a range of numbers
-    while tree.children_right[last] != LEAF:
-        last = tree.children_right[last]
     leaves = Predictor([tree]).apply(values, Settings(model.engine, "cpu"))[:, 0]
-    rows = np.flatnonzero((leaves >= node) & (leaves <= last) & (weights > 0))
+    rows = np.flatnonzero((leaves >= node) & (leaves <= last_descendants(tree)[node]) & (weights > 0))
     if not len(rows):
         raise ValueError(f"No row of X reaches node {node}. Pass the data that the tree was fitted on.")
 
@@ -59,7 +67,7 @@ def draw_gains(
 ) -> Any:  # fmt: skip
     problem, tree = problem_at(model, X, y, node, sample_weight), model.tree_
     candidates = root_gains(problem, thread_count(None))
-    names, winner = raw_feature_names(model, feature_names, "x[{}]"), tree.feature[node]
+    names, winner = raw_feature_names(model.schema_, feature_names, "x[{}]"), tree.feature[node]
     wording = Wording(model.schema_.columns, list(map(printable, names)), max_labels=MAX_LABELS, at_most="≤")
     if features is None:
         best = [np.inf if at == winner else gains.max(initial=-1) for at, (_, gains) in enumerate(candidates)]
@@ -92,7 +100,7 @@ def draw_gains(
             draw_categories(ax, wording.columns[feature], shown, gains.max())
             gain_axes.append(ax.xaxis)
         else:
-            _draw_thresholds(ax, wording, feature, thresholds, gains)
+            _draw_thresholds(ax, wording.columns[feature], thresholds, gains)
             gain_axes.append(ax.yaxis)
 
     title = f"Node {node} is a leaf"
@@ -132,10 +140,8 @@ def _position(feature: int | str, names: list[str]) -> int:
     return names.index(feature)
 
 
-def _draw_thresholds(
-    ax: Any, wording: Wording, feature: int, thresholds: np.ndarray, gains: np.ndarray
-) -> None:
-    column, finite = wording.columns[feature], np.isfinite(thresholds)
+def _draw_thresholds(ax: Any, column: Column, thresholds: np.ndarray, gains: np.ndarray) -> None:
+    finite = np.isfinite(thresholds)
     ax.set_ylabel("gain")
     if not finite.all():  # this candidate has no place on the axis
         ax.axhline(gains[~finite].max(), color="C0", linestyle="--", linewidth=1)
@@ -151,9 +157,9 @@ def _draw_thresholds(
         ticks = np.unique(np.quantile(thresholds[[0, -1]], [0.2, 0.8]))
         step = next((step for step in TIME_STEPS if step <= np.ptp(thresholds) / 5), 1)
         ticks = ticks // step * step
-        labels = [wording.value(column, tick).replace(" ", "\n", 1) for tick in ticks.tolist()]
+        labels = [value_text(column, tick).replace(" ", "\n", 1) for tick in ticks.tolist()]
     else:
         ticks = np.unique(np.quantile(thresholds, np.linspace(0, 1, MAX_LABELS), method="nearest"))
         ax.tick_params("x", labelrotation=30, labelrotation_mode="xtick")
-        labels = [f"≤ {wording.value(column, tick)}" if column.categories else "" for tick in ticks.tolist()]
+        labels = [f"≤ {value_text(column, tick)}" if column.categories else "" for tick in ticks.tolist()]
     ax.set_xticks(ticks, labels, **LITERAL)
