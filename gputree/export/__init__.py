@@ -2,8 +2,7 @@
 
 from gputree.export.onnx import export_onnx
 from gputree.export.pictures.dot import export_graphviz
-from gputree.export.pictures.plot import plot_split_gains, plot_tree
-from gputree.export.pictures.pruning import plot_pruning
+from gputree.export.pictures.plot import plot_pruning, plot_split_gains, plot_tree
 from gputree.export.sql import export_sql
 from gputree.export.text import export_text
 

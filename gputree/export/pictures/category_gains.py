@@ -8,7 +8,7 @@ from scipy import sparse
 from gputree import engines
 from gputree.data.schema import Column
 from gputree.export.conditions import Condition, category_label, count_shown, sides
-from gputree.export.pictures.drawing import LITERAL, measurer
+from gputree.export.pictures.canvas import LITERAL, measurer
 from gputree.export.pictures.wrapping import elided
 from gputree.growth.array.gains import root_gains
 from gputree.growth.sample import Samples

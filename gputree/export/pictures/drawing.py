@@ -1,56 +1,25 @@
-"""Draws a tree on Matplotlib axes. Lengths are in ems of the boxes' text."""
+"""Draws the picture of boxes on Matplotlib axes. Lengths are in ems of the boxes' text."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.collections import LineCollection
-from matplotlib.font_manager import FontProperties
-from matplotlib.text import Annotation
-from matplotlib.textpath import text_to_path
 
 from gputree.export.pictures.boxes import ANSWERS, FEW_LEAVES, Box, Boxes
+from gputree.export.pictures.canvas import SMALLEST_FONT, Label, add_label, measurer, new_axes, room_of
+from gputree.export.pictures.wrapping import Measure
 
 PADDING, BOX_GAP, LEVEL_GAP, LINE_HEIGHT = 0.45, 0.7, 2.6, 1.25
-SLACK = 1.06  # on a text's measured width, for differences between renderers
-SMALLEST_FONT, SMALL_FONT, USUAL_FONT, LARGEST_FONT = 5.5, 7.0, 9.0, 13.0
+SMALL_FONT, USUAL_FONT, LARGEST_FONT = 7.0, 9.0, 13.0
 LARGEST_FIGURE = np.array([16.0, 11.0]) * 72  # in points
 MAX_BOXES = 500
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-
-
-class Label(Annotation):
-    """Literal text whose size follows the axes, so that resizing a figure cannot make boxes overlap."""
-
-    def __init__(
-        self, text: str, place: tuple[float, float], width: float, largest: float, **style: Any
-    ) -> None:
-        super().__init__(text, place, annotation_clip=False, **LITERAL, **style)
-        self.width, self.largest = width, largest
-        self.set_in_layout(False)
-
-    def resize(self, renderer: Any = None) -> None:
-        ax: Any = self.axes
-        across, down = np.abs(np.subtract(*ax.transData.transform([(0, 0), (1, 1)])))  # pixels per em
-        size = min(min(across, down) * 72 / ax.figure.dpi, self.largest)
-        self.set_fontsize(max(size, 1))
-        # A renderer may still make the text wider than it was measured.
-        while renderer and size > 1 and self.get_window_extent(renderer).width > self.width * across:
-            self.set_fontsize(max(size := size * 0.95, 1))
-
-    def draw(self, renderer: Any) -> None:
-        # Fitting small letters to whole pixels would make some lines wider or taller than others.
-        with plt.rc_context({"text.hinting": "none"}):
-            self.resize(renderer)
-            super().draw(renderer)
 
 
 class Sketch:
     """The top levels of a tree, measured and placed."""
 
-    def __init__(self, content: Boxes, max_depth: int, measure: Any) -> None:
+    def __init__(self, content: Boxes, max_depth: int, measure: Measure) -> None:
         self.boxes, self.caption = content.down_to(max_depth), content.caption(max_depth)
         self.text_widths = {box.node: max(map(measure, box.lines)) for box in self.boxes}
         widths = {node: width + 2 * PADDING + BOX_GAP for node, width in self.text_widths.items()}
@@ -65,17 +34,6 @@ class Sketch:
 
     def font_within(self, room: np.ndarray) -> float:
         return float((room / self.size).min())
-
-
-def measurer(slack: float = SLACK) -> Callable[[str], float]:
-    """Gives the width of a line in the font that Matplotlib now uses. Kerning is ignored, for speed."""
-    font = FontProperties(size=100)
-
-    @cache
-    def between_bars(letter: str) -> float:  # which give a space its width too
-        return text_to_path.get_text_width_height_descent(f"|{letter}|", font, ismath=False)[0] / 100
-
-    return cache(lambda line: slack * (sum(map(between_bars, line)) - len(line) * between_bars("")))
 
 
 def _sketch(content: Boxes, max_depth: int | None, room: np.ndarray, smallest_font: float) -> Sketch:
@@ -100,10 +58,10 @@ def draw_tree(
         sketch = _sketch(content, max_depth, LARGEST_FIGURE, fontsize or SMALL_FONT)
         font = fontsize or np.clip(sketch.font_within(LARGEST_FIGURE), SMALL_FONT, USUAL_FONT)
         room = sketch.size * min(font, sketch.font_within(LARGEST_FIGURE * 4))
-        ax = plt.figure(figsize=tuple(np.maximum(room / 72, 1))).add_axes((0, 0, 1, 1))
+        ax = new_axes(room)
     else:
         ax = plt.gca() if ax is None else ax
-        room = ax.bbox.size * 72 / ax.figure.dpi
+        room = room_of(ax)
         sketch = _sketch(content, max_depth, room, fontsize or SMALLEST_FONT)
     largest = fontsize or LARGEST_FONT
     width, height = room / min(sketch.font_within(room), largest)
@@ -117,12 +75,7 @@ def draw_tree(
     ax.set(xlim=(middle - width / 2, middle + width / 2), ylim=(height - margin, -margin))
 
     def write(text: str, x: float, y: float, within: float = width, **style: Any) -> Label:
-        label = ax.add_artist(
-            Label(text, (x, y), within, largest, **{"ha": "center", "va": "center", **style})
-        )
-        label.set_clip_on(False)
-        label.resize()
-        return label
+        return add_label(ax, text, (x, y), within, largest, **{"ha": "center", "va": "center", **style})
 
     labels, edges = [], []
     for box in sketch.boxes:

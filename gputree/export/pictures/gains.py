@@ -25,8 +25,8 @@ from gputree.export.conditions import (
 from gputree.export.labels import check_count, raw_feature_names
 from gputree.export.members import single_tree
 from gputree.export.pictures.boxes import MAX_LABELS
+from gputree.export.pictures.canvas import LITERAL
 from gputree.export.pictures.category_gains import KEY, category_gains, draw_categories
-from gputree.export.pictures.drawing import LITERAL
 from gputree.fitted import Fitted
 from gputree.growth.array.gains import root_gains
 from gputree.prediction.predictor import Predictor

@@ -8,8 +8,8 @@ from matplotlib.collections import LineCollection, PolyCollection
 
 from gputree.export.labels import check_count
 from gputree.export.pictures.boxes import FEW_LEAVES
+from gputree.export.pictures.canvas import SMALLEST_FONT, add_label, measurer, new_axes, room_of
 from gputree.export.pictures.compact import Compact
-from gputree.export.pictures.drawing import SMALLEST_FONT, Label, measurer
 from gputree.export.pictures.page import GAP, LARGEST_FONT, PAGE, PAGE_LEAVES, Layout, Page
 
 LONGEST_FIGURE = 200 * 72  # in points, as for a page of a PDF
@@ -19,7 +19,7 @@ def draw_compact(content: Compact, max_depth: int | None, ax: Any, fontsize: flo
     measure, largest = measurer(slack=1.02), fontsize or LARGEST_FONT
     if ax is None and plt.get_fignums():
         ax = plt.gca()
-    room = np.array(PAGE) if ax is None else ax.bbox.size * 72 / ax.figure.dpi
+    room = np.array(PAGE) if ax is None else room_of(ax)
     if max_depth is not None:
         check_count("max_depth", max_depth)
         shown = content.branches.down_to(max_depth)
@@ -33,9 +33,8 @@ def draw_compact(content: Compact, max_depth: int | None, ax: Any, fontsize: flo
                 break
     size = np.array([page.width, page.height])
     if ax is None:
-        room = size * min(page.font, LONGEST_FIGURE / page.height)
-        ax = plt.figure(figsize=tuple(np.maximum(room / 72, 1))).add_axes((0, 0, 1, 1))
-        room = ax.bbox.size * 72 / ax.figure.dpi
+        ax = new_axes(size * min(page.font, LONGEST_FIGURE / page.height))
+        room = room_of(ax)
     spare = (room / min((room / size).min(), largest) - size) / 2
     ax.clear()
     ax.set_axis_off()
@@ -61,11 +60,7 @@ def _draw(page: Page, ax: Any, largest: float) -> list[Any]:
             "va": "center",
             "alpha": 0.65 if text.is_faint else 1,
         }
-        label = ax.add_artist(
-            Label("\n".join(text.lines), (text.x, text.y), text.width + GAP, largest, **style)
-        )
-        label.set_clip_on(False)
-        label.resize()
+        label = add_label(ax, "\n".join(text.lines), (text.x, text.y), text.width + GAP, largest, **style)
         if text.edge:
             conditions[text.edge.node] = label
     return [conditions[node] for node in sorted(conditions)]

@@ -5,6 +5,8 @@ from importlib.util import find_spec
 from numbers import Real
 from typing import Any, Literal
 
+from sklearn.utils.validation import check_is_fitted
+
 from gputree.export.pictures.boxes import Boxes
 from gputree.export.pictures.compact import Compact
 from gputree.fitted import Fitted
@@ -86,3 +88,21 @@ def plot_split_gains(
     from gputree.export.pictures.gains import draw_gains
 
     return draw_gains(model, X, y, node, sample_weight, features, feature_names, figure)
+
+
+def plot_pruning(model: Any, *, ax: Any = None) -> Any:
+    """Draw the mean score of a fitted ``DecisionTreeClassifierCV`` or ``DecisionTreeRegressorCV``.
+
+    The score is shown against the number of leaves, with its standard error, the best size and the chosen
+    one. Returns the axes, which are those of a new figure unless ``ax`` is given.
+    """
+    if not (hasattr(model, "rule") and hasattr(model, "prune")):
+        raise TypeError(
+            "plot_pruning needs a DecisionTreeClassifierCV or a DecisionTreeRegressorCV, but got "
+            f"{type(model).__name__}."
+        )
+    check_is_fitted(model)
+    _require_matplotlib()
+    from gputree.export.pictures.pruning import draw_pruning
+
+    return draw_pruning(model, ax)

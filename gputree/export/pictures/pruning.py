@@ -2,32 +2,19 @@
 
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.ticker import LogLocator, NullFormatter
 from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
 
 from gputree.export.conditions import printable
-from gputree.export.pictures.plot import _require_matplotlib
+from gputree.export.pictures.canvas import LITERAL
 
 MOST_MARKED = 60  # sizes, each with a dot
 LINEAR_UP_TO = 12  # leaves
 
 
-def plot_pruning(model: Any, *, ax: Any = None) -> Any:
-    """Draw the mean score of a fitted ``DecisionTreeClassifierCV`` or ``DecisionTreeRegressorCV``.
-
-    The score is shown against the number of leaves, with its standard error, the best size and the chosen
-    one. Returns the axes, which are those of a new figure unless ``ax`` is given.
-    """
-    if not (hasattr(model, "rule") and hasattr(model, "prune")):
-        raise TypeError(
-            "plot_pruning needs a DecisionTreeClassifierCV or a DecisionTreeRegressorCV, but got "
-            f"{type(model).__name__}."
-        )
-    check_is_fitted(model)
-    _require_matplotlib()
-    import matplotlib.pyplot as plt
-
+def draw_pruning(model: Any, ax: Any) -> Any:
     results = model.cv_results_
     shown = np.flatnonzero(np.isfinite(results["mean_test_score"]))[::-1]  # the smallest tree first
     alphas, leaves, means, errors = (
@@ -52,15 +39,13 @@ def plot_pruning(model: Any, *, ax: Any = None) -> Any:
     ax.plot(leaves[chosen], means[chosen], "*", color="C3", markersize=14, label=label("chosen", chosen))
 
     _scale_leaves(ax, int(leaves[-1]))
-    ax.set_ylabel(f"cross-validated {_score_name(model)}", parse_math=False, usetex=False)
+    ax.set_ylabel(f"cross-validated {_score_name(model)}", **LITERAL)
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(loc="best", frameon=False)
     return ax
 
 
 def _scale_leaves(ax: Any, most: int) -> None:
-    from matplotlib.ticker import LogLocator, NullFormatter
-
     ax.set_xlabel("leaves")
     if most <= LINEAR_UP_TO:
         ax.set_xticks(range(1, most + 1))
