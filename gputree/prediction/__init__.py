@@ -1,1 +1,1 @@
-"""Sending rows down fitted trees."""
+"""Sending rows down fitted trees, for predictions and for SHAP values."""

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gputree.formulas import links
-from gputree.prediction import predictor
-from gputree.prediction.predictor import Predictor
+from gputree.prediction.predictor import Predictor, rehearse_batches
+from gputree.prediction.rehearsal import made_up_job
 from gputree.prediction.walkers import ArrayWalker, PythonWalker, Walker, numbers_of
 from gputree.problem import Array
 from gputree.runtime.backend import namespace, to_device_of
@@ -26,7 +26,7 @@ _LINKS_LOADED = Event()
 
 
 class BoostedPredictor(Predictor):
-    """Its ``total_value`` is (rows, scores).
+    """Predicts with a booster's trees.
 
     Each score starts at its ``baseline``. Then each tree in turn adds its leaf's value times its one of
     ``rates``: tree t to score t, modulo the number of scores.
@@ -37,10 +37,14 @@ class BoostedPredictor(Predictor):
         self.rates, self.baseline = rates, baseline + 0.0  # a copy that kernels take, with no negative zero
         self._n_values = len(baseline)
 
+    def total_value(self, values: Array, settings: Settings, scan: bool = False) -> Array:
+        """(rows, scores) float64."""
+        return self._run(_totals, values, settings, scan)
+
     def predictions(self, link: str, values: Array, settings: Settings, scan: bool = False) -> Array:
         """``to_predictions`` of the scores, while each chunk of them is in the cache."""
         return self._run(
-            lambda _, walker, rows: to_predictions(link, walker.totals(rows).T, settings.engine),
+            lambda walker, rows: to_predictions(link, walker.totals(rows).T, settings.engine),
             values, settings, scan,
         )  # fmt: skip
 
@@ -50,12 +54,12 @@ class BoostedPredictor(Predictor):
             return None
         return walker.scanning if scan else walker
 
-    def _new_walker(self, engine: str, like: Array, device: str) -> Walker:
+    def _new_walker(self, trees: Sequence[Tree], engine: str, like: Array, device: str) -> Walker:
         if engine == "python":
-            return _PythonWalker(self.trees, self.rates, self.baseline)
+            return _PythonWalker(trees, self.rates, self.baseline)
         if engine == "array":
-            return _ArrayWalker(self.trees, like, self.rates, self.baseline)
-        walker = _compiled().BoostedWalker(self.trees, device, self.rates, self.baseline)
+            return _ArrayWalker(trees, like, self.rates, self.baseline)
+        walker = _compiled().BoostedWalker(trees, device, self.rates, self.baseline)
         if device == "cpu":
             _LINKS_LOADED.set()
         return walker
@@ -64,11 +68,12 @@ class BoostedPredictor(Predictor):
         seconds, name = super()._quickest_uncompiled(n_rows, place)
         return seconds + ARRAY_LINK, name
 
-    def _with_trees(self, trees: Sequence[Tree]) -> BoostedPredictor:
-        return BoostedPredictor(trees, self.rates, self.baseline)
-
     def _warmup(self, device: str, dtype: str, is_sparse: bool) -> Warmup:
         return warmup_for(device, dtype, is_sparse)
+
+
+def _totals(walker: Walker, rows: Array) -> Array:
+    return walker.totals(rows)
 
 
 def to_predictions(link: str, scores: Array, engine: str) -> Array:
@@ -119,13 +124,13 @@ def warmup_for(device: str, dtype: str, is_sparse: bool) -> Warmup:
 
 
 def rehearse_scores(device: str, dtype: str, is_sparse: bool) -> None:
-    trees, tables = predictor.made_up_job(dtype, is_sparse)
+    trees, tables = made_up_job(dtype, is_sparse)
     trees *= 32  # enough to share the cost of their columns, so that lanes are chosen
     for rows in tables:
-        model = BoostedPredictor(trees, np.ones(len(trees)), np.zeros(1))
-        for answer in Predictor._apply, Predictor._total_value:
-            model._walk(answer, rows, device, 1, False, "fused")
-    predictor.rehearse_batches(device, dtype, is_sparse)
+        predictor = BoostedPredictor(trees, np.ones(len(trees)), np.zeros(1))
+        predictor._prepare_kernels(rows, device)
+        predictor._walk(_totals, rows, device, 1, False, "fused")
+    rehearse_batches(device, dtype, is_sparse)
 
 
 @cache

@@ -11,12 +11,10 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import issparse
 
 from gputree.data.floats import has_infinity
-from gputree.formulas.plan import KernelOptions
-from gputree.growth.array.engine import ArrayEngine
-from gputree.growth.rehearsal import made_up_fits, made_up_values
+from gputree.prediction.rehearsal import made_up_job
 from gputree.prediction.walkers import ArrayWalker, PythonWalker, Walker, most_steps
 from gputree.problem import Array, FoundInfinity, SparseRows
 from gputree.runtime import devices
@@ -39,6 +37,8 @@ CELLS_PER_STEP = 8  # scanning this many values takes as long as a compiled step
 CHUNK_CELLS, GPU_CHUNK_CELLS = 2**22, 2**27
 SPARSE = "sparse"  # the place of the walkers for sparse rows. Every other place is a device
 
+type Answer = Callable[[Walker, Array], Array]  # for a chunk of rows
+
 
 class Predictor:
     """Predicts with one tree or a forest. What it prepares on first use, it keeps.
@@ -47,6 +47,8 @@ class Predictor:
     duplicate entries. Results live where ``values`` lives.
 
     ``values`` must be finite or NaN. With ``scan`` (dense only), an infinity raises ``FoundInfinity``.
+
+    An ``engine`` names a walker: "fused", "array", or "python", which "auto" chooses for a few rows.
     """
 
     def __init__(self, trees: Sequence[Tree]) -> None:
@@ -60,25 +62,15 @@ class Predictor:
 
     def apply(self, values: Array, settings: Settings, scan: bool = False) -> Array:
         """(rows, trees) int64: the leaf that each row reaches."""
-        return self._run(Predictor._apply, values, settings, scan)
+        return self._run(_leaves, values, settings, scan)
 
     def mean_value(self, values: Array, settings: Settings, scan: bool = False) -> Array:
         """(rows, outputs, max classes) float64: the mean of those leaves' values."""
-        return self._run(Predictor._mean_value, values, settings, scan)
-
-    def total_value(self, values: Array, settings: Settings, scan: bool = False) -> Array:
-        """The same shape: zero plus those values, added in the trees' order."""
-        return self._run(Predictor._total_value, values, settings, scan)
+        return self._run(self._mean_value, values, settings, scan)
 
     def best_class(self, values: Array, settings: Settings, scan: bool = False) -> Array:
         """(rows, outputs) int64: the first class with the largest mean share."""
-        return self._run(Predictor._best_class, values, settings, scan)
-
-    def _apply(self, walker: Walker, rows: Array) -> Array:
-        return walker.leaves(rows)
-
-    def _total_value(self, walker: Walker, rows: Array) -> Array:
-        return walker.totals(rows)
+        return self._run(self._best_class, values, settings, scan)
 
     def _mean_value(self, walker: Walker, rows: Array) -> Array:
         if len(self.trees) == 1:
@@ -106,19 +98,16 @@ class Predictor:
             self._prepared[key] = made
         return self._prepared[key]
 
-    def _run(self, answer: Callable[..., Array], values: Array, settings: Settings, scan: bool) -> Array:
+    def _run(self, answer: Answer, values: Array, settings: Settings, scan: bool) -> Array:
         (n_rows, n_features), (engine, device, n_threads) = values.shape, settings
         if n_features != self.trees[0].n_features:  # kernels do not check their indices
             raise ValueError(f"X has {n_features} features, but the model has {self.trees[0].n_features}.")
         if not n_rows:
             raise ValueError("X has no rows.")
-        try:
-            device = devices.resolve(device, values)
-        except RuntimeError:  # a model fitted on a GPU also predicts on a machine without it
-            device = devices.location(values)
+        device = usable_device(device, values)
         is_plain = device == "cpu" and type(values) is np.ndarray
         if is_plain and (walker := self._brief_walker(values, engine, scan)):
-            return answer(self, walker, values)
+            return answer(walker, values)
         device = "cpu" if issparse(values) else device
         walk = partial(self._walk, answer, values, device, n_threads, scan)
         if engine != "python" and (engine := resolve_engine(engine, device)) == "auto":
@@ -129,7 +118,7 @@ class Predictor:
         return walk(engine)
 
     def _brief_walker(self, values: np.ndarray, engine: str, scan: bool) -> Walker | None:
-        """One that needs no compiler, and is done before chunks could be planned. It sees to the scan."""
+        """One that is at hand, and is done before chunks could be planned. It sees to the scan."""
         if engine != "auto" or len(values) * self._steps * PYTHON_STEP > KERNEL_CALL:
             return None
         if scan and has_infinity(values):
@@ -159,30 +148,31 @@ class Predictor:
         return result
 
     def _prepare_kernels(self, rows: Array, device: str) -> None:
-        self._walk(Predictor._apply, rows, device, 1, False, "fused")
+        self._walk(_leaves, rows, device, 1, False, "fused")
 
     def _walk(
-        self, answer: Callable[..., Array], values: Array, device: str, n_threads: int, scan: bool,
-        engine: str,
-    ) -> Array:  # fmt: skip
+        self, answer: Answer, values: Array, device: str, n_threads: int, scan: bool, engine: str
+    ) -> Array:
         (n_rows, n_features), home = values.shape, devices.location(values)
         read_chunk: Callable[[int, int], Array]
         if issparse(values):
             if engine == "python" and n_rows * n_features <= self._n_nodes:  # narrowing would take longer
-                model, walker = self, self._walker(engine, values.data, device)
+                trees, walker = self.trees, self._walker(engine, values.data, device)
                 column_of = self._once("own columns", SPARSE, lambda: np.arange(n_features))
             else:
-                model, column_of = self._narrowed
-                walker = self._once(engine, SPARSE, lambda: model._walker(engine, values.data, device))
-            width = model.trees[0].n_features
-            size = model._chunk_rows(walker, device, 1 if walker.takes_sparse else width)
+                trees, column_of = self._narrowed
+                walker = self._once(
+                    engine, SPARSE, lambda: self._new_walker(trees, engine, values.data, device)
+                )
+            width = trees[0].n_features
+            size = self._chunk_rows(walker, device, 1 if walker.takes_sparse else width)
 
             def read_chunk(start: int, stop: int) -> Array:
                 offsets = values.indptr[start : stop + 1]
                 rows = SparseRows(offsets, values.indices, values.data, column_of, width)
                 return rows if walker.takes_sparse else rows.dense()
         else:
-            model, like = self, values if device == home else devices.move(values[:0, :], device)
+            like = values if device == home else devices.move(values[:0, :], device)
             with devices.using(device):
                 walker = self._walker(engine, like, device)
             if scan and walker.scanning:
@@ -195,7 +185,7 @@ class Predictor:
                 rows = devices.move(read_chunk(start, stop), device)
                 if scan and has_infinity(rows):
                     raise FoundInfinity
-                return devices.move(answer(model, walker, rows), home)
+                return devices.move(answer(walker, rows), home)
 
         steps = n_rows * self._steps + (values.nnz if issparse(values) else values.size // CELLS_PER_STEP)
         threads_pay = device == home == "cpu" and steps >= 2**18
@@ -208,14 +198,14 @@ class Predictor:
 
     def _walker(self, engine: str, like: Array, device: str) -> Walker:
         place = "cpu" if engine == "python" else device
-        return self._once(engine, place, lambda: self._new_walker(engine, like, device))
+        return self._once(engine, place, lambda: self._new_walker(self.trees, engine, like, device))
 
-    def _new_walker(self, engine: str, like: Array, device: str) -> Walker:
+    def _new_walker(self, trees: Sequence[Tree], engine: str, like: Array, device: str) -> Walker:
         if engine == "python":
-            return PythonWalker(self.trees)
+            return PythonWalker(trees)
         if engine == "array":
-            return ArrayWalker(self.trees, like)
-        return _compiled().FusedWalker(self.trees, device)
+            return ArrayWalker(trees, like)
+        return _compiled().FusedWalker(trees, device)
 
     def _quickest_uncompiled(self, n_rows: int, place: str) -> tuple[float, str]:
         """The time and the name of the walker that would finish first, counting what it has to prepare."""
@@ -228,7 +218,7 @@ class Predictor:
         return min((seconds, "array"), (steps * PYTHON_STEP, "python"))
 
     @cached_property
-    def _narrowed(self) -> tuple[Predictor, np.ndarray]:
+    def _narrowed(self) -> tuple[tuple[Tree, ...], np.ndarray]:
         """These trees on only the features that they use, and each feature's new column.
 
         The unused features share column 0.
@@ -242,10 +232,19 @@ class Predictor:
             replace(tree, n_features=1 + len(used), feature=column_of[tree.feature].astype(np.int64))
             for tree in self.trees
         ]
-        return self._with_trees(trees), column_of[:-2]
+        return tuple(trees), column_of[:-2]
 
-    def _with_trees(self, trees: Sequence[Tree]) -> Predictor:
-        return Predictor(trees)
+
+def _leaves(walker: Walker, rows: Array) -> Array:
+    return walker.leaves(rows)
+
+
+def usable_device(device: str, values: Array) -> str:
+    """As ``devices.resolve``, but a model that was fitted on a GPU also works on a machine without it."""
+    try:
+        return devices.resolve(device, values)
+    except RuntimeError:
+        return devices.location(values)
 
 
 def warmup_for(device: str, dtype: str, is_sparse: bool) -> Warmup:
@@ -270,20 +269,6 @@ def rehearse_batches(device: str, dtype: str, is_sparse: bool) -> None:
     if device == "cpu" and not is_sparse:
         trees, (rows,) = made_up_job(dtype, False, subsets=False)
         Predictor(trees)._prepare_kernels(rows, device)
-
-
-def made_up_job(dtype: str, is_sparse: bool, subsets: bool = True) -> tuple[list[Tree], list[Array]]:
-    """A regression tree, and a table of each type that needs a kernel of its own."""
-    options = KernelOptions(sparse=False, categorical=subsets, medians=False, random_splits=False)
-    trees, rows = next(made_up_fits(ArrayEngine("cpu", 1), options)), made_up_values().astype(dtype)
-    return trees, _with_each_index_type(csr_array(rows)) if is_sparse else [rows]
-
-
-def _with_each_index_type(rows: csr_array) -> list[csr_array]:
-    parts = [
-        (rows.data, rows.indices.astype(kind), rows.indptr.astype(kind)) for kind in (np.int32, np.int64)
-    ]
-    return [csr_array(each, shape=rows.shape) for each in parts]
 
 
 @cache

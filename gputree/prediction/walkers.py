@@ -18,7 +18,7 @@ from gputree.tree import LEAF, Tree, goes_right
 
 
 class Walker(Protocol):
-    """Routes chunks of dense rows on one device. Several threads may share one."""
+    """Routes chunks of rows on one device. Several threads may share one."""
 
     chunk_rows: int  # enough to be efficient, and few enough for Ctrl-C to be heard between chunks
     takes_sparse: bool = False  # whether ``rows`` may also be SparseRows
@@ -27,7 +27,10 @@ class Walker(Protocol):
         """(rows, trees) int64."""
 
     def totals(self, rows: Array) -> Array:
-        """(rows, outputs, max classes): zero plus the leaves' values, added in tree order."""
+        """(rows, outputs, max classes): zero plus the leaves' values, added in tree order.
+
+        A booster's walkers give (rows, scores) instead, as ``boosted.py`` describes.
+        """
 
     @property
     def scanning(self) -> Walker | None:

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from gputree.formulas.plan import KernelOptions
 from gputree.formulas.shapley_plan import Block, plan_block
-from gputree.growth.array.engine import ArrayEngine
-from gputree.growth.rehearsal import made_up_fits, made_up_values
+from gputree.prediction.predictor import usable_device
+from gputree.prediction.rehearsal import made_up_job
 from gputree.prediction.shap.array import ArrayBlock
 from gputree.problem import Array
 from gputree.runtime import devices
@@ -90,11 +89,7 @@ class Explainer:
             for block in self._loaded:
                 block.add(rows, flat)
             return flat.reshape(shape)
-        home = devices.location(values)
-        try:
-            device = devices.resolve(device, values)
-        except RuntimeError:  # a model fitted on a GPU also explains on a machine without it
-            device = home
+        home, device = devices.location(values), usable_device(device, values)
         device = "cpu" if engine == "auto" and n_rows < FEW_ROWS else device
         n_threads = n_threads if device == home == "cpu" and not is_brief else 1
         with devices.using(home):
@@ -190,10 +185,9 @@ def warmup_for(device: str) -> Warmup:
 
 
 def rehearse_shap_values(device: str) -> None:
-    with_subsets = KernelOptions(sparse=False, categorical=True, medians=False, random_splits=False)
-    explainer = Explainer(next(made_up_fits(ArrayEngine("cpu", 1), with_subsets)), 1.0)
-    rows = made_up_values()[:2]
-    explainer._fill(rows.astype(float), np.empty((*rows.shape, 1)), device, 1, "fused", 0, len(rows))
+    trees, (table,) = made_up_job("d", is_sparse=False)
+    rows = table[:2]
+    Explainer(trees, 1.0)._fill(rows, np.empty((*rows.shape, 1)), device, 1, "fused", 0, len(rows))
 
 
 @cache
