@@ -44,7 +44,7 @@ def with_flipped_labels(data: Data) -> Data:
     return replace(data, y=data.y ^ (np.random.default_rng(0).random(len(data.y)) < 0.1))
 
 
-def fitting(data: Data, family: str = "DecisionTree", **params: Any) -> Callable[[], object]:
+def fitting(data: Data, family: str = "DecisionTree", **params: Any) -> Callable[[], Any]:
     """A fit whose arrays are on the device already. A frame stays on the host."""
     import cupy
 
@@ -79,15 +79,14 @@ def per_level(source: Source, settings: Settings, engine: str = "fused") -> dict
 
 def per_boosted_level(source: Source, settings: Settings, **params: Any) -> dict[str, float]:
     """All the work of two more rounds, over their depth. So set-up is left out, but not a round's passes."""
-    data = source.load(settings.scale)
-    fewer, more = (
-        count(data, "GradientBoosting", n_estimators=n_rounds, max_depth=BOOSTED_DEPTH, **params)
-        for n_rounds in (1, 3)
-    )
-    n_trees = 2 * (data.n_classes if data.n_classes > 2 else 1)
+    data, params = source.load(settings.scale), {"max_depth": BOOSTED_DEPTH} | params
+    fewer, more = (count(data, "GradientBoosting", n_estimators=n_rounds, **params) for n_rounds in (1, 3))
+    on_cpu = fitting(data, "GradientBoosting", n_estimators=3, engine="array", device="cpu", **params)()
+    members = on_cpu.estimators_[1:].ravel()
+    n_trees, n_levels = len(members), sum(member.get_depth() for member in members)
     return {
-        "launches": (more.total("launches") - fewer.total("launches")) / n_trees / BOOSTED_DEPTH,
-        "waits": (more.waits - fewer.waits) / n_trees / BOOSTED_DEPTH,
+        "launches": (more.total("launches") - fewer.total("launches")) / n_levels,
+        "waits": (more.waits - fewer.waits) / n_levels,
         "kB over the bus per tree": (more.bus_bytes - fewer.bus_bytes) / n_trees / 1e3,
     }
 

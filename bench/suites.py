@@ -576,6 +576,11 @@ def counts(settings: Settings) -> Iterator[Emulated]:
         yield Emulated(source.name, emulated.per_level, source, ("others",), source.held_out)
     for name, n_classes in ("classes", 2), ("regression", 0):
         source = generated(name, 50_000, 28, n_classes)
+        for size, params in boosters.SETTINGS.items():
+            limits = {name: limit for name, limit in params.items() if name.startswith("max_")}
+            per_level = partial(emulated.per_boosted_level, **limits)
+            yield Emulated(f"boosting, {source.name}, {size}", per_level, source, ("boosting",))
+    for source in frames[:1]:
         yield Emulated(f"boosting, {source.name}", emulated.per_boosted_level, source, ("boosting",))
     terrain = [source for source in tables.folder(settings.data) if source.name.startswith("covertype")]
     for source in terrain or [generated("terrain", 5_000, 54, n_classes=7, columns=tables.terrain)]:

@@ -16,6 +16,7 @@ BOOSTERS = {
     "four_classes": {"n_classes": 4, "categories": 6, "l2_regularization": 1.0},
     "exponential": {"n_classes": 2, "loss": "exponential", "weights": "fractional", "max_features": 2},
     "poisson": {"loss": "poisson", "max_leaf_nodes": 7, "max_depth": None},
+    "small_budget": {"n_classes": 2, "max_leaf_nodes": 3, "max_depth": 4, "categories": 3},
     "subsample": {"n_classes": 2, "subsample": 0.6, "weights": "zeros", "n_iter_no_change": 2},
     "huber": {"loss": "huber", "weights": "fractional", "subsample": 0.7},
     "quantile": {"loss": "quantile", "min_samples_leaf": 200},

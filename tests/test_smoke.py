@@ -362,8 +362,9 @@ def test_the_estimate_covers_every_round_of_boosting(cupy, monkeypatch):
     assert 0 < used[-1] <= used[1] < pool.get_limit()
 
 
-def test_a_level_of_boosting_asks_less_still():
+@pytest.mark.parametrize("limits", [{}, {"max_depth": 7, "max_leaf_nodes": 40}])
+def test_a_level_of_boosting_asks_less_still(limits):
     pytest.importorskip("softgpu")
-    facts = counts.per_boosted_level(tables.generated("", 600, 2), SimpleNamespace(scale=1))
+    facts = counts.per_boosted_level(tables.generated("", 1200, 2), SimpleNamespace(scale=1), **limits)
     assert 0 < facts["launches"] <= 15
     assert 0 < facts["waits"] <= 1

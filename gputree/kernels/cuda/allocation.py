@@ -84,21 +84,25 @@ class Sizes:
     def is_foreseeable(self) -> bool:
         """Whether every level takes one round and one window, and the estimate covers a full tree.
 
-        The host can then queue a whole tree without waiting for any count.
+        The host then waits for no count, but to rank the splits once a leaf budget could be spent.
         """
-        plan, n_leaves = self.plan, self.n_trees << min(self.plan.max_depth, 32)
+        plan, n_leaves = self.plan, self._n_nodes_at(self.plan.max_depth, LEVELS_PER_BUDGET)
         return (
             self.level_fits
             and self.n_places * plan.n_drawn <= WINDOW_CELLS
             and plan.n_drawn == plan.n_features
-            and not plan.max_leaves
             and n_leaves <= self.most_nodes
             and n_leaves * int(self.table.n_categories.max()) <= self.n_places
         )
 
+    def _n_nodes_at(self, depth: int, per_budget: int) -> int:
+        """Those of full trees, but at most a multiple of a leaf budget."""
+        n_nodes = 1 << min(max(depth, 0), 32)
+        return self.n_trees * min(n_nodes, per_budget * self.plan.max_leaves or n_nodes)
+
     def _level_words(self) -> tuple[int, int]:
         plan, n_rows, labels = self.plan, self.table.values.shape[0], self.table.n_categories
-        n_nodes = self.n_trees << min(max(plan.max_depth - 1, 0), 32)
+        n_nodes = self._n_nodes_at(plan.max_depth - 1, 2)  # that are open
         kind, n_bins = (SIDES, 3) if plan.random_splits else (BUCKETS, N_CODES)
         ordered = n_words(plan, kind, n_bins, 2, self.width, n_rows) * (n_rows > at.SMALL_ROWS)
         listed = n_words(plan, LABELS, min(int(labels.max()) + 1, 2 * n_rows), 1, self.width, n_rows)
@@ -245,12 +249,13 @@ def first_level(
     return Level(**scratch | fields | _results(sizes, zeros, n_trees))
 
 
-def next_level(sizes: Sizes, level: Level, zeros: Zeros) -> Level:
+def next_level(sizes: Sizes, level: Level, zeros: Zeros, is_refused: np.ndarray) -> Level:
     """That of the children. It has no room for its own yet."""
     xp, count = namespace(level.keys), level.child_keys.shape[0]
     fields = _results(sizes, zeros, count) | (
         _scratch(sizes, xp, count) if count > level.waiting.shape[0] else {}
     )
+    fields["is_refused"] = to_device_of(is_refused, level.keys) if is_refused.any() else level.is_refused[:0]
     side = sizes.n_places - level.side
     return level._replace(
         side=side, earlier=level.counts, records=level.children, keys=level.child_keys, **fields

@@ -80,11 +80,12 @@ class Growth:
 
     def grow(self, progress: Progress) -> Journal:
         level, plan = self.work.level, self.plan
+        self.most_open, self.most_splits = level.keys.shape[0], 0  # of this level, and of those above it
         for depth in count():
-            self.depth = depth
+            self.depth, self.most_open = depth, self.most_open * (depth < plan.max_depth)
             self.enter(level)
             self.summarise()
-            counts = self.search() if depth < plan.max_depth else self.read_counts()
+            counts = self.search() if self.most_open else self.read_counts()
             self.journal.add(level, counts)
             if not counts[at.N_OPEN]:
                 break
@@ -98,10 +99,7 @@ class Growth:
         if not self.runs_ahead:
             return to_host(self.work.level.counts)
         counts, n_cells = np.zeros(at.N_COUNTS, np.int64), self.n_rows * self.plan.n_drawn
-        counts[at.N_NODES], counts[at.N_OPEN] = (
-            self.n_nodes,
-            self.n_nodes * (self.depth < self.plan.max_depth),
-        )
+        counts[at.N_NODES], counts[at.N_OPEN] = self.n_nodes, self.most_open
         counts[at.N_LISTED_EARLIER] = len(self.journal.last_listed) if self.depth else 0
         counts[at.OPEN_ROWS], counts[at.LONGEST], counts[at.N_CELLS] = self.n_rows, self.n_rows, n_cells
         counts[at.N_SEGMENTS] = min(self.n_pairs * N_CODES, n_cells // at.SMALL_ROWS)  # only sizes the grids
@@ -133,7 +131,7 @@ class Growth:
         *turns, last = regression.ALL_TURNS if is_fractional else regression.SUM_TURNS
         for turn in [] if plan.classify else turns:
             self.for_items(summary.sum_nodes, self.n_tiles, turn)
-        n_pairs = self.n_pairs * (self.depth < plan.max_depth)
+        n_pairs = self.n_pairs if self.most_open else 0
         self.for_items(summary.sum_nodes, max(self.n_tiles, n_pairs), last, shared_bytes=tally_bytes)
 
     def search(self) -> np.ndarray:
@@ -200,8 +198,12 @@ class Growth:
             self.mark_subsets(n_open)
         self.for_items(partition.partition, self.n_tiles)
         self.journal.last_listed = level.listed
-        children = next_level(self.sizes, level, self.zeros)
-        return children._replace(is_refused=self.journal.refuse(level)) if self.plan.max_leaves else children
+        self.most_open, self.most_splits = 2 * n_open, self.most_splits + n_open
+        is_refused = np.empty(0, bool)
+        if 0 < self.plan.max_leaves <= self.most_splits and self.depth + 1 < self.plan.max_depth:
+            is_refused = self.journal.refuse(level)
+            self.most_open = int(np.count_nonzero(~is_refused))
+        return next_level(self.sizes, level, self.zeros, is_refused)
 
     def mark_subsets(self, n_open: int) -> None:
         """Note the side of each row of a subset split. A search of one round has left all the histograms."""

@@ -11,7 +11,7 @@ from gputree.growth.records import NODE
 from gputree.kernels.cuda import workspace as at
 from gputree.kernels.cuda.workspace import Level
 from gputree.problem import Array
-from gputree.runtime.backend import namespace, to_device_of, to_host
+from gputree.runtime.backend import namespace, to_host
 
 
 def host_records(words: Array) -> np.ndarray:
@@ -38,7 +38,7 @@ class Journal:
         self.counts: list[Array] = []
         self.listed: dict[int, Array] = {}  # by the depth whose counts have its length
         self.last_listed: Array = None  # the latest level's list, of a length that is not yet known
-        self.n_nodes = 0
+        self.n_nodes = self.n_ranked = 0  # the latter counts the levels that the budgets have seen
 
     def add(self, level: Level, counts: np.ndarray) -> None:
         """The level's splits may still be to come. Its counts also tell how much the last one listed.
@@ -62,18 +62,24 @@ class Journal:
         self.levels = [(next(parts)[:size], next(parts)[:size], next(parts)[:size]) for size in sizes]
         self.n_nodes = int(sum(sizes))
 
-    def refuse(self, level: Level) -> Array:
+    def refuse(self, level: Level) -> np.ndarray:
         """Mark the children of the level's splits that are not among their tree's best."""
-        keys, words, child_keys, children = fetch(
-            [*self.levels[-1][:2], level.child_keys, level.children.words]
+        unranked = [
+            (self.counts[depth], *self.levels[depth][:2]) for depth in range(self.n_ranked, len(self.levels))
+        ]
+        child_keys, children, *parts = fetch([level.child_keys, level.children.words, *chain(*unranked)])
+        sizes, n_children = [counts[at.N_NODES] for counts in parts[::3]], parts[-3][at.N_CHILDREN]
+        keys, words = (
+            np.concatenate([part[:size] for part, size in zip(parts[first::3], sizes, strict=True)])
+            for first in (1, 2)
         )
-        nodes = host_records(words)
+        nodes, self.n_ranked = host_records(words), len(self.levels)
         trees, splits = keys[nodes["feature"] >= 0] >> 32, nodes[nodes["feature"] >= 0]
         refused = (trees << 32 | splits["boundary"])[
             ~self.budgets.admit(trees, {name: splits[name] for name in RANKED_BY})
         ]
         parents = child_keys >> 32 << 32 | host_records(children)["parent"]
-        return to_device_of(np.isin(parents, refused), level.keys)
+        return np.isin(parents[:n_children], refused)
 
     def take(self) -> tuple[Array, Array, Array, Array]:
         """All the levels' keys, records and values, which it gives up, and their depth-first order."""
