@@ -15,8 +15,11 @@ from problems import grow, lowered, search_root
 from scipy import sparse
 
 from gputree.formulas.plan import kernel_options, make_plan
+from gputree.growth.bootstrap import Bootstrap
+from gputree.growth.sample import make_sample
 from gputree.kernels.cpu import scans, scheduler
 from gputree.kernels.cpu.binned.buckets import as_matrix, make_buckets
+from gputree.kernels.cpu.bootstrap import draw_sample
 from gputree.kernels.cpu.encoding import CodedTable, Inputs
 from gputree.kernels.cpu.engine import CpuEngine
 from gputree.kernels.cpu.search import PAIRED_ROWS
@@ -150,6 +153,14 @@ def test_a_frequent_value_has_a_bucket_to_itself(step):
     buckets = make_buckets(values, as_matrix(values), 1)
     for code in buckets.codes[[0, 19_999], 0]:
         assert buckets.low[0, code] == buckets.high[0, code]
+
+
+@pytest.mark.parametrize(("n_rows", "n_draws"), [(1, 3), (2, 2), (3, 1), (500, 500), (70_000, 280_000)])
+def test_the_kernel_draws_the_array_codes_bootstrap(n_rows, n_draws):
+    bootstrap = Bootstrap(n_rows, n_draws, None)
+    for seed in (0, 1, 2, 3, 2**32 - 1):
+        expected = make_sample(seed, bootstrap.counts(seed), np.empty(n_rows))
+        np.testing.assert_equal(tuple(draw_sample(seed, bootstrap)), tuple(expected))
 
 
 def test_a_halted_fit_does_not_join_its_nodes(monkeypatch):

@@ -40,6 +40,7 @@ def draw_keys(seed: int) -> list[int]:
     return [mix(seed & LOW_32, BOOTSTRAP + number) for number in range(3)]
 
 
+@formula
 def drawn_row(key: Array, other_key: Array, number: Array, n_rows: Array) -> Array:
     """Uniform, from 64 bits. One ``mix`` alone would never repeat a value. ``n_rows`` is int64."""
     low = mix(other_key, number)
@@ -62,6 +63,12 @@ def shuffled(node_key: Array, numbers: Array, n_features: int, backwards: bool =
     for step in reversed(steps) if backwards else steps:
         numbers = shuffle_step(numbers, *shuffle_pivot(node_key, step, n_features), step, n_features)
     return numbers
+
+
+@formula
+def lateness(draw: Array, n_drawn: int) -> Array:
+    """Zero for the draws that a node must try. Of the others, the earliest that can split wins."""
+    return where(draw < n_drawn, 0, draw)
 
 
 @formula

@@ -10,6 +10,7 @@ from scipy import sparse
 from gputree.formulas.fixed_point import round_step
 from gputree.formulas.losses import BINOMIAL, MULTINOMIAL
 from gputree.formulas.plan import KernelOptions, make_plan
+from gputree.growth.bootstrap import Bootstrap
 from gputree.growth.engine import Engine, unreported
 from gputree.growth.sample import Samples, make_sample
 from gputree.problem import Rules, Table, Target
@@ -36,7 +37,8 @@ def made_up_fits(engine: Engine[Any], options: KernelOptions) -> Iterator[list[T
     tasks = {"absolute_error" if options.medians else "squared_error": Target(y.astype(float))}
     if not options.medians:
         tasks["gini"] = Target(y, (3,))
-    all_samples = Samples([0], lambda _: None), Samples([0, 1], lambda _: 1 + np.arange(N_ROWS) % 3)
+    bootstrap = Bootstrap(N_ROWS, N_ROWS, None)
+    all_samples = Samples([0], lambda _: None), Samples([0, 1], bootstrap.counts, bootstrap)
     for dtype, criterion, n_drawn, samples in product("fd", tasks, (None, 4), all_samples):
         table = Table(
             (sparse.csc_array if options.sparse else np.asarray)(values.astype(dtype)), n_categories

@@ -58,11 +58,16 @@ def samples_of_counts(seeds: Sequence[int], counts: Array, total: int) -> list[S
     ends = xp.searchsorted(cells, arange(len(seeds) + 1, cells) * n_rows)
     facts = to_host(xp.stack([ends[:-1], ends[1:], xp.max(counts, axis=1)], axis=1)).tolist()
     return [
-        Sample(seed, rows[start:stop], None, True, float(stop - start), float(most))
-        if most * (stop - start) == total
-        else Sample(seed, rows[start:stop], weights[start:stop], True, float(total), 1.0)
+        sample_of_counts(seed, rows[start:stop], weights[start:stop], most, total)
         for seed, (start, stop, most) in zip(seeds, facts, strict=True)
     ]
+
+
+def sample_of_counts(seed: int, rows: Array, counts: Array, most: int, total: int) -> Sample:
+    """From the rows that were drawn, and their counts as float64, of which ``most`` is the highest."""
+    if most * rows.shape[0] == total:
+        return Sample(seed, rows, None, True, float(rows.shape[0]), float(most))
+    return Sample(seed, rows, counts, True, float(total), 1.0)
 
 
 def make_sample(seed: int, weights: Array | None, like: Array) -> Sample:

@@ -8,7 +8,6 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gputree.formulas import randomness
-from gputree.formulas.elementwise import where
 from gputree.growth.array.amounts import Amounts
 from gputree.growth.array.segments import Segments
 from gputree.growth.array.summary import Level
@@ -66,7 +65,7 @@ class Band:
         if plan.n_drawn == plan.n_features:
             return Block(self, draw, namespace(draw).zeros_like(draw))
         features = _shuffled(self.level.nodes.key[self.nodes], draw, plan.n_features)
-        return Block(self, features, where(draw < plan.n_drawn, 0, draw))
+        return Block(self, features, randomness.lateness(draw, plan.n_drawn))
 
 
 def _shuffled(keys: Array, draws: Array, n_features: int) -> Array:

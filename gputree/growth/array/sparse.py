@@ -38,7 +38,7 @@ class SparseFinder(Finder):
         lateness = xp.zeros_like(node)
         if plan.n_drawn < plan.n_features:
             draw = randomness.shuffled(level.nodes.key[node], feature, plan.n_features, backwards=True)
-            lateness = where(draw < plan.n_drawn, 0, draw)
+            lateness = randomness.lateness(draw, plan.n_drawn)
         # One more cell stands for the zeros of each pair that has any.
         sparse = where_true(group_sums(None, pair, n_pairs) < level.nodes.size[node])
         pair = xp.concat([pair, sparse])

@@ -18,7 +18,7 @@ class Splits(NamedTuple):
     node: Array
     feature: Array
     lateness: Array
-    score: Array  # times the credit
+    score: Array  # times the credit, which makes it a merit
     variant: Array  # where missing values go, or which order of the categories is cut
     cut: Array  # the last rank on the left
     middle: Array  # halfway between the children's predictions; only monotonic constraints read it

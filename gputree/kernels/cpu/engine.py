@@ -8,6 +8,7 @@ from scipy.sparse import issparse
 from gputree.formulas.plan import Plan
 from gputree.growth.engine import Engine, Progress, boosting_bytes, output_bytes
 from gputree.growth.sample import Samples
+from gputree.kernels.cpu.bootstrap import draw_sample
 from gputree.kernels.cpu.encoding import CodedTable, Inputs
 from gputree.kernels.cpu.rounds import CpuRounds, banked_bytes
 from gputree.kernels.cpu.scheduler import Growth
@@ -57,7 +58,10 @@ class CpuEngine(Engine[CodedTable]):
                 shares[worker] = share
                 progress((len(finished) + sum(shares)) / n_trees)
 
-            (sample,) = samples.make_batch(range(index, index + 1), target.values)
+            if (drawn := samples.bootstrap) and drawn.runs_anywhere and drawn.weights is None:
+                sample = draw_sample(samples.seeds[index], drawn)
+            else:
+                (sample,) = samples.make_batch(range(index, index + 1), target.values)
             tree = Growth(inputs, sample, max(1, self.n_threads // n_trees)).grow(report)
             finished.append(None)
             report(0.0)

@@ -1,4 +1,4 @@
-"""The arrays that the CUDA kernels work on. Every kernel takes the same ``Work``.
+"""The arrays that the CUDA kernels work on. All those of a level take the same ``Work``.
 
 A *place* is an index into one side of ``Rows.order``, which holds a batch of trees one after another. A node
 is a range of places, and a *tile* is a part of that range.
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gputree.formulas import randomness
 from gputree.formulas.plan import Plan
 from gputree.growth.records import record_dtype
 from gputree.kernels.jit.compile import inline, int32
@@ -115,7 +116,7 @@ class Level(NamedTuple):
     records: Array
     keys: Array  # tree x 2**32 + the record's start
     values: Array  # (nodes, channels): see ``build_tree``
-    is_refused: Array  # by the leaf budget; empty if there is none
+    is_refused: Array  # by the leaf budget; empty if none is
     nodes: Array
     sums: Array  # (nodes, sums) int64, which teams add to
     peaks: Array  # (nodes, peaks) float64, which teams raise
@@ -193,7 +194,7 @@ def column(plane: int, channel: int, n_channels: int, n_fixed: int) -> int:
 
 @inline
 def lateness_of(plan: Plan, draw: int) -> int:
-    return int32(draw if draw >= plan.n_drawn else 0)
+    return int32(randomness.lateness(draw, plan.n_drawn))
 
 
 @inline
