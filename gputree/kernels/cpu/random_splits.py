@@ -18,7 +18,7 @@ from gputree.kernels.sums import has_one_channel
 from gputree.kernels.ties import CUTOFF
 
 LANE_ROWS, LANE_FEATURES = 24, 6  # with more rows and fewer features, each is quicker by itself
-AHEAD, FAR_ROWS = 12, 256  # in a node of this many rows, fetch each that far ahead
+AHEAD, FAR_ROWS = 12, 64  # in a node of this many rows, fetch each that far ahead
 
 
 @section
@@ -54,11 +54,13 @@ def _try_lanes(
     """Bit i of ``wanted`` says whether to try ``features[i]``, whose sums go to candidate WIDTH + i."""
     matrix, sums, kept, stride = data.matrix, scratch.sums, scratch.cuts, 2 * WIDTH
     order = rows.order[node.start : node.start + node.size]
+    ends = features[0], features[0]
+    for lane in range(1, WIDTH):
+        ends = min(ends[0], features[lane]), max(ends[1], features[lane])
     keeps = first < 0 and node.size * WIDTH <= len(kept)
     low, high, lacking = splat(np.inf), splat(-np.inf), splat(0.0)
     for cell in range(len(order)):
-        if node.size > FAR_ROWS:
-            fetch_value(matrix, order[min(cell + AHEAD, len(order) - 1)], features[0])
+        _fetch_ahead(matrix, order, cell, ends)
         values = _read_row(matrix, order[cell], features, wanted, first)
         if keeps:
             store(kept, cell * WIDTH, values)
@@ -94,6 +96,8 @@ def _try_lanes(
         store(sums, slot * stride + WIDTH, splat(0))
     for cell in range(len(order)):
         row = order[cell]
+        if not keeps:
+            _fetch_ahead(matrix, order, cell, ends)
         values = load(kept, cell * WIDTH) if keeps else _read_row(matrix, row, features, wanted, first)
         on_left, place = pick(values == values, values, stand_in) <= threshold, np.uint64(node.start + cell)
         if in_registers:
@@ -121,6 +125,15 @@ def _try_lanes(
             feature, variant = features[lane], int(stand_ins[lane] < 0.0)
             direction = data.directions[feature]
             consider(best, node, totals, scratch.left, feature, direction, variant, thresholds[lane])
+
+
+@section
+def _fetch_ahead(matrix: Matrix, order: np.ndarray, cell: int, ends: tuple[int, int]) -> None:
+    """A later row's first and last wanted values, whose cache lines hold most of the others."""
+    if len(order) > FAR_ROWS:
+        row = order[min(cell + AHEAD, len(order) - 1)]
+        fetch_value(matrix, row, ends[0])
+        fetch_value(matrix, row, ends[1])
 
 
 @section
