@@ -185,14 +185,15 @@ def test_a_read_only_install_and_home(tmp_path, tmp_path_factory):
     script = """
         import gputree
 
+        model = gputree.DecisionTreeClassifier(device="cpu").fit([[0], [1]], [0, 1])
         for engine in "auto", "fused":
-            model = gputree.DecisionTreeClassifier(engine=engine, device="cpu").fit([[0], [1]], [0, 1])
-            print(model.predict([[0], [1]]))
+            print(model.set_params(engine=engine).predict([[0], [1]]))
         print(gputree.__file__)
     """
     printed = run(script, root=tmp_path, HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="", TMPDIR=spare)
     assert printed.splitlines() == ["[0 1]", "[0 1]", str(copy / "__init__.py")]
     assert sorted(tmp_path.rglob("*")) == before
+    assert list(spare.rglob("*.nbc"))
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)
