@@ -14,7 +14,10 @@ UNDEFINED = -2  # a leaf's feature and threshold
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """A view that refuses writes, and that ``setflags`` cannot unlock."""
+    """A view that refuses writes, and that ``setflags`` cannot unlock.
+
+    Kernels take their input so, or Numba would compile once for writable arrays and again for the others.
+    """
     return np.asarray(array.data.toreadonly()) if array.flags.writeable else array
 
 

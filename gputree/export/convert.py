@@ -1,6 +1,5 @@
 """A model as scikit-learn's own estimator."""
 
-import warnings
 from copy import deepcopy
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import sklearn.ensemble
 import sklearn.tree
 
+from gputree.data.warn import warn
 from gputree.export.convert_booster import complete_booster
 from gputree.export.labels import raw_feature_names
 from gputree.fitted import Fitted, classes_by_output
@@ -103,12 +103,11 @@ def _warn_of_lost_splits(model: Fitted) -> None:
     lost = np.concatenate([tree.feature[_float32_gaps(tree)[1]] for tree in trees])
     if len(lost):
         names = raw_feature_names(model.schema_)
-        warnings.warn(
+        warn(
             f"scikit-learn casts rows to float32, which is too coarse for {len(lost):,} of the "
             f"{sum(tree.n_leaves - 1 for tree in trees):,} splits. Rows next to those may be predicted "
             f"differently. To avoid that, shift or rescale {[names[each] for each in np.unique(lost)]} "
-            "and refit.",
-            stacklevel=4,
+            "and refit."
         )
 
 

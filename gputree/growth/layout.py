@@ -92,7 +92,7 @@ def as_tree(nodes: Finished, plan: Plan, n_classes: tuple[int, ...], scale: floa
         n_features=plan.n_features,
         n_classes=np.array(n_classes or [1] * plan.n_outputs, np.int64),
         max_depth=nodes.max_depth,
-        children_left=partial(_left_children, nodes.feature),
+        children_left=partial(left_children, nodes.feature),
         children_right=partial(np.asarray, nodes.right_child, np.int64),
         feature=partial(np.asarray, nodes.feature, np.int64),
         threshold=nodes.threshold,
@@ -124,11 +124,15 @@ def _within_budget(
     return nodes, values[kept], subsets
 
 
-# Pickles of a Tree may name the five functions below, so their names and arguments are fixed.
+# Pickles of a Tree may name the functions below, so their names and arguments are fixed.
 
 
-def _left_children(feature: np.ndarray) -> np.ndarray:
+def left_children(feature: np.ndarray) -> np.ndarray:
+    """Or from any array that is negative just at the leaves."""
     return np.where(feature < 0, LEAF, np.arange(1, len(feature) + 1))
+
+
+_left_children = left_children
 
 
 def _gaps(feature: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

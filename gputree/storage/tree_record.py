@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from gputree.fitted_tree import FittedTree, is_unedited
-from gputree.growth.layout import _left_children
+from gputree.growth.layout import left_children
 from gputree.runtime.backend import gather, prefix_sum
 from gputree.storage.checks import Record, read_array, require
 from gputree.tree import LEAF, UNDEFINED, Tree, read_only
@@ -122,7 +122,7 @@ def _parted(
     for start, size, n_listed in zip(roots.tolist(), sizes.tolist(), n_codes.tolist(), strict=True):
         part = slice(start, start + size)
         own: Record = {name: array[part] for name, array in nodes.items()} | shared
-        own["children_left"] = partial(_left_children, own["children_right"])
+        own["children_left"] = partial(left_children, own["children_right"])
         for name in "children_right", "feature", "n_node_samples":
             own[name] = partial(np.asarray, own[name], np.int64)
         own["category_offsets"] = partial(_offsets_of_counts, counts[part])

@@ -12,12 +12,12 @@ from gputree.kernels.cpu.binned.buckets import (
     as_matrix,
     make_buckets,
     no_buckets,
-    read_only,
     tapered_samples,
 )
 from gputree.kernels.cpu.binned.listing import dense_tails, no_tails, sparse_tails
 from gputree.kernels.cpu.workspace import Buckets, Data, Tails
 from gputree.problem import Table, Target
+from gputree.tree import read_only
 
 # Work is counted in cells added to bins.
 THREAD_CELLS = 1 << 17  # below this, waking another thread costs more than it saves

@@ -11,12 +11,11 @@ from gputree.growth.sample import Sample
 from gputree.kernels.cpu import passes
 from gputree.kernels.cpu.banked.grower import Grower
 from gputree.kernels.cpu.banked.workspace import NO_MARK, bank_bytes, most_leaves
-from gputree.kernels.cpu.binned.buckets import read_only
 from gputree.kernels.cpu.binned.bundles import N_CODES, make_bundles
 from gputree.kernels.cpu.encoding import CodedTable
 from gputree.problem import Table
 from gputree.runtime.threads import run_items, thread_count
-from gputree.tree import Tree
+from gputree.tree import Tree, read_only
 
 FEW_LEAVES, LEAF_ROWS = 64, 8  # a tree with more and smaller leaves is quicker without banked histograms
 MOST_RANKED, MOST_BANK_BYTES = 1024, 1 << 28  # leaves under a budget; for each thread

@@ -85,7 +85,7 @@ class Data(NamedTuple):
     n_categories: np.ndarray
     directions: np.ndarray
     labels: np.ndarray  # (rows, outputs) uint32, or empty
-    first_class: np.ndarray  # (outputs,) the channel of each output's class 0
+    first_class: np.ndarray  # (outputs + 1,) the channel of each output's class 0
     targets: np.ndarray  # (rows, outputs) float64, or empty
 
 

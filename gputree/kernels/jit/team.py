@@ -29,7 +29,7 @@ class Team(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TeamKernel:
-    """``function(team, *args)``, which every thread runs."""
+    """``function(team, *args, turn)``, which every thread runs."""
 
     function: Callable[..., None]
     threads: int  # of a team, or 0 if each launch says. A constant spares every loop a division

@@ -29,7 +29,7 @@ class Branch:
     highest: int
     total: int
     mark: int  # the larger child inherits its parent's mark and histogram
-    histogram: int  # -1 for none
+    histogram: int
     left_child: int  # the right follows it; 0 at a leaf
     anchor: float  # these three are for its impurity
     centre: float

@@ -15,6 +15,7 @@ from gputree.kernels.jit.numba_internals import section
 from gputree.kernels.jit.simd import WIDTH
 from gputree.kernels.matrix import Matrix
 from gputree.runtime.threads import run_items
+from gputree.tree import read_only
 
 MAX_EDGES = 254  # one more bucket takes values above the sample's, and code 0 is for missing ones
 GRID = 2048  # a value's place on a grid gives its bucket, or a few to choose from
@@ -33,13 +34,6 @@ def as_matrix(values: np.ndarray) -> Matrix:
     flat = np.asarray(values).ravel(order="K")
     singles, doubles = (read_only(flat if flat.dtype == kind else np.empty(0, kind)) for kind in "fd")
     return Matrix(singles, doubles, np.uint64(steps[0]), np.uint64(steps[1]))
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    """Numba would compile once for writable input, and again for read-only."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def no_buckets(n_features: int) -> Buckets:
