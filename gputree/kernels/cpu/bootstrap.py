@@ -5,7 +5,7 @@ import numpy as np
 from gputree.formulas import randomness
 from gputree.growth.bootstrap import Bootstrap
 from gputree.growth.sample import Sample, sample_of_counts
-from gputree.kernels.jit.compile import Kernel
+from gputree.kernels.jit.compile import Kernel, int64
 
 
 def draw_sample(seed: int, bootstrap: Bootstrap) -> Sample:
@@ -25,5 +25,5 @@ def _draw(
     size = most = 0
     for row in range(len(counts)):
         rows[np.uint64(size)], weights[np.uint64(size)] = row, counts[row]
-        size, most = size + (counts[row] > 0), max(most, np.int64(counts[row]))
+        size, most = size + (counts[row] > 0), max(most, int64(counts[row]))
     return size, most
