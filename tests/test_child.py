@@ -139,8 +139,8 @@ model = gputree.RandomForestRegressor(30, engine="array", device="cpu").fit(X, X
 expected = model.predict(X[:1])
 model.engine = "auto"
 while not warmup_for("cpu", "d", False).ready:
-    assert model.predict(X[:1]) == expected and time.monotonic() < start + 200
-    time.sleep(0.001)
+    assert model.predict(X[:1]) == expected and time.monotonic() < start + 600
+    time.sleep(0.001 if time.monotonic() < start + 10 else 0.05)  # leaves a core to the child
 assert model.predict(X[:1]) == expected
 """
     assert set(run_with_children(code, folder)) == {"gputree-warmup"}

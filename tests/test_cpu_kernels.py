@@ -196,8 +196,16 @@ def test_encoding_takes_about_the_memory_expected(layout):
 
 def test_a_chain_within_its_leaf_budget_ranks_no_splits(monkeypatch):
     monkeypatch.delattr("gputree.growth.leaf_budget.best_first")
+    monkeypatch.setattr(scheduler, "LEAF_ROWS", 0.5)  # so that it goes level by level
     rows = np.arange(50.0)
     compare(regression(rows[:, None], rows % 2, max_leaf_nodes=50))
+
+
+@pytest.mark.parametrize("max_leaves", [1000 // scheduler.LEAF_ROWS, 1000 // scheduler.LEAF_ROWS + 1])
+def test_both_ways_of_meeting_a_leaf_budget(max_leaves):
+    values = np.random.default_rng(0).integers(6, size=(1000, 4)).astype(float)
+    tree, _ = compare(regression(values, values.sum(axis=1) % 3, max_leaf_nodes=max_leaves))
+    assert tree.n_leaves == max_leaves
 
 
 @pytest.mark.parametrize("n_outputs", [1, 3])

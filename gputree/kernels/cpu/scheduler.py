@@ -29,6 +29,7 @@ from gputree.tree import Tree
 CALL_CELLS = 1 << 22  # work in subtrees between returns to Python
 SHARED_CELLS = 2 * THREAD_CELLS  # work that repays several hand-overs between threads
 ROW_COST = 8  # of summarising and splitting a row, in binned cells
+LEAF_ROWS = 32  # for each leaf of a budget. With fewer, growing all and undoing the excess is quicker
 POOL_NUMBERS = 1 << 22  # in the records of one allocation
 
 Part = tuple[np.ndarray, np.ndarray]  # records, and their values
@@ -62,7 +63,7 @@ class Growth:
         self.spaces: dict[int, tuple[Scratch, Extras]] = {}
 
     def grow(self, progress: Progress) -> Tree:
-        grow = self.grow_best_first if self.plan.max_leaves else self.grow_all
+        grow = self.grow_best_first if 0 < LEAF_ROWS * self.plan.max_leaves < self.size else self.grow_all
         nodes, values = grow(root_records([self.sample]), progress)
         subsets = self.subsets(nodes)
         del self.rows, self.spaces  # so that they do not add to the peak of memory
