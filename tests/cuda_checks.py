@@ -105,6 +105,13 @@ def _add(array, at, amount):
     return old
 
 
+def _count_bits(bits):
+    count = 0
+    for place in range(32):
+        count += bits >> place & 1
+    return count
+
+
 def _raise_to(array, at, value):
     array[at] = max(array[at], value)
 
@@ -115,6 +122,7 @@ for _primitive, _form in {
     team.prefix: lambda team, value: (0, np.int64(value)),
     team.highest: lambda team, value: value,
     team.anyone: lambda condition: bool(condition),
+    team.count_bits: _count_bits,
     team.add: _add,
     team.raise_to: _raise_to,
     team.swap_if: _swap_if,
@@ -184,6 +192,12 @@ def use_small_budgets(patch):
     patch.setattr(allocation, "HISTOGRAM_WORDS", 1)
     patch.setattr(allocation, "WINDOW_CELLS", 500)
     patch.setattr(allocation, "LEFT_WORDS", 1)
+
+
+def use_wide_codes(patch):
+    """As a large table's booster does."""
+    patch.setattr("gputree.kernels.cuda.encoding.WIDE_ROWS", 0)
+    patch.setattr("gputree.kernels.cuda.encoding.WIDE_NODE_ROWS", 0)
 
 
 def fusable_products(ptx):

@@ -18,6 +18,7 @@ from cuda_checks import (
     run_python,
     solo_engine,
     use_small_budgets,
+    use_wide_codes,
 )
 from draws import AWKWARD, CRITERIA, OPTIONS, assert_same_trees, draw_problem, seeded
 from problems import grow, grow_with, lowered
@@ -74,7 +75,7 @@ def check_frequent_values_have_buckets_to_themselves(engine):
         np.select([rows == 5, rows == 6], [-1, 0.5], rows % 2),
         np.where(rows == 5, -1, 2.0),
     ]
-    buckets = engine.encode(Table(np.column_stack(columns), np.zeros(5, np.int64))).buckets
+    buckets = engine.encode(Table(np.column_stack(columns), np.zeros(5, np.int64))).buckets(256)
     for feature in range(5):
         sizes = np.bincount(buckets.codes[:, feature], minlength=256)
         assert 0 < sizes[buckets.mixed[feature]].max() < 1500
@@ -83,11 +84,13 @@ def check_frequent_values_have_buckets_to_themselves(engine):
 def check_boosters(engine):
     """With small budgets, the host must wait for each level's counts."""
     stand_in = type("StandIn", (type(engine),), {"name": "array"})
-    for name, n_rows, is_tight in product(BOOSTERS, (500, 3000), (False, True)):
+    for name, n_rows, is_tight in product(BOOSTERS, (500, 3000, 3001), (False, True)):
         model, data = boosting_problem(name, n_rows, engine="array", device="cpu")
         expected = clone(model).fit(*data)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("gputree.engines.ArrayEngine", stand_in)
+            if n_rows > 3000:
+                use_wide_codes(patch)
             if is_tight:
                 use_small_budgets(patch)
                 patch.setattr("gputree.kernels.cuda.rounds.SHARED_NODES", 0)
@@ -156,6 +159,7 @@ def test_kernels_compile_for_an_h100_without_spills_or_fused_multiply_add():
         compiled = compile_for_h100(kernel, kinds[argument.__name__])
         assert ".target sm_90" in compiled.ptx
         assert 0 < compiled.registers <= (64 if name == "fill_bins" else 128), name
+        print(name, compiled.registers, compiled.stack_bytes)
         assert compiled.stack_bytes == 0, name
         assert not re.search(r"\b(fma|mad)\.\S*f64", compiled.ptx), name
         assert not fusable_products(compiled.ptx), name

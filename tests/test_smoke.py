@@ -11,7 +11,14 @@ from unittest import mock
 import numpy as np
 import pytest
 from cuda_boosting import assert_same_boosters, boosting_problem
-from cuda_checks import boosting_bodies, growth_bodies, kernel_problem, run_python, use_small_budgets
+from cuda_checks import (
+    boosting_bodies,
+    growth_bodies,
+    kernel_problem,
+    run_python,
+    use_small_budgets,
+    use_wide_codes,
+)
 from draws import assert_same_tree, assert_same_trees, draw_problem, estimator, seeded
 from problems import grow, grow_with, lowered
 from random_trees import case, check
@@ -332,7 +339,9 @@ def test_a_level_asks_little_of_the_device(engine, launches, waits):
     ("engine", "name"),
     [("array", "two_classes"), *(("fused", name) for name in ("two_classes", "four_classes", "poisson"))],
 )
-def test_boosters(launched, engine, name):
+def test_boosters(launched, monkeypatch, engine, name):
+    if name == "four_classes":
+        use_wide_codes(monkeypatch)
     model, data = boosting_problem(name, **REFERENCE)
     found = clone(model).set_params(engine=engine, device="cuda").fit(*data)
     assert_same_boosters(found, model.fit(*data))

@@ -17,6 +17,8 @@ from gputree.kernels.jit.compile import helper, inline, no_inline
 from gputree.kernels.sums import Scoring
 from gputree.problem import Array
 
+ROUNDED_HALF = 0.500001  # the excess covers rounding in a sum of floats
+
 
 @inline
 def rounding_slack(bound: int, weight: float, largest: float, total: float) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from gputree.formulas.plan import Plan
 from gputree.growth.records import NODE, root_records
 from gputree.growth.sample import Sample
 from gputree.kernels.cuda import workspace as at
-from gputree.kernels.cuda.buckets import N_CODES
+from gputree.kernels.cuda.buckets import BYTE_CODES
+from gputree.kernels.cuda.encoding import count_codes
 from gputree.kernels.cuda.pairs import BUCKETS, LABELS, LEAST_WORDS, SEGMENT_WORDS, SIDES, n_words
 from gputree.kernels.cuda.workspace import NODE_STATE, PAIR, TILE, Level, Rows, Space
 from gputree.kernels.jit.structured import Structured
@@ -64,6 +66,14 @@ class Sizes:
     def n_addends(self) -> int:
         return self.counted + self.plan.n_outputs + (not self.plan.classify)
 
+    @cached_property
+    def n_codes(self) -> int:
+        return count_codes(self.table.values.shape[0], self.plan)
+
+    @property
+    def long_tile_rows(self) -> int:
+        return at.ROWS_PER_CODE * max(self.n_codes, BYTE_CODES)
+
     @property
     def node_columns(self) -> tuple[int, int]:
         """Of ``Level.sums`` and ``Level.peaks``."""
@@ -103,7 +113,7 @@ class Sizes:
     def _level_words(self) -> tuple[int, int]:
         plan, n_rows, labels = self.plan, self.table.values.shape[0], self.table.n_categories
         n_nodes = self._n_nodes_at(plan.max_depth - 1, 2)  # that are open
-        kind, n_bins = (SIDES, 3) if plan.random_splits else (BUCKETS, N_CODES)
+        kind, n_bins = (SIDES, 3) if plan.random_splits else (BUCKETS, self.n_codes)
         ordered = n_words(plan, kind, n_bins, 2, self.width, n_rows) * (n_rows > at.SMALL_ROWS)
         listed = n_words(plan, LABELS, min(int(labels.max()) + 1, 2 * n_rows), 1, self.width, n_rows)
         needed = min(n_nodes, self.n_places // at.SMALL_ROWS) * plan.n_drawn * ordered
@@ -223,10 +233,11 @@ def new_space(sizes: Sizes, xp: Any) -> Space:
         most_draws=max(capacity // largest, sizes.plan.n_drawn * sizes.level_fits),
         n_parts=1,
         n_long_parts=1,
+        long_tile_rows=sizes.long_tile_rows,
         words=words,
         reals=words.view(xp.float64),
         pairs=records(xp, n_pairs, PAIR),
-        long_tiles=records(xp, n_pairs + sizes.n_places // at.LONG_TILE_ROWS, TILE),
+        long_tiles=records(xp, n_pairs + sizes.n_places // sizes.long_tile_rows, TILE),
         segments=xp.empty((capacity // SEGMENT_WORDS, at.SEGMENT_FIELDS), dtype=xp.int64),
         window=sizes.window,
         keys=xp.empty(0, dtype=xp.float64),

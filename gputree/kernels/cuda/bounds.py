@@ -5,10 +5,11 @@ import numpy as np
 from gputree.kernels.bounds import corner_bound, estimate_reaches
 from gputree.kernels.cuda import workspace as at
 from gputree.kernels.cuda.by_value import search_small_nodes
+from gputree.kernels.cuda.drifts import drift_reaches, has_drifts, take_drift
 from gputree.kernels.cuda.pairs import BUCKETS, SIDES, bins_per_segment, needs_draws
 from gputree.kernels.cuda.ties import publish
-from gputree.kernels.cuda.workspace import LATENESS, Node, Pair, Work, known_cutoff
-from gputree.kernels.jit.compile import inline, int32, slicer
+from gputree.kernels.cuda.workspace import LATENESS, Node, Pair, Work, known_cutoff, stretch_shift
+from gputree.kernels.jit.compile import inline, int32, int64, slicer
 from gputree.kernels.jit.team import (
     Team,
     add,
@@ -21,6 +22,7 @@ from gputree.kernels.jit.team import (
     team_items,
     team_kernel,
     thread_items,
+    total,
 )
 from gputree.kernels.scan import consider
 from gputree.kernels.sums import weight_of
@@ -48,7 +50,13 @@ def variants_of(words: Array, node: Node, pair: Pair) -> int:
 
 
 @inline
-def _sum_bins(team: Team, words: Array, pair: Pair, width: int) -> None:
+def _sum_bins(team: Team, words: Array, pair: Pair, node: Node) -> None:
+    """Any drifts wait in the links."""
+    width = node.width
+    for number in share(team, 0, pair.n_bins if has_drifts(node, pair) else 0):
+        drift = take_drift(words, pair.start + node.counted * pair.n_bins + number)
+        links_of(words, pair, width)[number] = drift
+    barrier()
     for slot in range(width):
         start, carried = pair.start + slot * pair.n_bins, 0
         missing = words[start]
@@ -86,7 +94,7 @@ def _score_bins(team: Team, work: Work) -> None:
             level.totals[pair.node],
             work.plan.directions[pair.feature],
         )
-        _sum_bins(team, words, pair, node.width)
+        _sum_bins(team, words, pair, node)
         forget(best)
         best[CUTOFF] = known_cutoff(level.bests[pair.node], pair.lateness)
         for variant in range(variants_of(words, node, pair)):
@@ -124,9 +132,11 @@ def _mark_open(team: Team, work: Work, pair: Pair, cutoff: float) -> bool:
             n_cells = _n_cells(node, sums_of(words, pair, node.width, 0), pair.n_bins, number, number)
             for variant in range(int32(variants_of(words, node, pair) if n_cells > 1 else 0)):
                 sums, totals = sums_of(words, pair, node.width, variant), work.level.totals[pair.node]
-                is_open |= (
-                    corner_bound(node, totals, sums, int32(pair.n_bins), number, node.largest) >= cutoff
-                )
+                n_bins, drift = int32(pair.n_bins), links_of(words, pair, node.width)[number]
+                if not has_drifts(node, pair) or drift_reaches(
+                    cutoff, node, totals, sums, n_bins, number, drift
+                ):
+                    is_open |= corner_bound(node, totals, sums, n_bins, number, node.largest) >= cutoff
         links_of(words, pair, node.width)[number] = is_open - 1
         any_open |= is_open
     return any_open
@@ -156,7 +166,7 @@ def open_bins(team: Team, work: Work, _: int) -> None:
             sums_of(words, pair, node.width, 0),
             links_of(words, pair, node.width),
         )
-        pair.is_open, length = 1, bins_per_segment(node.size)
+        length = bins_per_segment(node.size)
         for group in share(team, 0, (n_bins + length - 1) // length):
             first = last = 0
             for number in range(group * length, min(group * length + length, n_bins)):
@@ -176,3 +186,16 @@ def open_bins(team: Team, work: Work, _: int) -> None:
                     raise_to(level.counts, at.LONGEST, n_cells)
                 for number in range(first, last + 1):
                     links[number] = segment
+        barrier()
+        pair.open_stretches = _open_stretches(team, links, n_bins, stretch_shift(work.buckets))
+
+
+@inline
+def _open_stretches(team: Team, links: Array, n_bins: int, shift: int) -> int:
+    found = 0
+    for stretch in share(team, 0, at.STRETCHES):
+        is_open = False
+        for number in range(stretch << shift, min((stretch + 1) << shift, n_bins)):
+            is_open |= links[number] >= 0
+        found |= int64(is_open) << stretch
+    return total(team, found)

@@ -1,4 +1,4 @@
-"""Coding each value as one of up to 255 ordered buckets. They come from a sample, and affect only speed."""
+"""Coding each value as one of some ordered buckets. They come from a sample, and affect only speed."""
 
 from typing import NamedTuple
 
@@ -22,12 +22,11 @@ from gputree.kernels.jit.team import (
 from gputree.kernels.matrix import Matrix, value_at
 from gputree.problem import Array
 
-N_CODES = 256
-MOST_EDGES = N_CODES - 3  # beside missing values, those above the sample, and a spare for the sample's last
-SAMPLE_ROWS = 4096
+BYTE_CODES, WIDE_CODES = 256, 1024
+OTHER_CODES = 3  # for missing values, those above the sample, and a spare for the sample's last
+SAMPLE_ROWS = 16 * (BYTE_CODES - OTHER_CODES)
 LONG_RUNS = 64  # a value is frequent if this many such would fill the sample
-GROUP, CODED_ROWS = 16, 4096  # the features and rows that a team codes at once
-EDGE_STRIDE = N_CODES + 1  # so that features start in different banks of shared memory
+CODED_EDGES, CODED_ROWS = 4096, 4096  # a team codes these rows at once, for features with this many edges
 
 
 class Coding(NamedTuple):
@@ -40,12 +39,12 @@ class Coding(NamedTuple):
 def choose_edges(team: Team, coding: Coding, _: int) -> None:
     """A category's code is its label + 1, if there are few enough."""
     matrix, buckets, sample = coding.matrix, coding.buckets, team.reals
-    n_rows = len(buckets.codes)
-    count = min(n_rows, SAMPLE_ROWS)
+    n_rows, n_codes = len(buckets.codes) + len(buckets.wide_codes), buckets.edges.shape[1]
+    count, most_edges = min(n_rows, SAMPLE_ROWS), n_codes - OTHER_CODES
     for feature in team_items(team, len(buckets.edges)):
         edges, n_labels = buckets.edges[feature], coding.n_labels[feature]
-        for code in share(team, 0, N_CODES):
-            edges[code] = code - 1.0 if code <= min(n_labels, N_CODES - 2) else np.inf
+        for code in share(team, 0, n_codes):
+            edges[code] = code - 1.0 if code <= min(n_labels, n_codes - 2) else np.inf
             buckets.mixed[feature, code] = False
         if n_labels:
             continue
@@ -57,8 +56,8 @@ def choose_edges(team: Team, coding: Coding, _: int) -> None:
         n_present = total(team, n_present)
         start, stop = stretch(team, n_present)
         step = 1
-        if total(team, _count_edges(sample, n_present, start, stop, 1)) > MOST_EDGES:
-            step = (n_present + MOST_EDGES - 1) // MOST_EDGES
+        if total(team, _count_edges(sample, n_present, start, stop, 1)) > most_edges:
+            step = (n_present + most_edges - 1) // most_edges
         code, n_edges = prefix(team, _count_edges(sample, n_present, start, stop, step))
         for at in range(start, stop):
             if _starts_long_run(sample, n_present, at, step):
@@ -105,23 +104,29 @@ def _count_edges(sample: Array, count: int, start: int, stop: int, step: int) ->
 @team_kernel(LARGE_TEAM, registers=64)
 def code_cells(team: Team, coding: Coding, _: int) -> None:
     matrix, buckets, edges = coding.matrix, coding.buckets, team.reals
-    n_rows, n_features = len(buckets.codes), len(buckets.edges)
-    n_groups = (n_features + GROUP - 1) // GROUP
+    n_rows, (n_features, n_codes) = len(buckets.codes) + len(buckets.wide_codes), buckets.edges.shape
+    group, stride = CODED_EDGES // n_codes, n_codes + 1  # features start in different banks of shared memory
+    n_groups = (n_features + group - 1) // group
     for item in team_items(team, (n_rows + CODED_ROWS - 1) // CODED_ROWS * n_groups):
-        first_row, first = item // n_groups * CODED_ROWS, item % n_groups * GROUP
-        width = min(GROUP, n_features - first)
-        for at in share(team, 0, width * N_CODES):
-            edges[at + at // N_CODES] = buckets.edges[first + at // N_CODES, at % N_CODES]
+        first_row, first = item // n_groups * CODED_ROWS, item % n_groups * group
+        width = min(group, n_features - first)
+        for member in range(width):
+            for code in share(team, 0, n_codes):
+                edges[member * stride + code] = buckets.edges[first + member, code]
         barrier()
         for cell in share(team, 0, min(CODED_ROWS, n_rows - first_row) * width):
             offset = uint32(cell) // uint32(width)
             row, member = first_row + int64(offset), cell - int64(offset) * width
-            value, base = value_at(matrix, row, first + member), member * EDGE_STRIDE
-            code = 0
-            for halving in range(8):
-                code += (128 >> halving) * (edges[uint64(base + code + (128 >> halving))] < value)
-            code += value == value
-            buckets.codes[uint64(row), uint64(first + member)] = code
+            value, base = value_at(matrix, row, first + member), member * stride
+            below, half = uint32(base), uint32(n_codes >> 1)
+            while half:
+                below = uint32(below + half) if edges[uint32(below + half)] < value else below
+                half = uint32(half >> 1)
+            code = below - base + (value == value)
+            if len(buckets.codes):
+                buckets.codes[uint64(row), uint64(first + member)] = code
+            else:
+                buckets.wide_codes[uint64(row), uint64(first + member)] = code
             if value != edges[uint64(base + code)] and not buckets.mixed[first + member, code]:
                 buckets.mixed[first + member, code] = True
         barrier()

@@ -11,7 +11,7 @@ from gputree.growth.batches import grow_in_batches, lay_out_all, on_device, tree
 from gputree.growth.engine import Engine, Progress, boosting_bytes
 from gputree.growth.sample import Sample, Samples
 from gputree.kernels.cuda.allocation import Sizes
-from gputree.kernels.cuda.encoding import CodedTable, bucket_bytes, needs_buckets
+from gputree.kernels.cuda.encoding import CodedTable, bucket_bytes
 from gputree.kernels.cuda.grower import Growth
 from gputree.kernels.cuda.layout import DeviceLayout, HostLayout
 from gputree.kernels.cuda.rounds import CudaRounds
@@ -34,7 +34,7 @@ class CudaEngine(Engine[CodedTable]):
         """For one tree, since a forest takes no more at once than fit."""
         values = table.values
         moved = 0 if devices.location(values) == self.device and min(values.strides) >= 0 else values.nbytes
-        coded = bucket_bytes(*values.shape) * needs_buckets(values.shape[0], plan)
+        coded = bucket_bytes(values.shape[0], values.shape[1], plan)
         by_row = 8 * plan.n_outputs + boosting_bytes(plan)
         return moved + coded + by_row * values.shape[0] + _batch_bytes(table, plan, 1)
 

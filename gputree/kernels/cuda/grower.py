@@ -34,7 +34,7 @@ from gputree.kernels.cuda.allocation import (
     next_level,
     records,
 )
-from gputree.kernels.cuda.buckets import N_CODES
+from gputree.kernels.cuda.buckets import BYTE_CODES
 from gputree.kernels.cuda.encoding import MOST_TEAMS, CodedTable
 from gputree.kernels.cuda.journal import Journal
 from gputree.kernels.cuda.pairs import MARK, SEARCH
@@ -46,6 +46,7 @@ from gputree.runtime.backend import to_device_of, to_host
 
 BUSY_WARPS, BUSY_TEAMS = 8192, 1024  # items that keep a device busy: of a warp, and of a larger team
 LEAST_PART, LEAST_LONG_PART = 8, 16  # draws, so that a team uses much of each sector that it reads
+WIDE_PART = 3  # draws whose wide histograms fit in shared memory. A tile's parts then share it in the cache
 CLASS_TALLIES = 256
 LONG_LABELS = 1024  # from here, categories are sorted by a large team
 
@@ -102,7 +103,9 @@ class Growth:
         counts[at.N_NODES], counts[at.N_OPEN] = self.n_nodes, self.most_open
         counts[at.N_LISTED_EARLIER] = len(self.journal.last_listed) if self.depth else 0
         counts[at.OPEN_ROWS], counts[at.LONGEST], counts[at.N_CELLS] = self.n_rows, self.n_rows, n_cells
-        counts[at.N_SEGMENTS] = min(self.n_pairs * N_CODES, n_cells // at.SMALL_ROWS)  # only sizes the grids
+        counts[at.N_SEGMENTS] = min(
+            self.n_pairs * BYTE_CODES, n_cells // at.SMALL_ROWS
+        )  # only sizes the grids
         return counts
 
     def enter(self, level: Level) -> None:
@@ -110,9 +113,11 @@ class Growth:
         self.n_tiles = self.n_nodes + self.n_rows // at.TILE_ROWS
         n_long_nodes = self.n_nodes if self.most_labels else min(self.n_nodes, self.n_rows // at.SMALL_ROWS)
         self.n_pairs = n_long_nodes * n_drawn
-        self.n_long_tiles = n_long_nodes + self.n_rows // at.LONG_TILE_ROWS
+        self.n_long_tiles = n_long_nodes + self.n_rows // self.sizes.long_tile_rows
         n_parts = max(1, min(BUSY_WARPS // self.n_nodes, n_drawn // LEAST_PART))
         n_long_parts = max(1, min(BUSY_TEAMS // (1 + self.n_long_tiles), n_drawn // LEAST_LONG_PART))
+        if self.sizes.n_codes > BYTE_CODES:
+            n_long_parts = -(-n_drawn // WIDE_PART)
         self.use(level, n_parts=n_parts, n_long_parts=n_long_parts)
 
     def use(self, level: Level, **space: Any) -> None:
@@ -178,7 +183,8 @@ class Growth:
             for size in (0, room):  # the old ones are freed first
                 self.use(level, keys=xp.empty(size, dtype=xp.float64), places=xp.empty(size, dtype=xp.int32))
         for window in range(-(-n_cells // self.sizes.window)):
-            self.for_items(refine.gather_cells, self.n_long_tiles * self.work.space.n_long_parts, window)
+            n_items = self.n_long_tiles * self.work.space.n_long_parts
+            self.for_items(refine.gather_cells, n_items, window, shared_bytes=refine.GATHERING_BYTES)
             self.for_scans(refine.scan_short_segments, n_segments, window)
             if longest > refine.SHORT_CELLS:
                 self.for_scans(

@@ -2,7 +2,7 @@
 
 from gputree.formulas.randomness import mix
 from gputree.kernels.cuda import workspace as at
-from gputree.kernels.cuda.buckets import N_CODES
+from gputree.kernels.cuda.drifts import NO_DRIFTS, drift_of, has_drifts
 from gputree.kernels.cuda.pairs import (
     BUCKETS,
     HASHED,
@@ -18,20 +18,18 @@ from gputree.kernels.cuda.pairs import (
 )
 from gputree.kernels.cuda.random_splits import deal, drawn_value, goes_left
 from gputree.kernels.cuda.tallies import clear_tallies, flush_tallies, tally
-from gputree.kernels.cuda.workspace import Node, Pair, Rows, Work
+from gputree.kernels.cuda.workspace import QUAD, Node, Pair, Work, code_at, codes_at
 from gputree.kernels.jit.compile import inline, int32, int64, uint32, uint64
 from gputree.kernels.jit.team import LARGE_TEAM, Team, add, barrier, swap_if, team_kernel
 from gputree.kernels.matrix import value_at
 from gputree.problem import Array
 
-QUAD = 4
-
 
 @inline
 def label_bin(work: Work, pair: Pair, width: int, row: int) -> int:
     """A hashed pair's NAMES are 1 + the bin that the label would otherwise have, or 0 for a free bin."""
-    if len(work.buckets.codes) and work.n_labels[pair.feature] < N_CODES:
-        plain = int64(work.buckets.codes[uint64(row), uint64(pair.feature)])
+    if work.n_labels[pair.feature] < work.buckets.edges.shape[1]:
+        plain = int64(code_at(work.buckets, row, pair.feature))
     else:
         value = value_at(work.matrix, row, pair.feature)
         plain = int64(value) + 1 if value == value else 0
@@ -45,22 +43,36 @@ def label_bin(work: Work, pair: Pair, width: int, row: int) -> int:
 
 @inline
 def _add_quads(
-    halves: Array, rows: Rows, codes: Array, side: int, pair: Pair, shared: tuple[int, int], start: int,
-    stop: int, step: int,
-) -> None:  # fmt: skip
+    halves: Array, work: Work, pair: Pair, shared: tuple[int, int], start: int, stop: int, step: int
+) -> None:
     """The usual case: buckets in shared memory. Four rows at a time, so that their waits overlap."""
-    (first, high), feature, n_bins = shared, uint32(pair.feature), int32(pair.n_bins)
+    (first, high), rows, node = shared, work.rows, work.level.nodes[pair.node]
+    feature, n_bins, mean = uint32(pair.feature), int32(pair.n_bins), node.mean
     place, one, two, three = uint32(start), uint64(1), uint64(2), uint64(3)
     while place < uint32(stop):
-        at = uint64(side) + place
+        at = uint64(work.level.side) + place
+        own = rows.order[at], rows.order[at + one], rows.order[at + two], rows.order[at + three]
+        codes, at = codes_at(work.buckets, own, feature), uint64(place)
         bins = (
-            int32(first + codes[uint32(rows.order[at]), feature]),
-            int32(first + codes[uint32(rows.order[at + one]), feature]),
-            int32(first + codes[uint32(rows.order[at + two]), feature]),
-            int32(first + codes[uint32(rows.order[at + three]), feature]),
+            int32(first + codes[0]),
+            int32(first + codes[1]),
+            int32(first + codes[2]),
+            int32(first + codes[3]),
         )
-        for addend in range(uint64(len(rows.slots))):
-            slots, amounts, at = rows.slots[addend], rows.amounts[addend], uint64(place)
+        if mean != NO_DRIFTS:
+            weights, amounts, plane = rows.amounts[0], rows.amounts[1], int32(rows.counted * n_bins)
+            by_row = (
+                (int32(weights[at]), amounts[at]),
+                (int32(weights[at + one]), amounts[at + one]),
+                (int32(weights[at + two]), amounts[at + two]),
+                (int32(weights[at + three]), amounts[at + three]),
+            )
+            _tally_with_drift(halves, plane + bins[0], high, n_bins, by_row[0], mean)
+            _tally_with_drift(halves, plane + bins[1], high, n_bins, by_row[1], mean)
+            _tally_with_drift(halves, plane + bins[2], high, n_bins, by_row[2], mean)
+            _tally_with_drift(halves, plane + bins[3], high, n_bins, by_row[3], mean)
+        for addend in range(uint32(2 * (mean != NO_DRIFTS)), uint32(len(rows.slots))):
+            slots, amounts = rows.slots[addend], rows.amounts[addend]
             planes = slots[at], slots[at + one], slots[at + two], slots[at + three]
             added = amounts[at], amounts[at + one], amounts[at + two], amounts[at + three]
             tally(halves, planes[0] * n_bins + bins[0], high, added[0])
@@ -68,6 +80,16 @@ def _add_quads(
             tally(halves, planes[2] * n_bins + bins[2], high, added[2])
             tally(halves, planes[3] * n_bins + bins[3], high, added[3])
         place = uint32(place + uint32(step))
+
+
+@inline
+def _tally_with_drift(
+    halves: Array, at: int, high: int, n_bins: int, row: tuple[int, int], mean: int
+) -> None:
+    weight, amount = row
+    add(halves, uint32(at), weight)
+    add(halves, uint32(at + high), int32(drift_of(weight, amount, mean)))
+    tally(halves, at + n_bins, high, amount)
 
 
 @inline
@@ -93,6 +115,8 @@ def _add_rows(
                     node.width + addend - n_addends,
                     rows.pulls[place] if addend - n_addends == PULLS else 1,
                 )
+            if addend == 0 and has_drifts(node, pair):
+                amount += drift_of(amount, rows.amounts[1, place], node.mean) << 32
             if shared[0] >= 0:
                 tally(team.halves, shared[0] + own * pair.n_bins + number, shared[1], amount)
             else:
@@ -120,7 +144,7 @@ def fill_bins(team: Team, work: Work, _: int) -> None:
             if is_shared and pair.kind == BUCKETS:
                 start = tile.stop - (tile.stop - tile.start) % QUAD
                 _add_quads(
-                    team.halves, work.rows, work.buckets.codes, level.side, pair, shared,
+                    team.halves, work, pair, shared,
                     tile.start + QUAD * offset, start, QUAD * step,
                 )  # fmt: skip
             _add_rows(team, work, pair, shared, start + offset, tile.stop, step)

@@ -36,7 +36,7 @@ SIZES, PULLS, NAMES, KEYS, ORDER, LOADS = range(6)
 N_LOADS = 3
 SEARCH, MARK = range(2)  # the turns: in the second, a node's one pair is its split
 LEAST_WORDS, SEGMENT_WORDS = 32, 16  # charged for a pair and a segment, which bounds their lists
-SHARED_HALVES = 11_776  # for the histograms of a team: 46 KiB
+SHARED_HALVES = 12_224  # for the histograms of a team: what is left of 48 KiB
 GROUPED_ROWS, GROUPED_BINS = 1 << 14, 8  # in a node of up to this many rows, this many bins make one segment
 LATE_GROWTH = 8
 
@@ -157,7 +157,7 @@ def claim_draws(team: Team, work: Work, index: int, turn: int) -> None:
             if kind != NO_BINS:
                 pair = space.pairs[number]
                 pair.node, pair.feature, pair.lateness = index, feature, lateness_of(plan, draw)
-                pair.kind, pair.start, pair.n_bins, pair.n_variants, pair.is_open = (
+                pair.kind, pair.start, pair.n_bins, pair.n_variants, pair.open_stretches = (
                     kind,
                     start,
                     n_bins,
@@ -201,11 +201,11 @@ def _claim(team: Team, counts: Array, capacity: int, words: int, count: int) -> 
 
 @inline
 def _cut_long_tiles(team: Team, counts: Array, space: Space, node: Node, index: int) -> None:
-    count = (node.size + at.LONG_TILE_ROWS - 1) // at.LONG_TILE_ROWS
+    count = (node.size + space.long_tile_rows - 1) // space.long_tile_rows
     first = total(team, add(counts, at.N_LONG_TILES, count) if team.rank == 0 else 0)
     for number in share(team, 0, count):
-        start = node.start + number * at.LONG_TILE_ROWS
-        cut_tile(space.long_tiles[first + number], index, start, at.LONG_TILE_ROWS, node.start + node.size)
+        start = node.start + number * space.long_tile_rows
+        cut_tile(space.long_tiles[first + number], index, start, space.long_tile_rows, node.start + node.size)
 
 
 @team_kernel()

@@ -11,6 +11,8 @@ from gputree.kernels.jit.team import LARGE_TEAM, Team, raise_to, team_items, tea
 from gputree.kernels.matrix import Matrix, value_at
 from gputree.problem import Array
 
+BEYOND = 1 << 20  # more rows than any tile has
+
 
 @inline
 def drawn_value(matrix: Matrix, n_labels: Array, key: int, row: int, feature: int) -> float:
@@ -40,7 +42,7 @@ def deal(team: Team, count: int) -> tuple[int, int, int]:
     """
     step = team.size // count
     offset = team.rank // count
-    return team.rank - offset * count, offset if offset < step else at.LONG_TILE_ROWS, step
+    return team.rank - offset * count, offset if offset < step else BEYOND, step
 
 
 @team_kernel(LARGE_TEAM, registers=64)

@@ -1,5 +1,7 @@
 """A regression's part of ``summary.py``: its fixed point, amounts, means and impurity."""
 
+import numpy as np
+
 from gputree.formulas import fixed_point
 from gputree.formulas.plan import Plan
 from gputree.kernels import switches
@@ -87,7 +89,7 @@ def _centre(
 
 @inline
 def average(team: Team, work: Work, tile: Tile, turn: int) -> None:
-    """Sum a regression's values or losses, or find their peaks. VALUE_SUM also gives rows their amounts."""
+    """Sum a regression's values or losses, or find their peaks. LOSS_SUM also gives rows their amounts."""
     n_outputs, rows, level = work.plan.n_outputs, work.rows, work.level
     is_loss, is_whole = turn >= LOSS_PEAK, rows.integer_weights
     node, sums, peaks = level.nodes[tile.node], level.sums[tile.node], level.peaks[tile.node]
@@ -96,14 +98,17 @@ def average(team: Team, work: Work, tile: Tile, turn: int) -> None:
         origin = _origin(node, _value_range(peaks, output, n_outputs)[0])
         peak, steps, amounts = 0.0, 0, 0
         for place in share(team, tile.start, tile.stop):
-            target, weight = rows.targets[rows.order[level.side + place], output], rows.amounts[0, place]
+            target, weight = (
+                np.int64(rows.amounts[1 + output, place]).view(np.float64),
+                rows.amounts[0, place],
+            )
             term = switches.loss(node.code, target - anchor, centre) if is_loss else target - anchor
             if not is_whole:
                 term *= rows.weights[level.side + place] / node.weight_unit
             peak = max(peak, abs(term))
             unit = loss_unit if is_loss else value_unit
             steps += fixed_point.weighted_steps(term, unit, weight if is_whole else 1, True)
-            if turn == VALUE_SUM:
+            if turn == LOSS_SUM:
                 amount = fixed_point.target_amount(node.is_rate, target - origin, node.unit, weight, is_whole)
                 rows.amounts[1 + output, place], amounts = amount, amounts + amount
         if turn in (VALUE_PEAK, LOSS_PEAK):
@@ -112,7 +117,7 @@ def average(team: Team, work: Work, tile: Tile, turn: int) -> None:
         else:
             plane = at.LOSS_STEPS if is_loss else at.VALUE_STEPS
             add_total(team, sums, column(plane, output, n_outputs, N_SUMS), steps)
-        if turn == VALUE_SUM:
+        if turn == LOSS_SUM:
             add_total(team, sums, N_SUMS + output, amounts)
 
 

@@ -10,6 +10,7 @@ from gputree.formulas import fixed_point, stopping
 from gputree.formulas.plan import Plan
 from gputree.kernels.bounds import node_slack
 from gputree.kernels.cuda import workspace as at
+from gputree.kernels.cuda.drifts import mean_amount
 from gputree.kernels.cuda.pairs import SEARCH, claim_draws, clear_histograms
 from gputree.kernels.cuda.regression import LOSS_SUM, average, fit_values, write_values
 from gputree.kernels.cuda.tallies import clear_tallies, flush_tallies, tally
@@ -94,7 +95,7 @@ def sum_nodes(team: Team, work: Work, turn: int) -> None:
 
 @inline
 def _find_ranges(team: Team, work: Work, tile: Tile) -> None:
-    """Of fractional weights, and of a regression's targets."""
+    """Of fractional weights, and of a regression's targets, whose bits wait in ``rows.amounts``."""
     plan, rows, level = work.plan, work.rows, work.level
     peaks = level.peaks[tile.node]
     if not rows.integer_weights:
@@ -106,6 +107,7 @@ def _find_ranges(team: Team, work: Work, tile: Tile) -> None:
         low, high = np.inf, -np.inf
         for place in share(team, tile.start, tile.stop):
             target = rows.targets[rows.order[level.side + place], output]
+            rows.amounts[1 + output, place] = np.float64(target).view(np.int64)
             low, high = min(low, target), max(high, target)
         raise_to_highest(team, peaks, column(at.MINUS_LOW, output, plan.n_channels, N_PEAKS), -low)
         raise_to_highest(team, peaks, column(at.HIGH, output, plan.n_channels, N_PEAKS), high)
@@ -263,6 +265,7 @@ def _finish_node(work: Work, index: int) -> None:
     else:
         record.impurity = write_values(rows, level, index)
     node.slack = node_slack(node, level.totals[index], node.largest)
+    node.mean = mean_amount(node, level.totals[index])
     forget(level.bests[index])
     if node.is_open:
         level.waiting[add(level.counts, at.N_WAITING, 1)] = index

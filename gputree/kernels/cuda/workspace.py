@@ -11,7 +11,7 @@ import numpy as np
 from gputree.formulas import randomness
 from gputree.formulas.plan import Plan
 from gputree.growth.records import record_dtype
-from gputree.kernels.jit.compile import inline, int32
+from gputree.kernels.jit.compile import inline, int32, uint32
 from gputree.kernels.jit.team import Team, add, barrier, fence, total
 from gputree.kernels.matrix import Matrix
 from gputree.kernels.sums import Scoring
@@ -19,7 +19,9 @@ from gputree.kernels.ties import BEST_FIELDS, CUTOFF
 from gputree.problem import Array
 
 SMALL_ROWS = 256  # a node of up to this many is sorted, and a larger one has histograms
-TILE_ROWS, LONG_TILE_ROWS = 512, 4096
+QUAD, TILE_ROWS = 4, 512  # rows
+ROWS_PER_CODE = 16  # of a long tile, whose rows must repay adding its bins to the node's
+STRETCHES = 64  # of a pair's bins, one for each bit of a word
 LATENESS = BEST_FIELDS  # one more field of a node's best split
 
 
@@ -33,6 +35,7 @@ class Node(Scoring):
     weight_unit: float
     precise_weight: float  # before rounding
     rate_share: float
+    mean: int  # see ``drifts.py``
     variation: float  # this and the next are for ``charge.py``
     pull: float
     first_draw: int  # the draws of this round
@@ -59,7 +62,7 @@ class Pair:
     start: int  # in ``Space.words``
     n_bins: int
     n_variants: int
-    is_open: int  # whether any bin is
+    open_stretches: int  # a bit for each that has an open bin
     cut: float  # this and the next are for a random split
     missing_left: int
 
@@ -81,11 +84,12 @@ OWNER, FIRST_BIN, FIRST_CELL, LENGTH, SEGMENT_FIELDS = range(5)
 
 
 class Buckets(NamedTuple):
-    """A byte for each value that says roughly where it ranks. See ``buckets.py``."""
+    """A code for each value that says roughly where it ranks. See ``buckets.py``."""
 
-    codes: Array  # (rows, padded features) uint8: 0 if missing. Empty if no node needs them
-    edges: Array  # (features, 256): the highest value that each code may have
-    mixed: Array  # (features, 256) bool: whether a value differs from its edge; for code 0, is missing
+    codes: Array  # (rows, padded features) uint8: 0 if missing
+    wide_codes: Array  # the same as uint16. One of the two is empty, and all are if no node needs them
+    edges: Array  # (features, codes): the highest value that each code may have
+    mixed: Array  # (features, codes) bool: whether a value differs from its edge; for code 0, is missing
     n_codes: Array  # (features,)
 
 
@@ -136,6 +140,7 @@ class Space(NamedTuple):
     most_draws: int  # of one node in one round
     n_parts: int  # into which the draws of a small node are divided
     n_long_parts: int  # and those of a long tile
+    long_tile_rows: int
     words: Array  # the histograms
     reals: Array  # the same memory
     pairs: Array
@@ -155,6 +160,36 @@ class Work(NamedTuple):
     rows: Rows
     level: Level
     space: Space
+
+
+@inline
+def code_at(buckets: Buckets, row: int, feature: int) -> int:
+    cell = uint32(row), uint32(feature)
+    return int32(buckets.wide_codes[cell]) if len(buckets.wide_codes) else int32(buckets.codes[cell])
+
+
+@inline
+def codes_at(buckets: Buckets, rows: tuple[int, ...], feature: int) -> tuple[int, ...]:
+    """Of a quad of rows. With one branch for all, their waits overlap."""
+    if len(buckets.wide_codes):
+        return _quad(buckets.wide_codes, rows, uint32(feature))
+    return _quad(buckets.codes, rows, uint32(feature))
+
+
+@inline
+def _quad(codes: Array, rows: tuple[int, ...], feature: int) -> tuple[int, ...]:
+    return (
+        int32(codes[uint32(rows[0]), feature]),
+        int32(codes[uint32(rows[1]), feature]),
+        int32(codes[uint32(rows[2]), feature]),
+        int32(codes[uint32(rows[3]), feature]),
+    )
+
+
+@inline
+def stretch_shift(buckets: Buckets) -> int:
+    """From a bin's number to that of its stretch."""
+    return 4 if len(buckets.wide_codes) else 2
 
 
 @inline

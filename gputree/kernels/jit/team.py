@@ -60,6 +60,10 @@ def anyone(condition: bool) -> Any:
     """Whether it holds in any thread. Also a barrier."""
 
 
+def count_bits(bits: int) -> Any:
+    """Those that are set, of a uint32."""
+
+
 def add(array: Array, at: int, amount: int) -> Any:
     """Atomic, like the next two. Returns the old value."""
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.bounds import emphasis, one_channel_emphasis
+from gputree.kernels.bounds import ROUNDED_HALF, emphasis, one_channel_emphasis
 from gputree.kernels.cpu.binned.histogram import PAIRED
 from gputree.kernels.cpu.workspace import Data, Node, Scratch, Segment
 from gputree.kernels.jit import simd
@@ -21,7 +21,6 @@ from gputree.kernels.sums import has_one_channel
 from gputree.kernels.ties import CUTOFF
 
 NEVER = -1.0  # an estimate or bound below every score
-ROUNDED_HALF = 0.500001  # the excess covers rounding in a sum of floats
 
 
 @section
