@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 import numpy as np
 import pytest
 from cuda_checks import run_python
-from draws import CRITERIA, assert_same_trees, draw_mixture
+from draws import CRITERIA, TARGETS, WEIGHTS, assert_same_trees, draw_mixture, draw_problem, seeded
 from problems import grow, lowered, search_root
 from scipy import sparse
 
@@ -128,6 +128,21 @@ def test_a_scan_of_many_classes_is_soon_halted(criterion, most_cells, monkeypatc
 def test_a_scan_in_short_pieces_finds_the_same_split():
     problem = many_classes(6000, 3000)
     assert_same_trees(*(grow(problem, engine=engine, device="cpu") for engine in ("array", "fused")))
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.parametrize("criterion", ["squared_error", "poisson"])
+def test_estimates_from_the_targets_cover_the_fixed_point(criterion, weights):
+    rng = seeded(criterion, weights)
+    for target in TARGETS:
+        compare(lowered(draw_problem(rng, criterion, 300, weights, n_outputs=35, target=target, max_depth=2)))
+
+
+def test_outputs_too_small_to_estimate():
+    table, target, *rest = lowered(
+        draw_problem(seeded("small"), "squared_error", 300, n_outputs=35, max_depth=2)
+    )
+    compare((table, Target(target.values * 1e-305), *rest))
 
 
 @pytest.mark.parametrize("seed", range(24))

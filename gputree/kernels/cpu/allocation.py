@@ -8,7 +8,6 @@ from gputree.formulas.splitting import EXHAUSTIVE_CATEGORIES
 from gputree.growth.sample import Sample
 from gputree.kernels.cpu.median_subsets import STRIDE
 from gputree.kernels.cpu.medians import n_intervals
-from gputree.kernels.cpu.scans import SCANNED_CELLS
 from gputree.kernels.cpu.search import PAIRED_ROWS
 from gputree.kernels.cpu.workspace import SEGMENT, Categories, Data, Medians, Rows, Scratch, TailSums
 from gputree.kernels.jit.simd import WIDTH
@@ -48,7 +47,7 @@ def make_scratch(plan: Plan, data: Data, rows: Rows, width: int) -> Scratch:
         places=np.empty(size, np.uint32),
         other_keys=np.empty(size),
         other_places=np.empty(size, np.uint32),
-        running=np.empty((2, min(size, SCANNED_CELLS + WIDTH) * (plan.n_outputs > 1))),
+        by_output=np.empty((3, plan.n_outputs)),
         fractions=np.empty(0 if rows.integer_weights else size),
         codes=np.empty(size, np.uint8),
         pivots=np.empty((SHUFFLE_ROUNDS, 2), np.int64),

@@ -12,10 +12,14 @@ from gputree.kernels.bounds import node_slack
 from gputree.kernels.cpu.scatter import add_at
 from gputree.kernels.cpu.sorting import sort_cells
 from gputree.kernels.cpu.workspace import Data, Medians, Node, Rows, Scratch
+from gputree.kernels.jit import simd
 from gputree.kernels.jit.numba_internals import large_section, section
+from gputree.kernels.jit.simd import WIDTH, larger, load, smaller, splat, store
 from gputree.kernels.records import make_leaf, take_rules
 from gputree.kernels.sums import lay_out
 from gputree.kernels.switches import switch
+
+COPIED_ROWS = 32
 
 
 @section
@@ -180,6 +184,30 @@ def _value_range(
     return low, high
 
 
+@large_section
+def _copy_targets(targets: np.ndarray, order: np.ndarray, amounts: np.ndarray, start: int) -> None:
+    """Leave their bits where their amounts will be. A block of rows uses each cache line whole."""
+    for first in range(0, len(order), COPIED_ROWS):
+        block = order[first : first + COPIED_ROWS]
+        for output in range(targets.shape[1]):
+            copy = amounts[1 + output, start + first :].view(np.float64)
+            for cell in range(len(block)):
+                copy[cell] = targets[block[cell], output]
+
+
+@large_section
+def _copied_range(amounts: np.ndarray, copy: np.ndarray) -> tuple[float, float]:
+    """``_value_range``, after ``_copy_targets``."""
+    copied = amounts.view(np.float64)
+    low = high = splat(copied[0])
+    for cell in range(len(copied)):
+        copy[cell] = copied[cell]
+    store(copy, len(copied), low)
+    for at in range(0, len(copied), WIDTH):
+        low, high = smaller(load(copy, at), low), larger(load(copy, at), high)
+    return 0.0 - simd.highest(0.0 - low), simd.highest(high)
+
+
 def _loop_of(loss: Callable[..., float]) -> Callable[..., float]:
     """A loop for each criterion, or LLVM would compute every one's loss for each row, and pick."""
 
@@ -205,12 +233,17 @@ def _sum_values(
 ) -> bool:  # fmt: skip
     """Returns whether the node is pure."""
     is_rate, integer_weights = plan.is_rate, rows.integer_weights
-    targets, weights = scratch.keys, rows.amounts[0, node.start :]
+    targets, weights, stop = scratch.keys, rows.amounts[0, node.start :], node.start + node.size
     node.weights_end, node.first_channel, node.width = lay_out(plan, node.counted, 0, plan.n_outputs)
     totals[node.counted] = node.weight
     span = highest = relative_span = low = high = 0.0
+    if plan.n_outputs > 1:
+        _copy_targets(data.targets, order, rows.amounts, node.start)
     for output in range(plan.n_outputs - 1, -1, -1):
-        low, high = _value_range(data.targets, order, output, targets)
+        if plan.n_outputs > 1:
+            low, high = _copied_range(rows.amounts[1 + output, node.start : stop], targets)
+        else:
+            low, high = _value_range(data.targets, order, output, targets)
         values[output], span, highest = low, max(span, high - low), max(highest, high)
         if is_rate:
             relative_span = max(relative_span, fixed_point.relative_span(low, high))
@@ -226,7 +259,7 @@ def _sum_values(
 
     for output in range(plan.n_outputs):
         if output:
-            low, high = _value_range(data.targets, order, output, targets)
+            low, high = _copied_range(rows.amounts[1 + output, node.start : stop], targets)
         origin = node.origin = fixed_point.rate_origin(low, share) if is_rate else low
         total, amounts = 0, rows.amounts[1 + output, node.start :]
         for cell in range(len(order)):

@@ -119,7 +119,7 @@ class Scratch(NamedTuple):
     places: np.ndarray  # uint32 per cell
     other_keys: np.ndarray
     other_places: np.ndarray
-    running: np.ndarray  # (2, cells) float64, for several outputs
+    by_output: np.ndarray  # (3, outputs) float64: see scans.py
     fractions: np.ndarray  # float64 per cell: fractional weights before rounding
     codes: np.ndarray  # uint8 per cell
     pivots: np.ndarray  # (rounds, 2): the shuffle of the node under way
