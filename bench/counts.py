@@ -22,7 +22,7 @@ from bench.race import Settings
 from bench.results import Result
 from bench.tables import Data, Source
 
-DEPTH, BOOSTED_DEPTH = 8, 6
+DEPTH, BOOSTED_DEPTH, EARLY_ROUNDS = 8, 6, 80
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,27 @@ def per_boosted_level(source: Source, settings: Settings, **params: Any) -> dict
         "waits": (more.waits - fewer.waits) / n_levels,
         "kB over the bus per tree": (more.bus_bytes - fewer.bus_bytes) / n_trees / 1e3,
     }
+
+
+def late_round(source: Source, settings: Settings) -> dict[str, float]:
+    """One more round, after the CPU has left a booster little to gain. Then the most bins stay open."""
+    import cupy
+
+    import gputree
+    from gputree.kernels.cuda import journal, workspace
+
+    def note(taken: journal.Journal) -> Any:
+        n_sorted.extend(int(counts[workspace.N_CELLS]) for counts in taken.counts)
+        return take(taken)
+
+    data, take, n_sorted = source.load(settings.scale), journal.Journal.take, list[int]()
+    model = gputree.GradientBoostingClassifier(
+        n_estimators=EARLY_ROUNDS, max_depth=BOOSTED_DEPTH, random_state=0, engine="fused", device="cpu"
+    ).fit(data.X, data.y)
+    model.set_params(warm_start=True, n_estimators=EARLY_ROUNDS + 1, device="cuda")
+    with mock.patch.object(journal.Journal, "take", note):
+        model.fit(cupy.asarray(data.X), cupy.asarray(data.y))
+    return {"percent of cells sorted": 100 * sum(n_sorted) / data.X.size / BOOSTED_DEPTH}
 
 
 def host_time(source: Source, settings: Settings) -> dict[str, float]:

@@ -582,6 +582,7 @@ def counts(settings: Settings) -> Iterator[Emulated]:
             yield Emulated(f"boosting, {source.name}, {size}", per_level, source, ("boosting",))
     for source in frames[:1]:
         yield Emulated(f"boosting, {source.name}", emulated.per_boosted_level, source, ("boosting",))
+    yield Emulated("a late round of boosting, 1M x 28", emulated.late_round, generated("", 1_000_000, 28))
     terrain = [source for source in tables.folder(settings.data) if source.name.startswith("covertype")]
     for source in terrain or [generated("terrain", 5_000, 54, n_classes=7, columns=tables.terrain)]:
         yield Emulated(f"forests on 5,000 rows of {source.name}", emulated.forest_launches, source)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from gputree.formulas.criteria import CRITERIA, NO_BOUND, criterion_named
 from gputree.kernels import bounds as kernel_bounds
-from gputree.kernels.cpu.binned.bounds import NEVER
+from gputree.kernels.bounds import NEVER
 from gputree.kernels.jit.compile import Kernel
 from gputree.kernels.jit.simd import WIDTH
 

@@ -159,7 +159,6 @@ def test_kernels_compile_for_an_h100_without_spills_or_fused_multiply_add():
         compiled = compile_for_h100(kernel, kinds[argument.__name__])
         assert ".target sm_90" in compiled.ptx
         assert 0 < compiled.registers <= (64 if name == "fill_bins" else 128), name
-        print(name, compiled.registers, compiled.stack_bytes)
         assert compiled.stack_bytes == 0, name
         assert not re.search(r"\b(fma|mad)\.\S*f64", compiled.ptx), name
         assert not fusable_products(compiled.ptx), name

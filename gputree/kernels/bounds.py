@@ -17,6 +17,7 @@ from gputree.kernels.jit.compile import helper, inline, no_inline
 from gputree.kernels.sums import Scoring
 from gputree.problem import Array
 
+NEVER = -1.0  # an estimate or bound below every score
 ROUNDED_HALF = 0.500001  # the excess covers rounding in a sum of floats
 
 

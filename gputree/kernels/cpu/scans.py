@@ -6,8 +6,7 @@ import numpy as np
 
 from gputree.formulas.criteria import CRITERIA, ENTROPY, NO_BOUND, SQUARES
 from gputree.formulas.fixed_point import FINER
-from gputree.kernels.bounds import emphasis
-from gputree.kernels.cpu.binned.bounds import NEVER
+from gputree.kernels.bounds import NEVER, emphasis
 from gputree.kernels.cpu.workspace import Node, Rows, Scratch
 from gputree.kernels.jit.numba_internals import large_section, section
 from gputree.kernels.jit.simd import WIDTH, lane_of, load, prefetch, splat, store

@@ -8,7 +8,7 @@ from gputree.kernels.cuda.by_value import search_small_nodes
 from gputree.kernels.cuda.drifts import drift_reaches, has_drifts, take_drift
 from gputree.kernels.cuda.pairs import BUCKETS, SIDES, bins_per_segment, needs_draws
 from gputree.kernels.cuda.ties import publish
-from gputree.kernels.cuda.workspace import LATENESS, Node, Pair, Work, known_cutoff, stretch_shift
+from gputree.kernels.cuda.workspace import LATENESS, Node, Pair, Work, known_cutoff, zone_shift
 from gputree.kernels.jit.compile import inline, int32, int64, slicer
 from gputree.kernels.jit.team import (
     Team,
@@ -187,15 +187,15 @@ def open_bins(team: Team, work: Work, _: int) -> None:
                 for number in range(first, last + 1):
                     links[number] = segment
         barrier()
-        pair.open_stretches = _open_stretches(team, links, n_bins, stretch_shift(work.buckets))
+        pair.open_zones = _open_zones(team, links, n_bins, zone_shift(work.buckets))
 
 
 @inline
-def _open_stretches(team: Team, links: Array, n_bins: int, shift: int) -> int:
+def _open_zones(team: Team, links: Array, n_bins: int, shift: int) -> int:
     found = 0
-    for stretch in share(team, 0, at.STRETCHES):
+    for zone in share(team, 0, at.ZONES):
         is_open = False
-        for number in range(stretch << shift, min((stretch + 1) << shift, n_bins)):
+        for number in range(zone << shift, min((zone + 1) << shift, n_bins)):
             is_open |= links[number] >= 0
-        found |= int64(is_open) << stretch
+        found |= int64(is_open) << zone
     return total(team, found)

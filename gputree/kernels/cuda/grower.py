@@ -103,9 +103,7 @@ class Growth:
         counts[at.N_NODES], counts[at.N_OPEN] = self.n_nodes, self.most_open
         counts[at.N_LISTED_EARLIER] = len(self.journal.last_listed) if self.depth else 0
         counts[at.OPEN_ROWS], counts[at.LONGEST], counts[at.N_CELLS] = self.n_rows, self.n_rows, n_cells
-        counts[at.N_SEGMENTS] = min(
-            self.n_pairs * BYTE_CODES, n_cells // at.SMALL_ROWS
-        )  # only sizes the grids
+        counts[at.N_SEGMENTS] = min(self.n_pairs * BYTE_CODES, n_cells // at.SMALL_ROWS)  # sizes the grids
         return counts
 
     def enter(self, level: Level) -> None:

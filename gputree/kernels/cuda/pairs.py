@@ -157,7 +157,7 @@ def claim_draws(team: Team, work: Work, index: int, turn: int) -> None:
             if kind != NO_BINS:
                 pair = space.pairs[number]
                 pair.node, pair.feature, pair.lateness = index, feature, lateness_of(plan, draw)
-                pair.kind, pair.start, pair.n_bins, pair.n_variants, pair.open_stretches = (
+                pair.kind, pair.start, pair.n_bins, pair.n_variants, pair.open_zones = (
                     kind,
                     start,
                     n_bins,

@@ -10,7 +10,7 @@ from gputree.kernels.cuda.random_splits import deal
 from gputree.kernels.cuda.scan import own_left, start_stretch
 from gputree.kernels.cuda.sorting import sort_cells, sort_long_list
 from gputree.kernels.cuda.ties import publish
-from gputree.kernels.cuda.workspace import QUAD, Pair, Work, code_at, codes_at, known_cutoff, stretch_shift
+from gputree.kernels.cuda.workspace import QUAD, Pair, Work, code_at, codes_at, known_cutoff, zone_shift
 from gputree.kernels.jit.compile import inline, int32, uint32, uint64
 from gputree.kernels.jit.team import (
     LARGE_TEAM,
@@ -43,7 +43,7 @@ def gather_cells(team: Team, work: Work, turn: int) -> None:
         start, stop = part_of(part, space.n_long_parts, tile.start, tile.stop - tile.start)
         end = int32(node.first_pair + node.n_pairs)
         for first in range(int32(node.first_pair), end, int32(team.size)):
-            is_open = first + team.rank < end and space.pairs[first + team.rank].open_stretches != 0
+            is_open = first + team.rank < end and space.pairs[first + team.rank].open_zones != 0
             before, count = prefix(team, int(is_open))
             if is_open:
                 team.halves[before] = first + team.rank
@@ -74,13 +74,9 @@ def _gather_rows(team: Team, work: Work, n_pairs: int, start: int, stop: int, tu
 
 @inline
 def _sift(work: Work, pair: Pair, start: int, stop: int) -> int:
-    """A bit for each of these places, which is set if its bin is in an open stretch."""
-    order, stretches, shift = (
-        work.rows.order[work.level.side :],
-        pair.open_stretches,
-        stretch_shift(work.buckets),
-    )
-    found, last = 0, stop - 1
+    """A bit for each of these places, which is set if its bin is in an open zone."""
+    order, zones = work.rows.order[work.level.side :], pair.open_zones
+    found, last, shift = 0, stop - 1, zone_shift(work.buckets)
     for place in range(start, stop, int32(QUAD)):
         rows = (
             order[uint32(place)],
@@ -89,8 +85,8 @@ def _sift(work: Work, pair: Pair, start: int, stop: int) -> int:
             order[uint32(min(place + 3, last))],
         )
         codes = codes_at(work.buckets, rows, pair.feature)
-        quad = (stretches >> (codes[0] >> shift) & 1) + 2 * (stretches >> (codes[1] >> shift) & 1)
-        quad += 4 * (stretches >> (codes[2] >> shift) & 1) + 8 * (stretches >> (codes[3] >> shift) & 1)
+        quad = (zones >> (codes[0] >> shift) & 1) + 2 * (zones >> (codes[1] >> shift) & 1)
+        quad += 4 * (zones >> (codes[2] >> shift) & 1) + 8 * (zones >> (codes[3] >> shift) & 1)
         found |= quad << (place - start)
     return uint32(found & ((1 << (stop - start)) - 1))
 
@@ -98,9 +94,8 @@ def _sift(work: Work, pair: Pair, start: int, stop: int) -> int:
 @inline
 def _gather_cell(work: Work, pair: Pair, place: int, turn: int) -> None:
     space, row = work.space, work.rows.order[uint64(work.level.side + place)]
-    link = links_of(space.words, pair, work.level.nodes[pair.node].width)[
-        code_at(work.buckets, row, pair.feature)
-    ]
+    links = links_of(space.words, pair, work.level.nodes[pair.node].width)
+    link = links[code_at(work.buckets, row, pair.feature)]
     if link >= 0:
         segment = space.segments[link]
         start = segment[at.FIRST_CELL] - turn * space.window

@@ -98,10 +98,8 @@ def average(team: Team, work: Work, tile: Tile, turn: int) -> None:
         origin = _origin(node, _value_range(peaks, output, n_outputs)[0])
         peak, steps, amounts = 0.0, 0, 0
         for place in share(team, tile.start, tile.stop):
-            target, weight = (
-                np.int64(rows.amounts[1 + output, place]).view(np.float64),
-                rows.amounts[0, place],
-            )
+            target = np.int64(rows.amounts[1 + output, place]).view(np.float64)
+            weight = rows.amounts[0, place]
             term = switches.loss(node.code, target - anchor, centre) if is_loss else target - anchor
             if not is_whole:
                 term *= rows.weights[level.side + place] / node.weight_unit

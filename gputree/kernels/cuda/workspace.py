@@ -21,7 +21,7 @@ from gputree.problem import Array
 SMALL_ROWS = 256  # a node of up to this many is sorted, and a larger one has histograms
 QUAD, TILE_ROWS = 4, 512  # rows
 ROWS_PER_CODE = 16  # of a long tile, whose rows must repay adding its bins to the node's
-STRETCHES = 64  # of a pair's bins, one for each bit of a word
+ZONES = 64  # of a pair's bins, one for each bit of a word
 LATENESS = BEST_FIELDS  # one more field of a node's best split
 
 
@@ -62,7 +62,7 @@ class Pair:
     start: int  # in ``Space.words``
     n_bins: int
     n_variants: int
-    open_stretches: int  # a bit for each that has an open bin
+    open_zones: int  # a bit for each that has an open bin
     cut: float  # this and the next are for a random split
     missing_left: int
 
@@ -187,8 +187,8 @@ def _quad(codes: Array, rows: tuple[int, ...], feature: int) -> tuple[int, ...]:
 
 
 @inline
-def stretch_shift(buckets: Buckets) -> int:
-    """From a bin's number to that of its stretch."""
+def zone_shift(buckets: Buckets) -> int:
+    """From a bin's number to that of its zone."""
     return 4 if len(buckets.wide_codes) else 2
 
 

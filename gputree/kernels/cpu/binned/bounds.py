@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.kernels.bounds import ROUNDED_HALF, emphasis, one_channel_emphasis
+from gputree.kernels.bounds import NEVER, ROUNDED_HALF, emphasis, one_channel_emphasis
 from gputree.kernels.cpu.binned.histogram import PAIRED
 from gputree.kernels.cpu.workspace import Data, Node, Scratch, Segment
 from gputree.kernels.jit import simd
@@ -19,8 +19,6 @@ from gputree.kernels.jit.simd import WIDTH, bits, delayed, highest, larger, load
 from gputree.kernels.scan import consider
 from gputree.kernels.sums import has_one_channel
 from gputree.kernels.ties import CUTOFF
-
-NEVER = -1.0  # an estimate or bound below every score
 
 
 @section

@@ -3,9 +3,10 @@
 import numpy as np
 
 from gputree.formulas.splitting import MISSING_LEFT, MISSING_RIGHT
+from gputree.kernels.bounds import NEVER
 from gputree.kernels.cpu.binned import histogram
 from gputree.kernels.cpu.binned.bank import Banked, withdraw
-from gputree.kernels.cpu.binned.bounds import NEVER, emphasise, estimate, try_candidates
+from gputree.kernels.cpu.binned.bounds import emphasise, estimate, try_candidates
 from gputree.kernels.cpu.binned.histogram import PAIRED, list_by_slot, padded, sum_bins, sum_pairs
 from gputree.kernels.cpu.binned.refine import refine
 from gputree.kernels.cpu.cells import read_dense

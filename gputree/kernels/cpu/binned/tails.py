@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from gputree.formulas import criteria
-from gputree.kernels.bounds import corners
-from gputree.kernels.cpu.binned.bounds import NEVER, emphasise
+from gputree.kernels.bounds import NEVER, corners
+from gputree.kernels.cpu.binned.bounds import emphasise
 from gputree.kernels.cpu.scatter import add_to
 from gputree.kernels.cpu.workspace import Node, Rows, Tails, TailSums
 from gputree.kernels.jit import simd
