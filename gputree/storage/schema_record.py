@@ -6,6 +6,8 @@ from gputree.data.schema import Column, HeldAs, Kind, Schema
 from gputree.problem import MAX_CATEGORIES
 from gputree.storage.checks import Record, require
 
+KINDS, HELD_AS = get_args(Kind.__value__), (None, *get_args(HeldAs.__value__))
+
 
 def schema_record(schema: Schema) -> Record:
     record: Record = {
@@ -23,7 +25,7 @@ def schema_record(schema: Schema) -> Record:
 
 
 def read_schema(features: Record) -> Schema:
-    columns, kinds, count = [], get_args(Kind.__value__), len(features["kinds"])
+    columns, count = [], len(features["kinds"])
     for kind, labels, zone, held_as, folds_labels in zip(
         features["kinds"],
         features["categories"],
@@ -32,9 +34,9 @@ def read_schema(features: Record) -> Schema:
         features.get("folds_labels", [False] * count),
         strict=True,
     ):
-        require(held_as in (None, *get_args(HeldAs.__value__)), "a feature was held in an unknown way")
+        require(held_as in HELD_AS, "a feature was held in an unknown way")
         require(isinstance(folds_labels, bool), "a feature matches its labels in an unknown way")
-        require(kind in kinds and isinstance(zone, str | None), "a feature is of an unknown kind")
+        require(kind in KINDS and isinstance(zone, str | None), "a feature is of an unknown kind")
         most = MAX_CATEGORIES if kind in ("ordered", "category") else 0
         require(
             isinstance(labels, list) and (kind == "ordered") <= len(set(labels)) == len(labels) <= most,
