@@ -17,7 +17,7 @@ from gputree.kernels.ties import CUTOFF
 # The most work between looks at the halt flag. Each cell may be scored in every slot.
 SCANNED_CELLS, SCANNED_SQUARES, SCANNED_LOGARITHMS = 8192, 1 << 26, 1 << 22
 MANY_CLASSES = 8  # from here, entropy's usual estimate lets too many cells through
-LEAST_UNIT = 1e-300  # whose inverse is finite
+LEAST_UNIT = 1e-300  # so that FINER / unit is finite
 _ENTROPY = CRITERIA.index(ENTROPY)
 
 
@@ -26,7 +26,7 @@ def scan_range(
     best: np.ndarray, node: Node, totals: np.ndarray, targets: np.ndarray, rows: Rows, scratch: Scratch,
     start: int, stop: int, end: int, feature: int, direction: int, variant: int,
 ) -> None:  # fmt: skip
-    """``scan_cells`` on ``scratch.keys`` from ``scratch.left``, in pieces so that Ctrl-C is heard.
+    """``scan_cells`` on ``scratch.keys`` from ``scratch.left``, which also hears Ctrl-C.
 
     It leaves garbage in ``scratch.left``.
     """
@@ -74,6 +74,7 @@ def _estimate_outputs(
         deviations[output] = scratch.left[slot] - on_left * mean
         offsets[output] = rows.amounts[1 + output, heaviest] / weights[heaviest] - mean
         all_emphases += emphases[output]
+    # Rounding moves a row's amount by up to a step, and so the anchor's. The second term is for float sums.
     error = 3.0 * (weight if rows.integer_weights else len(places))
     error = math.sqrt(all_emphases) * (error + 1e-15 * (len(places) + n_outputs + 8) * node.largest * weight)
     anchors, scale, in_lanes = targets[rows.order[heaviest]], FINER / node.unit, n_outputs & -WIDTH

@@ -11,7 +11,6 @@ from gputree.formulas.plan import Plan
 from gputree.growth.records import NODE, root_records
 from gputree.growth.sample import Sample
 from gputree.kernels.cuda import workspace as at
-from gputree.kernels.cuda.buckets import BYTE_CODES
 from gputree.kernels.cuda.encoding import count_codes
 from gputree.kernels.cuda.pairs import BUCKETS, LABELS, LEAST_WORDS, SEGMENT_WORDS, SIDES, n_words
 from gputree.kernels.cuda.workspace import NODE_STATE, PAIR, TILE, Level, Rows, Space
@@ -72,7 +71,7 @@ class Sizes:
 
     @property
     def long_tile_rows(self) -> int:
-        return at.ROWS_PER_CODE * max(self.n_codes, BYTE_CODES)
+        return at.ROWS_PER_CODE * max(self.n_codes, at.BYTE_CODES)
 
     @property
     def node_columns(self) -> tuple[int, int]:

@@ -38,7 +38,7 @@ def sums_of(words: Array, pair: Pair, width: int, variant: int) -> Array:
 
 @slicer
 def links_of(words: Array, pair: Pair, width: int) -> Array:
-    """Each bin's segment, or -1."""
+    """Each bin's segment, or -1. Until ``open_bins``, its drift."""
     return words[pair.start + pair.n_variants * width * pair.n_bins :]
 
 
@@ -51,7 +51,7 @@ def variants_of(words: Array, node: Node, pair: Pair) -> int:
 
 @inline
 def _sum_bins(team: Team, words: Array, pair: Pair, node: Node) -> None:
-    """Any drifts wait in the links."""
+    """Replace each plane by its prefix sum, after moving any drifts to the links."""
     width = node.width
     for number in share(team, 0, pair.n_bins if has_drifts(node, pair) else 0):
         drift = take_drift(words, pair.start + node.counted * pair.n_bins + number)

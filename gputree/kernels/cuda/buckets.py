@@ -6,7 +6,7 @@ import numpy as np
 
 from gputree.formulas.randomness import mix
 from gputree.kernels.cuda.sorting import sort_cells
-from gputree.kernels.cuda.workspace import Buckets
+from gputree.kernels.cuda.workspace import BYTE_CODES, Buckets
 from gputree.kernels.jit.compile import inline, int64, uint32, uint64
 from gputree.kernels.jit.team import (
     LARGE_TEAM,
@@ -22,9 +22,8 @@ from gputree.kernels.jit.team import (
 from gputree.kernels.matrix import Matrix, value_at
 from gputree.problem import Array
 
-BYTE_CODES, WIDE_CODES = 256, 1024
 OTHER_CODES = 3  # for missing values, those above the sample, and a spare for the sample's last
-SAMPLE_ROWS = 16 * (BYTE_CODES - OTHER_CODES)
+SAMPLE_ROWS = 16 * (BYTE_CODES - OTHER_CODES)  # which gives 1,014 wide codes: see grower.WIDE_PART
 LONG_RUNS = 64  # a value is frequent if this many such would fill the sample
 CODED_EDGES, CODED_ROWS = 4096, 4096  # a team codes these rows at once, for features with this many edges
 

@@ -16,7 +16,7 @@ from gputree.kernels.jit.compile import inline
 from gputree.kernels.sums import has_one_channel
 from gputree.problem import Array
 
-MOST_WEIGHT = 1 << 30
+MOST_WEIGHT = 1 << 30  # drifts sum to 2**30 and one for each row, and must stay below 2**31
 NO_DRIFTS = -1  # as a node's mean
 
 

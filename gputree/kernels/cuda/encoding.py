@@ -5,8 +5,8 @@ from typing import Any
 
 from gputree.formulas.plan import Plan
 from gputree.kernels.cuda import buckets
-from gputree.kernels.cuda.buckets import BYTE_CODES, WIDE_CODES, Coding
-from gputree.kernels.cuda.workspace import SMALL_ROWS, Buckets
+from gputree.kernels.cuda.buckets import Coding
+from gputree.kernels.cuda.workspace import BYTE_CODES, SMALL_ROWS, WIDE_CODES, Buckets
 from gputree.kernels.matrix import Matrix, flat_cells
 from gputree.problem import Table
 from gputree.runtime.backend import namespace, to_device_of

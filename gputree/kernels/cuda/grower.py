@@ -34,7 +34,6 @@ from gputree.kernels.cuda.allocation import (
     next_level,
     records,
 )
-from gputree.kernels.cuda.buckets import BYTE_CODES
 from gputree.kernels.cuda.encoding import MOST_TEAMS, CodedTable
 from gputree.kernels.cuda.journal import Journal
 from gputree.kernels.cuda.pairs import MARK, SEARCH
@@ -46,7 +45,9 @@ from gputree.runtime.backend import to_device_of, to_host
 
 BUSY_WARPS, BUSY_TEAMS = 8192, 1024  # items that keep a device busy: of a warp, and of a larger team
 LEAST_PART, LEAST_LONG_PART = 8, 16  # draws, so that a team uses much of each sector that it reads
-WIDE_PART = 3  # draws whose wide histograms fit in shared memory. A tile's parts then share it in the cache
+# The draws whose wide histograms usually fit in shared memory. A tile's parts run together, and so find its
+# rows in the cache.
+WIDE_PART = 3
 CLASS_TALLIES = 256
 LONG_LABELS = 1024  # from here, categories are sorted by a large team
 
@@ -103,7 +104,8 @@ class Growth:
         counts[at.N_NODES], counts[at.N_OPEN] = self.n_nodes, self.most_open
         counts[at.N_LISTED_EARLIER] = len(self.journal.last_listed) if self.depth else 0
         counts[at.OPEN_ROWS], counts[at.LONGEST], counts[at.N_CELLS] = self.n_rows, self.n_rows, n_cells
-        counts[at.N_SEGMENTS] = min(self.n_pairs * BYTE_CODES, n_cells // at.SMALL_ROWS)  # sizes the grids
+        # This only sizes the grids.
+        counts[at.N_SEGMENTS] = min(self.n_pairs * at.BYTE_CODES, n_cells // at.SMALL_ROWS)
         return counts
 
     def enter(self, level: Level) -> None:
@@ -114,7 +116,7 @@ class Growth:
         self.n_long_tiles = n_long_nodes + self.n_rows // self.sizes.long_tile_rows
         n_parts = max(1, min(BUSY_WARPS // self.n_nodes, n_drawn // LEAST_PART))
         n_long_parts = max(1, min(BUSY_TEAMS // (1 + self.n_long_tiles), n_drawn // LEAST_LONG_PART))
-        if self.sizes.n_codes > BYTE_CODES:
+        if self.sizes.n_codes > at.BYTE_CODES:
             n_long_parts = -(-n_drawn // WIDE_PART)
         self.use(level, n_parts=n_parts, n_long_parts=n_long_parts)
 

@@ -36,7 +36,7 @@ SIZES, PULLS, NAMES, KEYS, ORDER, LOADS = range(6)
 N_LOADS = 3
 SEARCH, MARK = range(2)  # the turns: in the second, a node's one pair is its split
 LEAST_WORDS, SEGMENT_WORDS = 32, 16  # charged for a pair and a segment, which bounds their lists
-SHARED_HALVES = 12_224  # for the histograms of a team: what is left of 48 KiB
+SHARED_HALVES = 12_192  # for the histograms of a team: 48 KiB, less room for ``Team.by_warp``
 GROUPED_ROWS, GROUPED_BINS = 1 << 14, 8  # in a node of up to this many rows, this many bins make one segment
 LATE_GROWTH = 8
 

@@ -21,7 +21,9 @@ from gputree.problem import Array
 SMALL_ROWS = 256  # a node of up to this many is sorted, and a larger one has histograms
 QUAD, TILE_ROWS = 4, 512  # rows
 ROWS_PER_CODE = 16  # of a long tile, whose rows must repay adding its bins to the node's
+BYTE_CODES, WIDE_CODES = 256, 1024  # for each feature
 ZONES = 64  # of a pair's bins, one for each bit of a word
+BYTE_SHIFT, WIDE_SHIFT = ((count // ZONES - 1).bit_length() for count in (BYTE_CODES, WIDE_CODES))
 LATENESS = BEST_FIELDS  # one more field of a node's best split
 
 
@@ -139,7 +141,7 @@ class Space(NamedTuple):
 
     most_draws: int  # of one node in one round
     n_parts: int  # into which the draws of a small node are divided
-    n_long_parts: int  # and those of a long tile
+    n_long_parts: int  # and those of a long tile, or its rows when cells are gathered
     long_tile_rows: int
     words: Array  # the histograms
     reals: Array  # the same memory
@@ -189,7 +191,7 @@ def _quad(codes: Array, rows: tuple[int, ...], feature: int) -> tuple[int, ...]:
 @inline
 def zone_shift(buckets: Buckets) -> int:
     """From a bin's number to that of its zone."""
-    return 4 if len(buckets.wide_codes) else 2
+    return WIDE_SHIFT if len(buckets.wide_codes) else BYTE_SHIFT
 
 
 @inline
