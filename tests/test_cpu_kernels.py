@@ -121,7 +121,8 @@ def test_a_scan_of_many_classes_is_soon_halted(criterion, most_cells, monkeypatc
 
     monkeypatch.setattr(scans, "_scan_entropy" if criterion == "entropy" else "scan_cells", scan_and_halt)
     scratch = root.scratch._replace(halt=(halt := np.zeros(1, bool)))
-    scans.scan_range(None, root.node, root.totals, root.rows, scratch, 0, 10_000, 10_000, 0, 0, 0)
+    targets = root.data.targets
+    scans.scan_range(None, root.node, root.totals, targets, root.rows, scratch, 0, 10_000, 10_000, 0, 0, 0)
     assert len(scanned) == 1 and 0 < len(scanned[0]) <= most_cells
 
 
