@@ -71,19 +71,9 @@ def search_feature(
             while negative and keys[negative - 1] > 0.0:
                 negative -= 1
         scan_range(
-            best,
-            node,
-            totals,
-            data.targets,
-            rows,
-            scratch,
-            0,
-            negative,
-            negative,
-            feature,
-            direction,
-            variant,
-        )
+            best, node, totals, data.targets, rows, scratch,
+            0, negative, negative, feature, direction, variant,
+        )  # fmt: skip
         if stored is not None and count < node.size:  # with the zeros, the left is all but what follows them
             for slot in range(node.width):
                 left[slot] = totals[slot]
@@ -92,17 +82,7 @@ def search_feature(
                 add_row(left, rows.slots, rows.amounts, places[cell], -1)
             consider(best, node, totals, left, feature, direction, variant, 0.0)
             scan_range(
-                best,
-                node,
-                totals,
-                data.targets,
-                rows,
-                scratch,
-                negative,
-                present,
-                present,
-                feature,
-                direction,
-                variant,
-            )
+                best, node, totals, data.targets, rows, scratch,
+                negative, present, present, feature, direction, variant,
+            )  # fmt: skip
     return True

@@ -74,19 +74,9 @@ def refine(
             if banked is None:
                 read_candidate(scratch.left, scratch.sums, stride, node.width, candidate - 1)
                 scan_range(
-                    best,
-                    node,
-                    totals,
-                    data.targets,
-                    rows,
-                    scratch,
-                    0,
-                    count - 1,
-                    count,
-                    feature,
-                    direction,
-                    variant,
-                )
+                    best, node, totals, data.targets, rows, scratch,
+                    0, count - 1, count, feature, direction, variant,
+                )  # fmt: skip
             else:
                 for cell in range(count):
                     places[cell] = rows.order[places[cell]]
